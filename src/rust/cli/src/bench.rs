@@ -1,0 +1,81 @@
+//! `vulkonnx bench`: wall time from inputs in host memory to outputs in host memory.
+
+use std::time::Instant;
+
+use clap::Args;
+use engine::Result;
+use engine::plan::StepInfo;
+use engine::session::Request;
+
+use crate::Load;
+use crate::inputs::Inputs;
+
+const WARM_UP_RUNS: usize = 2;
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Keep running for this long, and for three runs at least
+    #[arg(long, default_value_t = 1.5)]
+    seconds: f64,
+    /// Time each step on its own too, and list the medians
+    #[arg(long)]
+    steps: bool,
+    #[command(flatten)]
+    load: Load,
+}
+
+impl Bench {
+    pub fn run(&self) -> Result<()> {
+        let start = Instant::now();
+        let mut session = self.inputs.session(&self.load)?;
+        let loading = start.elapsed().as_secs_f64();
+        let values = self.inputs.values(&session)?;
+        let mut timed_run = |timed| {
+            let start = Instant::now();
+            let answer = session.run(values.clone(), &Request { timed, ..Request::default() })?;
+            Ok((start.elapsed().as_secs_f64(), answer.spans))
+        };
+        let first = loading + timed_run(false)?.0;
+
+        let times: Vec<f64> = self.repeat(|| timed_run(false))?.into_iter().map(|run| run.0 * 1e3).collect();
+        if self.steps {
+            let runs = self.repeat(|| timed_run(true))?;
+            for (index, span) in runs[0].1.iter().enumerate() {
+                let micros = quantile(
+                    runs.iter().filter_map(|run| run.1.get(index)).map(|span| span.micros).collect(),
+                    0.5,
+                );
+                print_step(index, &span.step, micros);
+            }
+        }
+        let [low, median, high] = [0.1, 0.5, 0.9].map(|share| quantile(times.clone(), share));
+        println!("device: {}", crate::report::device_of(&session));
+        println!("first answer: {first:.3} s");
+        println!(
+            "warm run: {median:.3} ms (median of {}; 10% to 90%: {low:.3} to {high:.3} ms)",
+            times.len()
+        );
+        Ok(())
+    }
+
+    fn repeat<T>(&self, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+        (0..WARM_UP_RUNS).try_for_each(|_| run().map(drop))?;
+        let (start, mut results) = (Instant::now(), Vec::new());
+        while results.len() < 3 || start.elapsed().as_secs_f64() < self.seconds {
+            results.push(run()?);
+        }
+        Ok(results)
+    }
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+fn print_step(index: usize, step: &StepInfo, micros: f64) {
+    let (gflops, gigabytes) = (step.flops / micros / 1e3, step.bytes / micros / 1e3);
+    println!("{:4} {micros:10.1} us {gflops:8.1} GFLOP/s {gigabytes:7.1} GB/s  {}", index + 1, step.label);
+}

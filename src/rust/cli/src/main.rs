@@ -1,0 +1,114 @@
+//! The `vulkonnx` command: the engine without R, for testing and timing it on any machine.
+
+mod bench;
+mod check;
+mod inputs;
+mod report;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser};
+use engine::Result;
+use engine::profile::PerfLog;
+use engine::session::{Device, Options, Request, Session};
+use inputs::Inputs;
+
+#[derive(Parser)]
+#[command(name = "vulkonnx", version, about = "Runs ONNX models on Vulkan or the CPU")]
+enum Cli {
+    /// List the Vulkan devices and the CPU's instruction set
+    Devices,
+    /// Show a model's inputs, outputs and operators
+    Inspect {
+        #[command(flatten)]
+        inputs: Inputs,
+        /// List the steps that would run, too
+        #[arg(long)]
+        plan: bool,
+        #[command(flatten)]
+        load: Load,
+    },
+    /// Run a model once, and summarise its outputs
+    Run {
+        #[command(flatten)]
+        inputs: Inputs,
+        /// Write the outputs to this folder, as output_N.pb
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        load: Load,
+    },
+    /// Judge folders in the ONNX test layout
+    Check(check::Check),
+    /// Time a model's first answer and its warm runs
+    Bench(bench::Bench),
+}
+
+#[derive(Args)]
+struct Load {
+    /// cpu, vulkan, vulkan:N or reference [default: a real GPU if there is one, else the CPU]
+    #[arg(long)]
+    device: Option<Device>,
+    /// CPU threads [default: all]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Run each node as its own steps, with no fusion and no copy removed
+    #[arg(long)]
+    no_optimize: bool,
+}
+
+impl Load {
+    fn session(&self, model: &std::path::Path, input_shapes: &[(String, Vec<usize>)]) -> Result<Session> {
+        let defaults = Options::default();
+        let options = Options {
+            device: self.device.unwrap_or(defaults.device),
+            threads: self.threads.map_or(defaults.threads, usize::from),
+            optimize: !self.no_optimize,
+            input_shapes: input_shapes.to_vec(),
+            ..defaults
+        };
+        Session::new(engine::onnx::load_file(model)?, options)
+    }
+}
+
+fn run(inputs: &Inputs, output: Option<PathBuf>, load: &Load) -> Result<()> {
+    let mut session = inputs.session(load)?;
+    let request = Request { timed: PerfLog::requested().is_some(), ..Request::default() };
+    let answer = session.run(inputs.values(&session)?, &request)?;
+    if request.timed {
+        print!(
+            "{}",
+            PerfLog::default().add(&answer.spans, session.gpu_name().is_some(), 1).unwrap_or_default()
+        );
+    }
+    for (index, (name, value)) in answer.outputs.iter().enumerate() {
+        println!("{name}: {}", report::value(value));
+        if let Some(folder) = &output {
+            std::fs::create_dir_all(folder)
+                .map_err(|cause| engine::error!(File, "cannot create `{}`: {cause}", folder.display()))?;
+            engine::onnx::write_value(&folder.join(format!("output_{index}.pb")), name, value)?;
+        }
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    // End quietly, as other commands do, when the reader of a pipe has gone.
+    sigpipe::reset();
+    let outcome = match Cli::parse() {
+        Cli::Devices => report::devices().map(|()| true),
+        Cli::Inspect { inputs, plan, load } => report::model(&inputs, &load, plan).map(|()| true),
+        Cli::Run { inputs, output, load } => run(&inputs, output, &load).map(|()| true),
+        Cli::Check(check) => check.run(),
+        Cli::Bench(bench) => bench.run().map(|()| true),
+    };
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("{} error: {error}", error.kind.name());
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Reading by index.
+
+use std::sync::OnceLock;
+
+use super::Simd;
+use super::epilogue::{BLOCK, Epilogue};
+use super::kernel::{Context, Kernel, source_len};
+use crate::program::{Step, reference};
+use crate::tensor::Lane;
+use crate::{Error, Result};
+
+pub struct Gather {
+    epilogue: Epilogue,
+    /// The lane and the source's length of the data, and then of each index.
+    sources: Vec<(Lane, usize)>,
+    /// The size and the stride of each indexed axis.
+    axes: Vec<(usize, isize)>,
+}
+
+impl Gather {
+    pub fn new(step: &Step, simd: Simd) -> Self {
+        let data = &step.inputs[0].layout;
+        Self {
+            epilogue: Epilogue::new(step, simd),
+            sources: step.inputs.iter().map(|view| (view.lane(), source_len(view))).collect(),
+            axes: (step.output.layout.rank()..data.rank())
+                .map(|axis| (data.shape[axis], data.strides[axis]))
+                .collect(),
+        }
+    }
+
+    fn gather<T: bytemuck::Pod + Sync>(&self, context: &Context) -> Result<()> {
+        let (grid, failure) = (&self.epilogue.grid, OnceLock::<Error>::new());
+        let data: &[T] = context.source(0, self.sources[0].1);
+        // Where no index moves along a row and the data does, as in an embedding, a row is one copy.
+        let strides = &grid.column_strides[..self.sources.len()];
+        let takes_rows = strides[0] == 1 && strides[1..].iter().all(|&stride| stride == 0);
+        self.epilogue.for_regions(context, BLOCK, BLOCK, 2, |region, results: &mut [T]| {
+            let mut starts = vec![0; strides.len()];
+            for (row, results) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
+                starts
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(view, start)| *start = grid.offset(view, row, region.column));
+                for (column, run) in
+                    (0..).zip(results.chunks_mut(if takes_rows { region.columns } else { 1 }))
+                {
+                    match self.locate(context, |view| starts[view] + column * strides[view]) {
+                        Ok(at) if takes_rows => run.copy_from_slice(&data[at..][..run.len()]),
+                        Ok(at) => run[0] = data[at],
+                        Err(error) => return drop(failure.set(error)),
+                    }
+                }
+            }
+            self.epilogue.finish(context, region, results);
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// The offset in the data that the indices choose. `offset` gives the place in each view.
+    #[inline]
+    fn locate(&self, context: &Context, offset: impl Fn(usize) -> isize) -> Result<usize> {
+        let mut at = offset(0);
+        for (view, &(size, stride)) in (1..).zip(&self.axes) {
+            let (lane, len) = self.sources[view];
+            let index = lane.read(context.source(view, len * lane.size()), offset(view) as usize).to_i64();
+            let wrapped = if index < 0 { index + size as i64 } else { index };
+            if wrapped as u64 >= size as u64 {
+                return Err(reference::index_error(index, size));
+            }
+            at += wrapped as isize * stride;
+        }
+        Ok(at as usize)
+    }
+}
+
+impl Kernel for Gather {
+    fn run(&self, context: &Context) -> Result<()> {
+        if self.sources[0].0.size() == 4 { self.gather::<u32>(context) } else { self.gather::<u64>(context) }
+    }
+}

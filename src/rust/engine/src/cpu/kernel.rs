@@ -1,0 +1,183 @@
+//! What a CPU kernel is given, and the choice of one for a step.
+
+use std::sync::Arc;
+
+use super::epilogue::{BLOCK, Epilogue, Region};
+use super::{Pool, Simd, gather, gemm, reduce, rows, sliding};
+use crate::Result;
+use crate::plan::{Panels, Product, WeightCache};
+use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
+use crate::tensor::{Block, Lane, Tensor};
+
+pub trait Kernel {
+    fn run(&self, context: &Context) -> Result<()>;
+
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+}
+
+/// What a model's kernels share.
+pub struct Resources {
+    pub pool: Arc<Pool>,
+    pub simd: Simd,
+    pub weights: WeightCache<Block>,
+}
+
+impl Resources {
+    pub fn packed(&mut self, constant: &Tensor, panels: &Panels, width: usize) -> Result<Arc<Block>> {
+        self.weights.get(constant, Some((panels, width)), || {
+            let mut block = Block::zeroed(panels.len(width) * 4)?;
+            pack::<u32>(&self.pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block));
+            Ok(block)
+        })
+    }
+}
+
+/// Fills all panels, on all threads.
+pub fn pack<T: Copy + Default + Send + Sync>(
+    pool: &Pool,
+    source: &[T],
+    panels: &Panels,
+    width: usize,
+    packed: &mut [T],
+) {
+    pool.for_chunks(packed, panels.depths.len() * width, |index, panel| {
+        panels.fill(source, index, width, panel)
+    });
+}
+
+/// The memory of one run of one step.
+pub struct Context<'a> {
+    pointers: &'a [*mut u8],
+    scratch: *mut u8,
+    pub pool: &'a Pool,
+}
+
+// SAFETY: the tasks of a step read its sources, and write parts of its output that do not overlap.
+unsafe impl Sync for Context<'_> {}
+
+impl<'a> Context<'a> {
+    /// # Safety
+    /// `pointers` has the start of the source of each of the step's views, which are in bounds, and `scratch` has
+    /// the bytes that the kernel asked for. Nothing else uses the output or the scratch while the context lives.
+    /// It must be given only to the kernel of that step.
+    pub unsafe fn new(pointers: &'a [*mut u8], scratch: *mut u8, pool: &'a Pool) -> Self {
+        Self { pointers, scratch, pool }
+    }
+
+    /// The start of a view's source.
+    #[inline]
+    pub fn pointer<T>(&self, view: usize) -> *mut T {
+        self.pointers[view].cast()
+    }
+
+    pub fn scratch<T>(&self) -> *mut T {
+        self.scratch.cast()
+    }
+
+    /// The whole source of a view that the step reads, which has `len` elements.
+    pub fn source<T>(&self, view: usize, len: usize) -> &[T] {
+        // SAFETY: see `new`. No step writes what it reads.
+        unsafe { std::slice::from_raw_parts(self.pointer(view), len) }
+    }
+}
+
+pub fn source_len(view: &View) -> usize {
+    match &view.source {
+        Source::Constant(tensor) => tensor.len(),
+        Source::Buffer(buffer) => buffer.len,
+    }
+}
+
+pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
+    let simd = resources.simd;
+    let is_f32 = step.inputs.first().is_some_and(|view| view.lane() == Lane::F32);
+    let fits_windows = step.output.layout.rank() <= super::windows::AXES + 2;
+    Ok(match &step.prim {
+        Prim::Map => Box::new(Map(Epilogue::new(step, simd))),
+        Prim::Gather => Box::new(gather::Gather::new(step, simd)),
+        Prim::Reduce(op @ (Reduction::Sum | Reduction::Max | Reduction::Min)) if is_f32 => {
+            Box::new(reduce::Reduce::new(step, *op, simd))
+        }
+        Prim::Rows(op) if is_f32 && !matches!(op, RowOp::Scan(_)) => {
+            Box::new(rows::Rows::new(step, *op, simd))
+        }
+        Prim::Pool(op @ (Reduction::Sum | Reduction::Max), window) if is_f32 && fits_windows => {
+            Box::new(sliding::Sliding::pool(step, *op, window, simd))
+        }
+        Prim::MatMul | Prim::Conv(_) if is_f32 && (fits_windows || step.prim == Prim::MatMul) => {
+            let product = Product::new(step);
+            match &step.prim {
+                Prim::Conv(window) if product.is_depthwise() => {
+                    Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?)
+                }
+                _ => Box::new(gemm::Gemm::new(step, product, resources)?),
+            }
+        }
+        _ => Box::new(Reference(step.clone())),
+    })
+}
+
+/// A right-hand matrix in panels: packed once if it is a constant, and else at each run.
+pub struct Packed {
+    panels: Panels,
+    width: usize,
+    source_len: usize,
+    constant: Option<Arc<Block>>,
+}
+
+impl Packed {
+    /// It is the step's second input.
+    pub fn new(step: &Step, panels: Panels, width: usize, resources: &mut Resources) -> Result<Self> {
+        let constant =
+            step.inputs[1].constant().map(|tensor| resources.packed(tensor, &panels, width)).transpose()?;
+        Ok(Self { panels, width, source_len: source_len(&step.inputs[1]), constant })
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        if self.constant.is_some() { 0 } else { self.panels.len(self.width) * 4 }
+    }
+
+    pub fn get<'a>(&'a self, context: &'a Context) -> &'a [f32] {
+        if let Some(block) = &self.constant {
+            return bytemuck::cast_slice(block);
+        }
+        // SAFETY: the kernel asked for `scratch_bytes`, and calls this once a run.
+        let packed =
+            unsafe { std::slice::from_raw_parts_mut(context.scratch(), self.panels.len(self.width)) };
+        pack(context.pool, context.source(1, self.source_len), &self.panels, self.width, packed);
+        packed
+    }
+}
+
+struct Map(Epilogue);
+
+impl Kernel for Map {
+    fn run(&self, context: &Context) -> Result<()> {
+        // Where a view is transposed, a squarer region uses the whole of each cache line that it touches.
+        let is_transposed =
+            self.0.grid.column_strides.iter().any(|stride| stride.abs() > 1) && self.0.grid.rows > 1;
+        let widest = if is_transposed { 32 } else { BLOCK };
+        self.0.for_regions(context, widest, BLOCK, 1, |region: Region, _: &mut [u32]| {
+            self.0.finish::<u32>(context, region, &[])
+        });
+        Ok(())
+    }
+}
+
+/// For the element types and primitives that are too rare to have a kernel.
+struct Reference(Step);
+
+impl Kernel for Reference {
+    fn run(&self, context: &Context) -> Result<()> {
+        let whole =
+            |(index, view): (usize, &View)| context.source(index, source_len(view) * view.lane().size());
+        let sources: Vec<&[u8]> = self.0.reads().enumerate().map(whole).collect();
+        // SAFETY: the last pointer is to the step's target, which it alone uses.
+        let output = unsafe {
+            std::slice::from_raw_parts_mut(context.pointer(sources.len()), self.0.target().bytes())
+        };
+        reference::run_step(&self.0, &sources, output)
+    }
+}

@@ -1,0 +1,153 @@
+//! The CPU back end: threaded SIMD kernels over one arena.
+
+mod elementwise;
+mod epilogue;
+mod gather;
+mod gemm;
+mod kernel;
+mod math;
+mod pool;
+mod reduce;
+mod rows;
+mod sliding;
+mod strided;
+mod tile;
+mod vector;
+mod windows;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kernel::{Context, Kernel, Resources};
+pub use pool::Pool;
+pub use vector::Simd;
+
+use crate::Result;
+use crate::plan::{Backend, Executable, Memory, Plan, StepInfo};
+use crate::program::{Buffer, Program, Slots, Source, Step, Strings, View};
+use crate::tensor::{Block, DType, Tensor};
+
+pub(crate) struct Cpu {
+    resources: Resources,
+    /// Shared by the model's plans, of which one runs at a time.
+    arena: Rc<RefCell<Block>>,
+}
+
+impl Cpu {
+    pub fn new(threads: usize, simd: Simd) -> Self {
+        Self {
+            resources: Resources { pool: Pool::shared(threads), simd, weights: Default::default() },
+            arena: Rc::default(),
+        }
+    }
+}
+
+impl Backend for Cpu {
+    fn can_run(&self, _: &Step) -> bool {
+        true
+    }
+
+    fn compile(&mut self, program: Program) -> Result<Box<dyn Executable>> {
+        let plan = Plan::serial(program);
+        let kernels: Vec<_> =
+            plan.steps.iter().map(|step| kernel::choose(step, &mut self.resources)).collect::<Result<_>>()?;
+        let memory = Memory::new(
+            &plan,
+            &kernels.iter().map(|kernel| kernel.scratch_bytes()).collect::<Vec<_>>(),
+            false,
+        );
+
+        let mut borrowed = Vec::new();
+        let mut locate = |view: &View| {
+            let buffer = view.buffer();
+            if let Some(&offset) = buffer.and_then(|buffer| memory.offsets.get(&buffer)) {
+                Location::Arena(offset)
+            } else if let Some(index) = plan.exports.iter().position(|&export| Some(export) == buffer) {
+                Location::Export(index)
+            } else {
+                borrowed.push(view.clone());
+                Location::Borrowed(borrowed.len() - 1)
+            }
+        };
+        let locations = plan.steps.iter().map(|step| step.views().map(&mut locate).collect()).collect();
+        let (arena, pool) = (self.arena.clone(), self.resources.pool.clone());
+        Ok(Box::new(Compiled { plan, kernels, locations, borrowed, memory, arena, pool }))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Location {
+    Arena(usize),
+    /// A constant or an import, which is read where it is.
+    Borrowed(usize),
+    Export(usize),
+}
+
+struct Compiled {
+    plan: Plan,
+    kernels: Vec<Box<dyn Kernel>>,
+    /// Of each view of each step.
+    locations: Vec<Vec<Location>>,
+    borrowed: Vec<View>,
+    memory: Memory,
+    arena: Rc<RefCell<Block>>,
+    pool: Arc<Pool>,
+}
+
+impl Executable for Compiled {
+    fn run(&mut self, slots: &mut Slots, timed: bool) -> Result<Vec<f64>> {
+        let mut arena = self.arena.borrow_mut();
+        if arena.len() < self.memory.size {
+            *arena = Block::zeroed(self.memory.size.max(arena.len() * 3 / 2))?;
+        }
+        let (mut strings, mut encoded) = (Strings::default(), Vec::new());
+        let mut borrow = |view: &View| {
+            let mut tensor = view.source_in(slots);
+            if tensor.dtype() == DType::Str {
+                encoded.push(strings.encode(tensor)?);
+                tensor = &encoded[encoded.len() - 1];
+            }
+            assert!(!matches!(view.source, Source::Buffer(buffer) if buffer.bytes() != tensor.bytes().len()));
+            Ok(tensor.bytes().as_ptr().cast_mut())
+        };
+        let borrowed: Vec<*mut u8> = self.borrowed.iter().map(&mut borrow).collect::<Result<_>>()?;
+        let mut exports: Vec<Block> =
+            self.plan.exports.iter().map(|b| Block::zeroed(b.bytes())).collect::<Result<_>>()?;
+        let export_pointers: Vec<*mut u8> = exports.iter_mut().map(|block| block.as_mut_ptr()).collect();
+        let arena = arena.as_mut_ptr();
+
+        let (mut times, mut pointers) = (Vec::new(), Vec::new());
+        for (index, (step, kernel)) in self.plan.steps.iter().zip(&self.kernels).enumerate() {
+            let start = timed.then(Instant::now);
+            pointers.clear();
+            pointers.extend(self.locations[index].iter().map(|&location| match location {
+                Location::Arena(offset) => arena.wrapping_add(offset),
+                Location::Borrowed(index) => borrowed[index],
+                Location::Export(index) => export_pointers[index],
+            }));
+            let scratch = arena.wrapping_add(self.memory.scratch[index]);
+            // SAFETY: each pointer is to the whole source of its view, which lowering found to be in bounds
+            // and the passes keep so. The memory plan keeps the output and the scratch apart from the rest.
+            let context = unsafe { Context::new(&pointers, scratch, &self.pool) };
+            kernel.run(&context).map_err(|error| step.blame(error))?;
+            times.extend(start.map(|start| start.elapsed().as_secs_f64() * 1e6));
+        }
+
+        for (&buffer, block) in self.plan.exports.iter().zip(exports) {
+            let Buffer { dtype, len, .. } = buffer;
+            let tensor = if dtype == DType::Str {
+                strings.decode(buffer, &block)?
+            } else {
+                Tensor::from_block(dtype, &[len], block)
+            };
+            slots.insert(buffer, tensor);
+        }
+        Ok(times)
+    }
+
+    fn describe(&self) -> Vec<StepInfo> {
+        self.plan.steps.iter().map(StepInfo::of).collect()
+    }
+}

@@ -1,0 +1,191 @@
+//! One vector type for each instruction set, and the choice among them at run time.
+
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use crate::{Result, bail};
+
+/// An instruction set that this processor has. There is no way to name one that it lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Simd(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    /// Four lanes: SSE2 on x86-64, and NEON on 64-bit Arm.
+    Baseline,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Simd {
+    /// From the slowest to the fastest.
+    pub fn available() -> Vec<Self> {
+        #[allow(unused_mut)]
+        let mut levels = vec![Self(Level::Baseline)];
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            levels.push(Self(Level::Avx2));
+            if is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vl") {
+                levels.push(Self(Level::Avx512));
+            }
+        }
+        levels
+    }
+
+    /// The one that `VULKONNX_SIMD` names, or else the fastest.
+    pub fn chosen() -> Result<Self> {
+        let (levels, wanted) = (Self::available(), std::env::var("VULKONNX_SIMD").unwrap_or_default());
+        match levels.iter().rfind(|level| wanted.is_empty() || level.name() == wanted) {
+            Some(&level) => Ok(level),
+            None => {
+                let names: Vec<_> = levels.iter().map(|level| level.name()).collect();
+                bail!(Device, "VULKONNX_SIMD is `{wanted}`, but this processor has {}", names.join(", "))
+            }
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.describe().0
+    }
+
+    /// Floats in a vector.
+    pub(super) fn lanes(self) -> usize {
+        self.describe().1
+    }
+
+    pub(super) fn registers(self) -> usize {
+        self.describe().2
+    }
+
+    fn describe(self) -> (&'static str, usize, usize) {
+        match self.0 {
+            Level::Baseline => ("baseline", 4, if cfg!(target_arch = "aarch64") { 32 } else { 16 }),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => ("avx2", 8, 16),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => ("avx512", 16, 32),
+        }
+    }
+
+    /// Runs `routine` in a function of its own, compiled for this instruction set.
+    ///
+    /// # Safety
+    /// As for the routine's `run`.
+    #[inline]
+    pub(super) unsafe fn run<R: Routine>(self, routine: R) {
+        // SAFETY: the processor has the level, and the caller vouches for the routine.
+        unsafe {
+            match self.0 {
+                Level::Baseline => enter_baseline(routine),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 => x86::enter_avx2(routine),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 => x86::enter_avx512(routine),
+            }
+        }
+    }
+}
+
+/// Code written once for all vector types. `run`, and all that it calls, must be `#[inline(always)]`: only
+/// then is it compiled for the instruction set.
+pub trait Routine {
+    /// # Safety
+    /// The processor has `V`'s instructions, and the routine's own pointers are valid.
+    unsafe fn run<V: Vector>(self);
+}
+
+/// # Safety
+/// Every method needs the type's instruction set, and pointers that are valid for the lanes they touch.
+#[allow(clippy::missing_safety_doc)]
+pub trait Vector: Copy {
+    const LANES: usize;
+    /// Whether a multiply-add is one instruction.
+    const FUSES: bool;
+
+    unsafe fn splat(x: f32) -> Self;
+    /// The first `len` lanes, and zeros after them.
+    unsafe fn load(from: *const f32, len: usize) -> Self;
+    unsafe fn store(self, to: *mut f32, len: usize);
+    unsafe fn add(self, other: Self) -> Self;
+    /// `self + a * b`.
+    unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// NaN if `self` is. `bound` is never NaN.
+    unsafe fn at_least(self, bound: Self) -> Self;
+    unsafe fn at_most(self, bound: Self) -> Self;
+    /// NaN if either is.
+    unsafe fn max(self, other: Self) -> Self;
+}
+
+/// Asks for a cache line ahead of its use. The address need not be valid.
+#[inline(always)]
+pub fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    let _ = address;
+}
+
+#[inline(never)]
+unsafe fn enter_baseline<R: Routine>(routine: R) {
+    // SAFETY: arrays need no instructions, and the caller vouches for the routine.
+    unsafe { routine.run::<[f32; 4]>() }
+}
+
+#[inline(always)]
+fn zip(a: [f32; 4], b: [f32; 4], f: impl Fn(f32, f32) -> f32) -> [f32; 4] {
+    [f(a[0], b[0]), f(a[1], b[1]), f(a[2], b[2]), f(a[3], b[3])]
+}
+
+/// The compiler turns these into the 128-bit instructions that every processor of the target has.
+#[allow(unsafe_op_in_unsafe_fn)]
+impl Vector for [f32; 4] {
+    const LANES: usize = 4;
+    const FUSES: bool = cfg!(target_arch = "aarch64");
+
+    #[inline(always)]
+    unsafe fn splat(x: f32) -> Self {
+        [x; 4]
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, len: usize) -> Self {
+        let mut lanes = [0.0; 4];
+        from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len);
+        lanes
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, len: usize) {
+        to.copy_from_nonoverlapping(self.as_ptr(), len);
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, other: Self) -> Self {
+        zip(self, other, |a, b| a + b)
+    }
+
+    #[inline(always)]
+    unsafe fn add_product(self, a: Self, b: Self) -> Self {
+        let lane = |i: usize| super::math::multiply_add::<Self>(a[i], b[i], self[i]);
+        [lane(0), lane(1), lane(2), lane(3)]
+    }
+
+    #[inline(always)]
+    unsafe fn at_least(self, bound: Self) -> Self {
+        zip(self, bound, |x, bound| if bound > x { bound } else { x })
+    }
+
+    #[inline(always)]
+    unsafe fn at_most(self, bound: Self) -> Self {
+        zip(self, bound, |x, bound| if bound < x { bound } else { x })
+    }
+
+    #[inline(always)]
+    unsafe fn max(self, other: Self) -> Self {
+        zip(self, other, super::math::max)
+    }
+}

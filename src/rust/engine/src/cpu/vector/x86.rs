@@ -1,0 +1,99 @@
+//! The AVX2 and AVX-512 vectors. `max` and `min` give their second operand where either is NaN.
+
+// Each body is one intrinsic or two, under the contract that the `Vector` trait states.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use std::arch::x86_64::*;
+
+use super::{Routine, Vector};
+
+#[inline(never)]
+#[target_feature(enable = "avx2,fma")]
+pub unsafe fn enter_avx2<R: Routine>(routine: R) {
+    routine.run::<__m256>();
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx512f,avx512vl,fma")]
+pub unsafe fn enter_avx512<R: Routine>(routine: R) {
+    routine.run::<__m512>();
+}
+
+/// The methods that differ only in the names of their intrinsics.
+macro_rules! arithmetic {
+    ($splat:ident, $add:ident, $fmadd:ident, $max:ident, $min:ident) => {
+        const FUSES: bool = true;
+
+        #[inline(always)]
+        unsafe fn splat(x: f32) -> Self {
+            $splat(x)
+        }
+
+        #[inline(always)]
+        unsafe fn add(self, other: Self) -> Self {
+            $add(self, other)
+        }
+
+        #[inline(always)]
+        unsafe fn add_product(self, a: Self, b: Self) -> Self {
+            $fmadd(a, b, self)
+        }
+
+        #[inline(always)]
+        unsafe fn at_least(self, bound: Self) -> Self {
+            $max(bound, self)
+        }
+
+        #[inline(always)]
+        unsafe fn at_most(self, bound: Self) -> Self {
+            $min(bound, self)
+        }
+    };
+}
+
+#[inline(always)]
+unsafe fn first_lanes(len: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(len as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+impl Vector for __m256 {
+    const LANES: usize = 8;
+
+    arithmetic!(_mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, len: usize) -> Self {
+        if len == 8 { _mm256_loadu_ps(from) } else { _mm256_maskload_ps(from, first_lanes(len)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, len: usize) {
+        if len == 8 { _mm256_storeu_ps(to, self) } else { _mm256_maskstore_ps(to, first_lanes(len), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn max(self, other: Self) -> Self {
+        _mm256_or_ps(_mm256_max_ps(self, other), _mm256_cmp_ps(self, self, _CMP_UNORD_Q))
+    }
+}
+
+impl Vector for __m512 {
+    const LANES: usize = 16;
+
+    arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, len: usize) -> Self {
+        _mm512_maskz_loadu_ps(((1u32 << len) - 1) as u16, from)
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, len: usize) {
+        _mm512_mask_storeu_ps(to, ((1u32 << len) - 1) as u16, self);
+    }
+
+    #[inline(always)]
+    unsafe fn max(self, other: Self) -> Self {
+        _mm512_mask_max_ps(self, _mm512_cmp_ps_mask(self, self, _CMP_ORD_Q), self, other)
+    }
+}

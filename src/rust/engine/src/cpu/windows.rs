@@ -1,0 +1,101 @@
+//! Walks the windows of a convolution or a pool, one output pixel after another.
+
+use std::ops::Range;
+
+use crate::program::{Step, WindowAxis};
+
+/// Spatial axes. A step with fewer has leading ones of size 1.
+pub const AXES: usize = 3;
+
+pub struct Windows {
+    axes: [Axis; AXES],
+    image_stride: isize,
+    /// Of the first window's first tap, which may be padding.
+    origin: isize,
+}
+
+struct Axis {
+    taps: usize,
+    tap_stride: isize,
+    pixel_stride: isize,
+    /// For each output position, the taps that are not padding.
+    inside: Vec<Range<usize>>,
+}
+
+/// An output pixel.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    image: usize,
+    at: [usize; AXES],
+}
+
+/// One pixel's window: the offset of its first tap, and its taps that are not padding.
+pub struct Window {
+    pub offset: isize,
+    pub inside: [Range<usize>; AXES],
+}
+
+impl Windows {
+    pub fn new(step: &Step, window: &[WindowAxis]) -> Self {
+        let (input, mut origin) = (&step.inputs[0].layout, 0);
+        let axes = std::array::from_fn(|padded| {
+            let Some(index) = (padded + window.len()).checked_sub(AXES) else {
+                return Axis {
+                    taps: 1,
+                    tap_stride: 0,
+                    pixel_stride: 0,
+                    inside: std::iter::once(0..1).collect(),
+                };
+            };
+            let (axis, size, stride) =
+                (window[index], input.shape[index + 1] as isize, input.strides[index + 1]);
+            origin -= axis.before * stride;
+            let first_from = |output, bound: isize| {
+                ((bound - axis.position(output, 0)).max(0) as usize).div_ceil(axis.dilation).min(axis.taps)
+            };
+            Axis {
+                taps: axis.taps,
+                tap_stride: axis.dilation as isize * stride,
+                pixel_stride: axis.stride as isize * stride,
+                inside: (0..step.output.shape()[index + 1])
+                    .map(|at| first_from(at, 0)..first_from(at, size))
+                    .collect(),
+            }
+        });
+        Self { axes, image_stride: input.strides[0], origin: input.offset + origin }
+    }
+
+    pub fn taps(&self) -> [usize; AXES] {
+        [self.axes[0].taps, self.axes[1].taps, self.axes[2].taps]
+    }
+
+    #[inline(always)]
+    pub fn tap_strides(&self) -> [isize; AXES] {
+        [self.axes[0].tap_stride, self.axes[1].tap_stride, self.axes[2].tap_stride]
+    }
+
+    pub fn cursor(&self, mut pixel: usize) -> Cursor {
+        let mut at = [0; AXES];
+        for (at, axis) in at.iter_mut().zip(&self.axes).rev() {
+            (pixel, *at) = (pixel / axis.inside.len(), pixel % axis.inside.len());
+        }
+        Cursor { image: pixel, at }
+    }
+
+    /// The window at the cursor, which moves on to the next pixel.
+    #[inline(always)]
+    pub fn next(&self, cursor: &mut Cursor) -> Window {
+        let (Cursor { image, at }, [a, b, c]) = (*cursor, &self.axes);
+        let within = at[0] as isize * a.pixel_stride
+            + at[1] as isize * b.pixel_stride
+            + at[2] as isize * c.pixel_stride;
+        let inside = [a.inside[at[0]].clone(), b.inside[at[1]].clone(), c.inside[at[2]].clone()];
+        *cursor = match at {
+            [i, j, k] if k + 1 < c.inside.len() => Cursor { image, at: [i, j, k + 1] },
+            [i, j, _] if j + 1 < b.inside.len() => Cursor { image, at: [i, j + 1, 0] },
+            [i, ..] if i + 1 < a.inside.len() => Cursor { image, at: [i + 1, 0, 0] },
+            _ => Cursor { image: image + 1, at: [0; AXES] },
+        };
+        Window { offset: self.origin + image as isize * self.image_stride + within, inside }
+    }
+}

@@ -1,0 +1,20 @@
+//! Compiles an ONNX graph to a few primitives, and runs them on Vulkan or on the CPU.
+//!
+//! Data moves through the modules in this order, and each uses only those before it:
+//! `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`, `session`.
+
+pub mod cpu;
+pub mod error;
+pub mod gpu;
+pub mod graph;
+mod lower;
+pub mod onnx;
+pub mod ops;
+mod passes;
+pub mod plan;
+pub mod profile;
+mod program;
+pub mod session;
+pub mod tensor;
+
+pub use error::{Error, ErrorKind, Result};

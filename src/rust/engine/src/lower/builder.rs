@@ -1,0 +1,166 @@
+//! Collects steps, folds those that read only constants, and ends a segment when the host needs a value.
+
+use std::sync::{Arc, Weak};
+
+use super::Value;
+use crate::graph::Origin;
+use crate::program::{Buffer, Program, Slots, Source, Step, View, reference};
+use crate::tensor::{DType, Layout, Tensor, checked_len};
+use crate::{Result, ensure};
+
+pub type HostFunction = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// Work that no primitive does. The shapes of its results may depend on the data.
+pub struct HostCall {
+    pub node: Option<Arc<Origin>>,
+    pub inputs: Vec<View>,
+    pub function: Box<HostFunction>,
+    /// The id of the buffer for its first result. The others follow.
+    pub first_id: usize,
+}
+
+/// Whoever lowers a graph and can run what has been lowered so far.
+pub trait Runner {
+    /// Takes the next segment. After it, only buffers that are not `dead` are read.
+    fn segment(&mut self, program: Program, dead: Vec<Buffer>) -> Result<()>;
+    /// The data of a view, which all that is lowered from here on depends on.
+    fn read(&mut self, view: &View) -> Result<Tensor>;
+    /// The buffer and the shape of each result.
+    fn host(&mut self, call: HostCall) -> Result<Vec<(Buffer, Vec<usize>)>>;
+}
+
+pub struct Builder<'a> {
+    runner: &'a mut dyn Runner,
+    /// Since the last segment ended, in the order of their targets' ids.
+    steps: Vec<Step>,
+    /// Those that no segment has declared dead.
+    buffers: Vec<(Buffer, Weak<()>)>,
+    next_id: usize,
+    /// The node that new steps belong to.
+    pub node: Option<Arc<Origin>>,
+}
+
+impl<'a> Builder<'a> {
+    /// The graph's inputs are the buffers with ids below `inputs`.
+    pub fn new(runner: &'a mut dyn Runner, inputs: usize) -> Self {
+        Self { runner, steps: Vec::new(), buffers: Vec::new(), next_id: inputs, node: None }
+    }
+
+    /// A dense value over a buffer that the runner holds.
+    pub fn import(&mut self, buffer: Buffer, shape: &[usize]) -> Result<Value> {
+        if buffer.len == 0 {
+            return Tensor::zeros(buffer.dtype, shape).map(Value::from);
+        }
+        Ok(self.track(View {
+            source: Source::Buffer(buffer),
+            layout: Layout::dense(shape),
+            dtype: buffer.dtype,
+        }))
+    }
+
+    /// Buffers made from now on have this id or a greater one.
+    pub fn next_id(&self) -> usize {
+        self.next_id
+    }
+
+    /// The data of `value`. Unless it is a constant, the graph is lowered again whenever it changes, so
+    /// this is for shapes, axes and conditions.
+    pub fn read(&mut self, value: &Value) -> Result<Tensor> {
+        if value.is_constant() || value.is_empty() {
+            return Self::known(value);
+        }
+        self.finish_writing([value])?;
+        self.runner.read(&value.view)
+    }
+
+    /// Calls `function` on the host at each run. The graph is lowered again only when a result's shape changes.
+    pub fn host(
+        &mut self,
+        inputs: &[&Value],
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Result<Vec<Value>> {
+        if inputs.iter().all(|value| value.is_constant()) {
+            let tensors: Vec<Tensor> =
+                inputs.iter().map(|value| Self::known(value)).collect::<Result<_>>()?;
+            return Ok(function(&tensors)?.into_iter().map(Value::from).collect());
+        }
+        self.finish_writing(inputs.iter().copied())?;
+        let inputs = inputs.iter().map(|value| value.view.clone()).collect();
+        let call = HostCall {
+            node: self.node.clone(),
+            inputs,
+            function: Box::new(function),
+            first_id: self.next_id,
+        };
+        let results = self.runner.host(call)?;
+        self.next_id += results.len();
+        results.into_iter().map(|(buffer, shape)| self.import(buffer, &shape)).collect()
+    }
+
+    /// Hands the pending steps to the runner. It exports each buffer that a value still refers to.
+    pub fn end_segment(&mut self) -> Result<()> {
+        let (live, dead): (Vec<_>, Vec<_>) =
+            self.buffers.drain(..).partition(|(_, alive)| alive.strong_count() > 0);
+        self.buffers = live;
+        let written: rustc_hash::FxHashSet<Buffer> = self.steps.iter().map(Step::target).collect();
+        let exports =
+            self.buffers.iter().map(|entry| entry.0).filter(|buffer| written.contains(buffer)).collect();
+        let dead = dead.into_iter().map(|entry| entry.0).filter(|buffer| !written.contains(buffer)).collect();
+        self.runner.segment(Program { steps: std::mem::take(&mut self.steps), exports }, dead)
+    }
+
+    fn finish_writing<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) -> Result<()> {
+        let is_pending =
+            |buffer: Buffer| self.steps.binary_search_by_key(&buffer.id, |s| s.target().id).is_ok();
+        let any_pending = values.into_iter().filter_map(|value| value.view.buffer()).any(is_pending);
+        if any_pending { self.end_segment() } else { Ok(()) }
+    }
+
+    fn known(value: &Value) -> Result<Tensor> {
+        if value.is_empty() {
+            Tensor::zeros(value.dtype(), value.shape())
+        } else {
+            value.view.read(&Slots::default())
+        }
+    }
+
+    fn track(&mut self, view: View) -> Value {
+        let alive = Arc::new(());
+        self.buffers.extend(view.buffer().map(|buffer| (buffer, Arc::downgrade(&alive))));
+        Value { view, alive: Some(alive), unrounded: false }
+    }
+
+    /// The next buffer, for `emit` to fill. `layout` has no gaps.
+    pub(super) fn allocate(&self, dtype: DType, layout: Layout) -> Result<View> {
+        let buffer = Buffer { id: self.next_id, len: checked_len(&layout.shape)?, dtype };
+        Ok(View { source: Source::Buffer(buffer), layout, dtype })
+    }
+
+    /// Adds the steps that together fill `whole`, or runs them now if they read only constants.
+    pub(super) fn emit(&mut self, whole: View, mut steps: Vec<Step>, unrounded: bool) -> Result<Value> {
+        if whole.layout.is_empty() {
+            return Tensor::zeros(whole.dtype, whole.shape()).map(Value::from);
+        }
+        steps.retain(|step| !step.output.layout.is_empty());
+        ensure!(
+            steps.iter().flat_map(Step::views).all(View::is_in_bounds),
+            Model,
+            "it reaches outside a tensor"
+        );
+        let unrounded = unrounded && whole.dtype.is_narrow();
+        if steps.iter().flat_map(Step::reads).all(|view| view.constant().is_some()) {
+            let mut slots = Slots::default();
+            reference::run_program(
+                &Program { steps, exports: whole.buffer().into_iter().collect() },
+                &mut slots,
+            )?;
+            let source = Source::Constant(whole.source_in(&slots).clone());
+            return Ok(Value { view: View { source, ..whole }, alive: None, unrounded });
+        }
+        self.next_id += 1;
+        self.steps.extend(
+            steps.into_iter().map(|step| Step { nodes: self.node.iter().cloned().collect(), ..step }),
+        );
+        Ok(Value { unrounded, ..self.track(whole) })
+    }
+}

@@ -1,0 +1,278 @@
+//! The builder's arithmetic: one method a primitive.
+
+use std::cell::RefCell;
+
+use super::term::Draft;
+use super::{Builder, Term, Value, broadcast_shapes};
+use crate::program::{Expr, Op, Prim, Reduction, RowOp, Step, View, WindowAxis};
+use crate::tensor::{DType, Layout, show};
+use crate::{Result, ensure};
+
+/// A longer reduction is done in rounds, which spreads it over the device and keeps sums accurate.
+const LONGEST_REDUCTION: usize = 1 << 14;
+/// A window with more taps and no padding is a reduction, whose kernels share one window among threads.
+const LARGEST_POOL: usize = 25;
+
+impl Builder<'_> {
+    /// Applies a formula to each element of the broadcast inputs.
+    pub fn map<const N: usize>(
+        &mut self,
+        inputs: [&Value; N],
+        formula: impl for<'t> FnOnce([Term<'t>; N]) -> Term<'t>,
+    ) -> Result<Value> {
+        let shape = broadcast_shapes(inputs.iter().map(|input| input.shape()))?;
+        let mut views: Vec<View> = Vec::new();
+        let mut leaves = [(Op::Result, DType::F32); N];
+        for (leaf, input) in leaves.iter_mut().zip(inputs) {
+            let view = input.broadcast_to(&shape)?.view;
+            let operand = views.iter().position(|known| *known == view).unwrap_or(views.len());
+            *leaf = (input.uniform().map_or(Op::Operand(operand), Op::Literal), input.dtype());
+            views.extend((leaf.0 == Op::Operand(views.len())).then_some(view));
+        }
+
+        let draft = RefCell::new(Draft::default());
+        let root = formula(leaves.map(|(op, dtype)| Term::new(&draft, op, dtype)));
+        let (dtype, root) = (root.dtype(), root.reg);
+        let Draft { expr: whole, error } = draft.into_inner();
+        error.map_or(Ok(()), Err)?;
+
+        // Only the operands that the formula used are kept.
+        let (mut expr, mut operands) = (Expr::default(), Vec::new());
+        expr.append(&whole.finish(root), |expr, index, lane| {
+            operands.push(views[index].clone());
+            expr.push(Op::Operand(operands.len() - 1), lane)
+        });
+        let unrounded = !matches!(expr.code[expr.code.len() - 1].op, Op::Narrow(..));
+
+        // The result lies in memory as its first full-size input does, so that layouts carry through a graph.
+        let leader = operands.iter().find(|view| view.buffer().is_some() && !view.layout.is_broadcast());
+        let mut layout = leader.map_or_else(
+            || Layout::dense(&shape),
+            |view| Layout::packed(&shape, view.layout.order().into_iter()),
+        );
+        if operands.is_empty() {
+            layout = Layout::dense(&[]);
+        }
+        let output = self.allocate(dtype, layout)?;
+        let step = Step {
+            prim: Prim::Map,
+            inputs: Vec::new(),
+            expr,
+            operands,
+            output: output.clone(),
+            nodes: Vec::new(),
+        };
+        self.emit(output, vec![step], unrounded)?.broadcast_to(&shape)
+    }
+
+    /// As ONNX's Cast between numbers, without saturation.
+    pub fn cast(&mut self, x: &Value, dtype: DType) -> Result<Value> {
+        let widens = dtype == x.dtype().lane().dtype() && x.dtype() != DType::Str;
+        if widens || (dtype == x.dtype() && !x.unrounded) {
+            return Ok(Value {
+                view: View { dtype, ..x.view.clone() },
+                alive: x.alive.clone(),
+                unrounded: false,
+            });
+        }
+        self.map([x], |[x]| x.cast(dtype))
+    }
+
+    /// Reduces `axes`, which stay with size 1. Positions are int32, and count through `axes` in row-major order.
+    pub fn reduce(&mut self, op: Reduction, x: &Value, axes: &[usize]) -> Result<Value> {
+        ensure!(x.dtype() != DType::Str, Model, "it cannot take strings");
+        let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..x.rank()).partition(|axis| axes.contains(axis));
+        let shape: Vec<usize> =
+            (0..x.rank()).map(|a| if axes.contains(&a) { 1 } else { x.shape()[a] }).collect();
+        let dtype = if op.gives_position() { DType::I32 } else { x.dtype() };
+        if x.is_empty() {
+            ensure!(!op.gives_position() || shape.contains(&0), Model, "an empty axis has no extreme");
+            return Value::filled(dtype, &shape, op.identity(dtype));
+        }
+        let len: usize = reduced.iter().map(|&axis| x.shape()[axis]).product();
+        if len > LONGEST_REDUCTION && !op.gives_position() {
+            return self.reduce_in_rounds(op, x, &reduced);
+        }
+
+        // The kept axes are walked, and written, in the order that the input has in memory.
+        let mut order = x.layout().order();
+        let walk = if op.gives_position() {
+            reduced
+        } else {
+            order.iter().copied().filter(|a| axes.contains(a)).collect()
+        };
+        order.retain(|axis| kept.contains(axis));
+        let whole = self.allocate(dtype, Layout::packed(&shape, walk.iter().chain(&order).copied()))?;
+        let output = whole.with_layout(whole.layout.permute(&order));
+        let input = x.permute(&[order, walk].concat());
+        self.emit(whole, vec![plain_step(Prim::Reduce(op), &[&input], output)], true)
+    }
+
+    fn reduce_in_rounds(&mut self, op: Reduction, x: &Value, axes: &[usize]) -> Result<Value> {
+        let axis = axes.iter().copied().max_by_key(|&axis| x.shape()[axis]).unwrap_or(0);
+        let (size, stride) = (x.shape()[axis], x.layout().strides[axis]);
+        if size <= LONGEST_REDUCTION {
+            let partial = self.reduce(op, x, &[axis])?;
+            return self.reduce(op, &partial, axes);
+        }
+        let chunk = size.isqrt().min(LONGEST_REDUCTION);
+        let chunks =
+            x.layout().slice(axis, 0, size / chunk, chunk as isize).insert_axis(axis + 1, chunk, stride);
+        let partial = self.reduce(op, &x.with_layout(chunks), &[axis + 1])?.select(axis + 1, 0);
+        let partial = self.concat(&[partial, x.slice(axis, size - size % chunk, size % chunk, 1)], axis)?;
+        self.reduce(op, &partial, axes)
+    }
+
+    /// The mean over `axes`, which stay with size 1.
+    pub fn mean(&mut self, x: &Value, axes: &[usize]) -> Result<Value> {
+        let len = axes.iter().map(|&axis| x.shape()[axis]).fold(1, usize::saturating_mul);
+        let sum = self.reduce(Reduction::Sum, x, axes)?;
+        self.map([&sum], |[sum]| sum / len)
+    }
+
+    /// Applies `op` along one axis.
+    pub fn rows(&mut self, op: RowOp, x: &Value, axis: usize) -> Result<Value> {
+        let is_scan = matches!(op, RowOp::Scan(_));
+        ensure!(
+            x.dtype().is_float() || (is_scan && x.dtype().is_integer()),
+            Model,
+            "it cannot take {}",
+            x.dtype()
+        );
+        let last = x.rank() - 1;
+        Ok(self.apply(Prim::Rows(op), &[&x.move_axis(axis, last)], None)?.move_axis(last, axis))
+    }
+
+    /// NumPy's `matmul`: leading axes broadcast, and a vector is a row on the left or a column on the right.
+    pub fn matmul(&mut self, a: &Value, b: &Value) -> Result<Value> {
+        match (a.rank(), b.rank()) {
+            (1, 1..) => {
+                return self.matmul(&a.unsqueeze(0), b).map(|y| y.select(y.rank() - b.rank().min(2), 0));
+            }
+            (2.., 1) => return self.matmul(a, &b.unsqueeze(1)).map(|y| y.select(y.rank() - 1, 0)),
+            _ => ensure!(a.rank() * b.rank() > 0, Model, "it cannot multiply scalars"),
+        }
+        let ((left, &[m, k]), (right, &[depth, n])) = (last_two(a), last_two(b));
+        ensure!(k == depth, Model, "it cannot multiply shapes {} and {}", show(a.shape()), show(b.shape()));
+        require_numbers_of_one_lane(a, b)?;
+        let batch = broadcast_shapes([left, right].into_iter())?;
+        let with = |rows, columns| [&batch[..], &[rows, columns]].concat();
+        if k == 0 {
+            return Value::filled(a.dtype(), &with(m, n), 0);
+        }
+        self.apply(
+            Prim::MatMul,
+            &[&a.broadcast_to(&with(m, k))?, &b.broadcast_to(&with(k, n))?],
+            Some(&with(m, n)),
+        )
+    }
+
+    /// Convolves `x`, `[batch, channels, space..]`, with `w`, `[filters, channels / groups, taps..]`, over
+    /// `outputs` positions an axis. The result has ONNX's shape, and its channels are last in memory.
+    pub fn conv(
+        &mut self,
+        x: &Value,
+        w: &Value,
+        groups: usize,
+        window: &[WindowAxis],
+        outputs: &[usize],
+    ) -> Result<Value> {
+        let rank = window.len() + 2;
+        let fits = x.rank() == rank
+            && w.rank() == rank
+            && w.shape()[1].checked_mul(groups) == Some(x.shape()[1])
+            && groups > 0
+            && w.shape()[0].is_multiple_of(groups)
+            && w.shape()[2..].iter().eq(window.iter().map(|axis| &axis.taps));
+        let (input, filter) = (show(x.shape()), show(w.shape()));
+        ensure!(
+            fits,
+            Model,
+            "weights of shape {filter} in {groups} group(s) do not fit an input of shape {input}"
+        );
+        require_numbers_of_one_lane(x, w)?;
+        let shape = [&[x.shape()[0]], outputs, &[w.shape()[0]]].concat();
+        if x.is_empty() || w.is_empty() {
+            return Ok(Value::filled(x.dtype(), &shape, 0)?.move_axis(rank - 1, 1));
+        }
+
+        let x = self.channels_last(x)?;
+        let grouped = self.reshape(w, &[&[groups, w.shape()[0] / groups], &w.shape()[1..]].concat())?;
+        let w = grouped.move_axis(2, rank).move_axis(1, rank);
+        Ok(self.apply(Prim::Conv(window.to_vec()), &[&x, &w], Some(&shape))?.move_axis(rank - 1, 1))
+    }
+
+    /// The sum or maximum of each window of `x`, `[batch, channels, space..]`, leaving out the padding.
+    pub fn pool(
+        &mut self,
+        op: Reduction,
+        x: &Value,
+        window: &[WindowAxis],
+        outputs: &[usize],
+    ) -> Result<Value> {
+        let rank = window.len() + 2;
+        ensure!(
+            x.rank() == rank,
+            Model,
+            "its window has {} axes, but its input has rank {}",
+            rank - 2,
+            x.rank()
+        );
+        require_numbers_of_one_lane(x, x)?;
+        let shape = [&x.shape()[..1], outputs, &x.shape()[1..2]].concat();
+        if x.is_empty() || shape.contains(&0) {
+            return Ok(Value::filled(x.dtype(), &shape, op.identity(x.dtype()))?.move_axis(rank - 1, 1));
+        }
+        let is_padded = (0..rank - 2).any(|i| window[i].is_padded(x.shape()[i + 2], outputs[i]));
+        if is_padded || window.iter().map(|axis| axis.taps).product::<usize>() <= LARGEST_POOL {
+            let x = self.channels_last(x)?;
+            let pooled = self.apply(Prim::Pool(op, window.to_vec()), &[&x], Some(&shape))?;
+            return Ok(pooled.move_axis(rank - 1, 1));
+        }
+        let mut windows = x.layout().clone();
+        for (axis, (window, &outputs)) in (2..).zip(window.iter().zip(outputs)) {
+            let tap_stride = windows.strides[axis] * window.dilation as isize;
+            windows = windows.slice(axis, -window.before as usize, outputs, window.stride as isize);
+            windows = windows.insert_axis(windows.rank(), window.taps, tap_stride);
+        }
+        let reduced = self.reduce(op, &x.with_layout(windows), &(rank..2 * rank - 2).collect::<Vec<_>>())?;
+        Ok(reduced.permute(&(0..rank).collect::<Vec<_>>()))
+    }
+
+    /// `[batch, channels, space..]` as `[batch, space.., channels]`, with the channels adjacent in memory.
+    fn channels_last(&mut self, x: &Value) -> Result<Value> {
+        let moved = x.move_axis(1, x.rank() - 1);
+        if x.shape()[1] == 1 || x.layout().strides[1] == 1 { Ok(moved) } else { self.copy(&moved) }
+    }
+
+    /// One primitive with a dense output, of `shape` or else its first input's.
+    pub(super) fn apply(&mut self, prim: Prim, inputs: &[&Value], shape: Option<&[usize]>) -> Result<Value> {
+        let output = self.allocate(inputs[0].dtype(), Layout::dense(shape.unwrap_or(inputs[0].shape())))?;
+        let unrounded = prim != Prim::Gather || inputs[0].unrounded;
+        self.emit(output.clone(), vec![plain_step(prim, inputs, output)], unrounded)
+    }
+}
+
+/// A step with no epilogue.
+pub(super) fn plain_step(prim: Prim, inputs: &[&Value], output: View) -> Step {
+    let inputs = inputs.iter().map(|input| input.view.clone()).collect();
+    Step {
+        prim,
+        inputs,
+        expr: Expr::of(Op::Result, output.lane()),
+        operands: Vec::new(),
+        output,
+        nodes: Vec::new(),
+    }
+}
+
+fn last_two(matrix: &Value) -> (&[usize], &[usize; 2]) {
+    matrix.shape().split_last_chunk().expect("a matrix has two axes")
+}
+
+fn require_numbers_of_one_lane(a: &Value, b: &Value) -> Result<()> {
+    let (a, b) = (a.dtype(), b.dtype());
+    ensure!(a.lane() == b.lane(), Model, "it mixes the types {a} and {b}");
+    ensure!(a != DType::Str && b != DType::Str, Model, "it cannot take strings");
+    Ok(())
+}

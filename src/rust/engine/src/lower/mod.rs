@@ -1,0 +1,12 @@
+//! What operators are written with: symbolic values, and a builder that turns work on them into steps.
+
+mod builder;
+mod compute;
+mod movement;
+mod term;
+mod value;
+
+pub use builder::{Builder, HostCall, Runner};
+pub use movement::broadcast_shapes;
+pub use term::Term;
+pub use value::{Item, Value};

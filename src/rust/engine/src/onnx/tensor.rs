@@ -1,0 +1,158 @@
+//! `TensorProto` to [`Tensor`] and back.
+
+use std::path::Path;
+
+use super::external;
+use super::proto::tensor_proto::DataLocation;
+use super::proto::{SparseTensorProto, TensorProto};
+use crate::tensor::{DType, Layout, Scalar, Tensor, checked_len, show};
+use crate::{Result, ensure, error};
+
+pub fn decode_tensor(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
+    let dtype = DType::from_code(proto.data_type().into())?;
+    let shape = decode_shape(&proto.dims)?;
+    let len = checked_len(&shape)?;
+    let expect = |found: usize, needed: usize, unit: &str| {
+        ensure!(
+            found == needed,
+            Model,
+            "it has {found} {unit}, but {dtype} [{}] needs {needed}",
+            show(&shape)
+        );
+        Ok(())
+    };
+    if dtype == DType::Str {
+        expect(proto.string_data.len(), len, "strings")?;
+        return Ok(Tensor::from_strings(&shape, proto.string_data.iter().map(|s| decode_text(s)).collect()));
+    }
+
+    let size = (len * dtype.bits()).div_ceil(8);
+    let owned;
+    let bytes: &[u8] = match &proto.raw_data {
+        _ if proto.data_location() == DataLocation::External => {
+            owned = external::read(proto, size, folder)?;
+            &owned
+        }
+        Some(raw) if !raw.is_empty() => raw,
+        _ => {
+            owned = typed_fields_as_bytes(proto, dtype);
+            &owned
+        }
+    };
+    expect(bytes.len(), size, "bytes of data")?;
+    from_file_bytes(dtype, &shape, bytes)
+}
+
+pub fn decode_sparse(proto: &SparseTensorProto, folder: Option<&Path>) -> Result<Tensor> {
+    let part = |part: &Option<TensorProto>| {
+        decode_tensor(part.as_ref().ok_or_else(|| error!(Model, "a sparse tensor is incomplete"))?, folder)
+    };
+    let (values, indices) = (part(&proto.values)?, part(&proto.indices)?);
+    ensure!(values.dtype() != DType::Str, Unsupported, "sparse tensors of strings are not supported");
+    let shape = decode_shape(&proto.dims)?;
+    // An index is either one position in the flattened tensor, or a row of coordinates.
+    let space = if indices.shape().len() == 1 {
+        Layout::dense(&[checked_len(&shape)?])
+    } else {
+        Layout::dense(&shape)
+    };
+    let indices = indices.to_i64s();
+    let matches = space.rank() > 0 && indices.len() == values.len() * space.rank();
+    ensure!(matches, Model, "a sparse tensor's indices do not match its values");
+    Tensor::build(values.dtype(), &shape, |bytes: &mut [u8]| {
+        for (index, value) in indices.chunks(space.rank()).zip(values.values()) {
+            let is_inside = index.iter().zip(&space.shape).all(|(&i, &size)| (0..size as i64).contains(&i));
+            ensure!(is_inside, Model, "sparse index {index:?} is outside shape {}", show(&shape));
+            let at = index.iter().zip(&space.strides).map(|(&i, &stride)| i as usize * stride as usize).sum();
+            values.dtype().lane().write(bytes, at, value);
+        }
+        Ok(())
+    })
+}
+
+pub fn encode_tensor(name: &str, tensor: &Tensor) -> TensorProto {
+    let dtype = tensor.dtype();
+    TensorProto {
+        name: Some(name.into()),
+        dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+        data_type: Some(dtype as i32),
+        string_data: tensor.strings().iter().map(|text| text.clone().into_bytes()).collect(),
+        raw_data: (dtype != DType::Str).then(|| to_file_bytes(tensor).into()),
+        ..Default::default()
+    }
+}
+
+pub fn decode_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn decode_shape(dims: &[i64]) -> Result<Vec<usize>> {
+    let size =
+        |&dim: &i64| usize::try_from(dim).map_err(|_| error!(Model, "shape {} is negative", show(dims)));
+    dims.iter().map(size).collect()
+}
+
+/// The typed fields hold the same bits as `raw_data` would, an element or a packed byte an entry.
+fn typed_fields_as_bytes(proto: &TensorProto, dtype: DType) -> Vec<u8> {
+    let width = dtype.bits().div_ceil(8);
+    match dtype {
+        DType::F32 => proto.float_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        DType::F64 => proto.double_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        DType::I64 => proto.int64_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        DType::U32 | DType::U64 => {
+            proto.uint64_data.iter().flat_map(|x| x.to_le_bytes().into_iter().take(width)).collect()
+        }
+        _ => proto.int32_data.iter().flat_map(|x| x.to_le_bytes().into_iter().take(width)).collect(),
+    }
+}
+
+/// Widens little-endian elements, packed low bits first where they are under a byte, to their lane.
+pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+    const { assert!(cfg!(target_endian = "little")) };
+    let (bits, lane) = (dtype.bits(), dtype.lane());
+    Tensor::build(dtype, shape, |out: &mut [u8]| {
+        if dtype == lane.dtype() {
+            out.copy_from_slice(bytes);
+            return Ok(());
+        }
+        let decode = |code: u64| match dtype.minifloat() {
+            Some(format) => Scalar::Float(format.decode(code)),
+            None => Scalar::Int(code as i64).cast(dtype),
+        };
+        let len = out.len() / lane.size();
+        let code = |index: usize| match bits {
+            ..=8 => u64::from(bytes[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1),
+            _ => bytes[index * bits / 8..][..bits / 8]
+                .iter()
+                .rev()
+                .fold(0, |code, &b| code << 8 | u64::from(b)),
+        };
+        if bits <= 16 && len > 1 << bits {
+            let mut table = vec![0u32; 1 << bits];
+            (0..1 << bits)
+                .for_each(|c| lane.write(bytemuck::cast_slice_mut(&mut table), c, decode(c as u64)));
+            for (index, word) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
+                *word = table[code(index) as usize];
+            }
+        } else {
+            (0..len).for_each(|index| lane.write(out, index, decode(code(index))));
+        }
+        Ok(())
+    })
+}
+
+pub fn to_file_bytes(tensor: &Tensor) -> Vec<u8> {
+    let (dtype, bits) = (tensor.dtype(), tensor.dtype().bits());
+    if dtype == dtype.lane().dtype() {
+        return tensor.bytes().to_vec();
+    }
+    let mut bytes = vec![0; (tensor.len() * bits).div_ceil(8)];
+    for (index, value) in tensor.values().enumerate() {
+        let code = dtype.minifloat().map_or(value.to_i64() as u64, |format| format.encode(value.to_f64()));
+        let code = (code & ((1 << bits) - 1)) << (index * bits % 8);
+        for (byte, part) in bytes[index * bits / 8..][..bits.div_ceil(8)].iter_mut().zip(code.to_le_bytes()) {
+            *byte |= part;
+        }
+    }
+    bytes
+}

@@ -1,0 +1,41 @@
+//! ONNX's operators, each a function that emits primitives. Each file ends with its rows of the table.
+
+mod activation;
+mod arithmetic;
+mod constant;
+mod convolution;
+mod graph;
+mod linear;
+mod logic;
+mod node;
+mod pooling;
+mod reduction;
+mod shape;
+mod slicing;
+mod table;
+mod window;
+
+pub use graph::{Folded, Lowering};
+pub use table::{Operator, check_support, is_random, operators};
+
+/// What every file of operators uses.
+mod prelude {
+    pub(super) use super::node::Node;
+    pub(super) use super::table::{Operator, many, one};
+    pub use crate::lower::{Builder, Item, Term, Value};
+    pub use crate::tensor::{DType, show};
+    pub use crate::{Result, bail, ensure};
+}
+
+const TABLES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    constant::OPERATORS,
+    convolution::OPERATORS,
+    linear::OPERATORS,
+    logic::OPERATORS,
+    pooling::OPERATORS,
+    reduction::OPERATORS,
+    shape::OPERATORS,
+    slicing::OPERATORS,
+];

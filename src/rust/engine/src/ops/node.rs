@@ -1,0 +1,144 @@
+//! A node as its operator sees it: inputs, typed attributes and subgraphs.
+
+use super::graph::{Lowering, Scope};
+use crate::graph::{self, Attribute, Graph, ValueId};
+use crate::lower::{Builder, Item, Value};
+use crate::tensor::{Nested, Tensor};
+use crate::{Result, bail, ensure, error};
+
+pub struct Node<'a> {
+    pub(super) node: &'a graph::Node,
+    pub(super) scope: &'a Scope,
+    pub(super) lowering: &'a Lowering<'a>,
+}
+
+impl<'a> Node<'a> {
+    pub fn opset(&self) -> i64 {
+        self.node.opset
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.node.inputs.len()
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.node.outputs.len()
+    }
+
+    /// Whether the node names this output.
+    pub fn wants(&self, output: usize) -> bool {
+        self.node.outputs.get(output).is_some_and(Option::is_some)
+    }
+
+    /// An input of any kind, unless it is left out.
+    pub fn item(&self, index: usize) -> Option<&'a Item> {
+        let id = self.node.inputs.get(index).copied().flatten()?;
+        self.scope[id.0].as_ref().map(|binding| &binding.item)
+    }
+
+    pub fn optional(&self, index: usize) -> Result<Option<&'a Value>> {
+        match self.item(index) {
+            None => Ok(None),
+            Some(Nested::Tensor(value)) => Ok(Some(value)),
+            Some(other) => bail!(Model, "input {index} is {}, not a tensor", other.kind()),
+        }
+    }
+
+    pub fn input(&self, index: usize) -> Result<&'a Value> {
+        self.optional(index)?.ok_or_else(|| error!(Model, "input {index} is missing"))
+    }
+
+    /// An input that has at least `rank` axes.
+    pub fn input_from_rank(&self, index: usize, rank: usize) -> Result<&'a Value> {
+        let value = self.input(index)?;
+        ensure!(
+            value.rank() >= rank,
+            Model,
+            "input {index} has rank {}, but needs {rank} or more",
+            value.rank()
+        );
+        Ok(value)
+    }
+
+    pub fn inputs(&self) -> Result<Vec<Value>> {
+        (0..self.input_count().max(1)).map(|index| self.input(index).cloned()).collect()
+    }
+
+    pub fn attr_opt<T: FromAttribute<'a>>(&self, name: &str) -> Result<Option<T>> {
+        let Some((_, attribute)) = self.node.attributes.iter().find(|entry| entry.0 == name) else {
+            return Ok(None);
+        };
+        T::from_attribute(attribute)
+            .map(Some)
+            .ok_or_else(|| error!(Model, "attribute `{name}` is not {}", T::KIND))
+    }
+
+    pub fn attr<T: FromAttribute<'a>>(&self, name: &str) -> Result<T> {
+        self.attr_opt(name)?.ok_or_else(|| error!(Model, "attribute `{name}` is missing"))
+    }
+
+    pub fn attr_or<T: FromAttribute<'a>>(&self, name: &str, default: T) -> Result<T> {
+        Ok(self.attr_opt(name)?.unwrap_or(default))
+    }
+
+    /// The integers of an input, read on the host.
+    pub fn ints(&self, b: &mut Builder, index: usize) -> Result<Vec<i64>> {
+        Ok(b.read(self.input(index)?)?.to_i64s())
+    }
+
+    /// Integers that older opsets give as an attribute, and newer ones as an input.
+    pub fn ints_or_attr(&self, b: &mut Builder, index: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        if self.item(index).is_some() { self.ints(b, index).map(Some) } else { self.attr_opt(name) }
+    }
+
+    /// Lowers one call of a subgraph, which sees the values around this node.
+    pub fn call(&self, b: &mut Builder, graph: &Graph, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        let (given, needed) = (inputs.len(), graph.inputs.len());
+        ensure!(given == needed, Model, "its subgraph takes {needed} inputs, but is given {given}");
+        let inputs = graph.inputs.iter().map(|port| port.value).zip(inputs).collect();
+        let outputs: Vec<ValueId> = graph.outputs.iter().map(|port| port.value).collect();
+        self.lowering.lower_within(b, graph, self.scope, inputs, &outputs)
+    }
+
+    /// An int64 scalar that the caller draws for each run. Only operators marked `random` have one.
+    pub fn seed(&self) -> &'a Value {
+        self.lowering.seed.as_ref().expect("the operator's row is marked `random`")
+    }
+}
+
+pub trait FromAttribute<'a>: Sized {
+    const KIND: &'static str;
+
+    fn from_attribute(attribute: &'a Attribute) -> Option<Self>;
+}
+
+macro_rules! from_attribute {
+    ($($type:ty, $kind:literal, $variant:ident($value:ident) => $convert:expr;)*) => {$(
+        impl<'a> FromAttribute<'a> for $type {
+            const KIND: &'static str = $kind;
+
+            fn from_attribute(attribute: &'a Attribute) -> Option<Self> {
+                if let Attribute::$variant($value) = attribute { $convert } else { None }
+            }
+        }
+    )*};
+}
+
+/// Sizes in attributes stay below this, so that sums and products of a few of them cannot overflow.
+fn size(value: i64) -> Option<usize> {
+    i32::try_from(value).ok().and_then(|value| value.try_into().ok())
+}
+
+from_attribute! {
+    f64, "a float", Float(x) => Some((*x).into());
+    i64, "an integer", Int(x) => Some(*x);
+    bool, "an integer", Int(x) => Some(*x != 0);
+    usize, "a size", Int(x) => size(*x);
+    &'a str, "a string", Text(x) => Some(x);
+    &'a Tensor, "a tensor", Tensor(x) => Some(x);
+    &'a Graph, "a graph", Graph(x) => Some(x);
+    &'a [f32], "a list of floats", Floats(x) => Some(x);
+    &'a [String], "a list of strings", Texts(x) => Some(x);
+    Vec<i64>, "a list of integers", Ints(x) => Some(x.clone());
+    Vec<usize>, "a list of sizes", Ints(x) => x.iter().copied().map(size).collect();
+}

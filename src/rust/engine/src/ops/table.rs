@@ -1,0 +1,109 @@
+//! A row of the operator table, and the look-up of a node's row.
+
+use std::collections::{BTreeSet, HashMap};
+
+use once_cell::sync::Lazy;
+
+use super::node::Node;
+use crate::graph::{self, Graph};
+use crate::lower::{Builder, Item, Value};
+use crate::{Result, error};
+
+/// The newest opset of each domain whose meaning the operators follow.
+const NEWEST_OPSETS: &[(&str, i64)] = &[("", 26), ("ai.onnx.ml", 5), ("com.microsoft", 1)];
+
+#[derive(Clone, Copy)]
+pub struct Operator {
+    /// Empty for `ai.onnx`.
+    pub domain: &'static str,
+    pub name: &'static str,
+    /// The first opset that has it.
+    pub since: i64,
+    /// Whether its work stays on the host when the model is on a GPU.
+    pub on_host: bool,
+    is_random: bool,
+    lower: Lower,
+}
+
+#[derive(Clone, Copy)]
+enum Lower {
+    One(fn(&Node, &mut Builder) -> Result<Value>),
+    Many(fn(&Node, &mut Builder) -> Result<Vec<Item>>),
+}
+
+/// An operator that gives one tensor.
+pub(super) const fn one(
+    name: &'static str,
+    since: i64,
+    lower: fn(&Node, &mut Builder) -> Result<Value>,
+) -> Operator {
+    Operator { domain: "", name, since, on_host: false, is_random: false, lower: Lower::One(lower) }
+}
+
+/// An operator that gives several values, or one that is not a tensor.
+pub(super) const fn many(
+    name: &'static str,
+    since: i64,
+    lower: fn(&Node, &mut Builder) -> Result<Vec<Item>>,
+) -> Operator {
+    Operator { domain: "", name, since, on_host: false, is_random: false, lower: Lower::Many(lower) }
+}
+
+impl Operator {
+    pub(super) const fn domain(self, domain: &'static str) -> Self {
+        Self { domain, ..self }
+    }
+
+    pub(super) const fn host(self) -> Self {
+        Self { on_host: true, ..self }
+    }
+
+    /// It may call `Node::seed`.
+    pub(super) const fn random(self) -> Self {
+        Self { is_random: true, ..self }
+    }
+
+    pub(super) fn lower(&self, node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+        match self.lower {
+            Lower::One(lower) => Ok(vec![lower(node, b)?.into()]),
+            Lower::Many(lower) => lower(node, b),
+        }
+    }
+}
+
+pub fn operators() -> impl Iterator<Item = &'static Operator> {
+    super::TABLES.iter().copied().flatten()
+}
+
+pub(super) fn find(node: &graph::Node) -> Option<&'static Operator> {
+    static BY_NAME: Lazy<HashMap<(&str, &str), &Operator>> =
+        Lazy::new(|| operators().map(|row| ((row.domain, row.name), row)).collect());
+    let by_name: &HashMap<(&str, &str), &'static Operator> = &BY_NAME;
+    by_name.get(&(node.domain.as_str(), node.origin.op.as_str())).copied()
+}
+
+/// Whether a run needs a seed.
+pub fn is_random(graph: &Graph) -> bool {
+    graph.all_nodes().into_iter().filter_map(find).any(|row| row.is_random)
+}
+
+/// An error that names all the operators and opsets of a graph that the engine lacks.
+pub fn check_support(graph: &Graph) -> Result<()> {
+    let mut missing = BTreeSet::new();
+    for node in graph.all_nodes() {
+        let domain = if node.domain.is_empty() { "ai.onnx" } else { &node.domain };
+        let newest = NEWEST_OPSETS.iter().find(|row| row.0 == node.domain).map_or(i64::MAX, |row| row.1);
+        if find(node).is_none() {
+            missing.insert(format!("operator `{}` of {domain}", node.origin.op));
+        } else if node.opset > newest {
+            missing.insert(format!("opset {} of {domain} (the newest known is {newest})", node.opset));
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(error!(Unsupported, "the model needs what vulkonnx lacks: {}", Vec::from_iter(missing).join(", "))
+        .hint(
+            "Export it with standard operators and an opset that is known, or ask for them in a bug report.",
+        ))
+}

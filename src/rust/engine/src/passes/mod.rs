@@ -1,0 +1,25 @@
+//! Rewrites from one program to a cheaper one with the same exports.
+//!
+//! Constants are folded, and views made, while a graph is lowered, because shapes depend on both.
+
+mod epilogue;
+mod inline;
+mod merge;
+mod place;
+mod prune;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+pub use place::place;
+pub use prune::prune;
+
+use crate::program::Program;
+
+pub fn optimize(program: Program) -> Program {
+    // Epilogues go first, so that a small tensor's activation stays with its producer and is not repeated
+    // for each element that it is broadcast to. Inlining then joins diamonds, such as `x * sigmoid(x)`,
+    // into single maps, which can become epilogues in turn.
+    let passes = [prune, epilogue::fuse_epilogues, inline::inline_maps, prune, epilogue::fuse_epilogues];
+    passes.iter().fold(program, |program, pass| pass(program))
+}

@@ -1,0 +1,194 @@
+//! Steps as `onnx_plan()` and the perf log show them.
+
+use std::sync::Arc;
+
+use super::Product;
+use crate::graph::Origin;
+use crate::program::{Binary, Buffer, Op, Prim, Reduction, RowOp, Step, Unary, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepKind {
+    Upload,
+    Compute,
+    Copy,
+    Download,
+}
+
+impl StepKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Upload => "upload",
+            Self::Compute => "compute",
+            Self::Copy => "copy",
+            Self::Download => "download",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StepInfo {
+    pub kind: StepKind,
+    /// Its line of the perf log, before the times.
+    pub label: String,
+    pub on_gpu: bool,
+    pub nodes: Vec<Arc<Origin>>,
+    /// Of its output, in ONNX's order of axes.
+    pub shape: Vec<usize>,
+    /// Twice the multiply-adds of the direct algorithm.
+    pub flops: f64,
+    /// Read and written, each element counted once.
+    pub bytes: f64,
+    /// Recorded dispatches and copy commands.
+    pub dispatches: usize,
+    /// Whether it waits for the steps before it.
+    pub barrier: bool,
+}
+
+impl StepInfo {
+    /// As the CPU runs it.
+    pub(crate) fn of(step: &Step) -> Self {
+        let mut shape = step.output.shape().to_vec();
+        if let Prim::Conv(_) | Prim::Pool(..) = step.prim {
+            shape[1..].rotate_right(1);
+        }
+        let depth = if let Prim::MatMul | Prim::Conv(_) = step.prim { Product::new(step).depth } else { 0 };
+        let moves =
+            matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None)) && step.expr.is_move();
+        let elements = |(index, view): (usize, &View)| match step.prim {
+            Prim::Gather if index == 0 => step.output.layout.len(),
+            Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
+            _ => view.layout.distinct_len(),
+        } * view.lane().size();
+        Self {
+            kind: if moves { StepKind::Copy } else { StepKind::Compute },
+            label: if step.is_copy() { copy_label(step) } else { compute_label(step) },
+            nodes: step.nodes.clone(),
+            flops: 2.0 * depth as f64 * step.output.layout.len() as f64,
+            bytes: step.views().enumerate().map(elements).sum::<usize>() as f64,
+            ..Self::bare(shape)
+        }
+    }
+
+    /// A buffer's trip across the bus.
+    pub(crate) fn transfer(kind: StepKind, buffer: Buffer) -> Self {
+        let label = format!("{} {} n={}", kind.name().to_uppercase(), buffer.dtype.lane().name(), buffer.len);
+        Self {
+            kind,
+            label,
+            bytes: buffer.bytes() as f64,
+            on_gpu: true,
+            dispatches: 1,
+            ..Self::bare(vec![buffer.len])
+        }
+    }
+
+    /// An operator that runs on the host.
+    pub(crate) fn host(node: Option<&Arc<Origin>>, shape: Vec<usize>, bytes: usize) -> Self {
+        let label = format!("HOST {}", node.map_or("", |node| &node.op));
+        Self { label, nodes: node.into_iter().cloned().collect(), bytes: bytes as f64, ..Self::bare(shape) }
+    }
+
+    fn bare(shape: Vec<usize>) -> Self {
+        let (kind, label, nodes) = (StepKind::Compute, String::new(), Vec::new());
+        Self {
+            kind,
+            label,
+            on_gpu: false,
+            nodes,
+            shape,
+            flops: 0.0,
+            bytes: 0.0,
+            dispatches: 0,
+            barrier: false,
+        }
+    }
+}
+
+/// Innermost axis first, padded to five.
+fn axes(view: &View) -> String {
+    let padding = std::iter::repeat_n(&1, 5usize.saturating_sub(view.shape().len()));
+    view.shape().iter().rev().chain(padding).map(usize::to_string).collect::<Vec<_>>().join(",")
+}
+
+fn copy_label(step: &Step) -> String {
+    let (from, to) = (step.operands.first().unwrap_or(&step.output), &step.output);
+    let name = match from.layout.is_broadcast() {
+        _ if !to.covers_buffer() || step.expr.code.len() > 1 => "CPY",
+        true => "DUP",
+        false => "CONT",
+    };
+    let path = match to.shape().iter().rev().skip(4).any(|&size| size > 1) {
+        _ if from.layout.is_dense() && to.layout.is_dense() => "contig",
+        true => "5d",
+        false => "4d",
+    };
+    format!(
+        "{name} {}->{} src({}) dst({}) [{path}]",
+        from.lane().name(),
+        to.lane().name(),
+        axes(from),
+        axes(to)
+    )
+}
+
+fn compute_label(step: &Step) -> String {
+    let lane = step.inputs.first().unwrap_or(&step.output).lane().name();
+    let plain = |name: &str| format!("{name} {lane} ({})", axes(&step.output));
+    let upper = |op: &Reduction| format!("{op:?}").to_uppercase();
+    let head = match &step.prim {
+        Prim::Map => plain("MAP"),
+        Prim::Reduce(op) => {
+            format!("{} k={}", plain(&upper(op)), step.inputs[0].layout.len() / step.output.layout.len())
+        }
+        Prim::Rows(RowOp::Softmax) => plain("SOFT_MAX"),
+        Prim::Rows(RowOp::LogSoftmax) => plain("LOG_SOFT_MAX"),
+        Prim::Rows(RowOp::Normalize { center, .. }) => plain(if *center { "NORM" } else { "RMS_NORM" }),
+        Prim::Rows(RowOp::Scan(op)) => plain(&format!("CUM{}", upper(op))),
+        Prim::Pool(op, window) => plain(&format!("POOL_{}D_{}", window.len(), upper(op))),
+        Prim::Gather => plain("GET_ROWS"),
+        Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),
+        Prim::MatMul | Prim::Conv(_) => {
+            // As in ggml, m counts the weights' outputs and n the rows or pixels.
+            let product = Product::new(step);
+            let Product { batches, rows, columns, depth, .. } = product;
+            let (name, m, many) = match &step.prim {
+                Prim::Conv(window) if product.is_depthwise() => {
+                    (format!("CONV_{}D_DW", window.len()), batches, None)
+                }
+                Prim::Conv(window) => (format!("CONV_{}D", window.len()), batches * columns, Some("groups")),
+                _ => ("MUL_MAT".into(), columns, Some("batch")),
+            };
+            let many =
+                many.filter(|_| batches > 1).map_or(String::new(), |word| format!(" {word}={batches}"));
+            format!("{name} {lane} m={m} n={rows} k={depth}{many}")
+        }
+    };
+    format!("{head} {}", epilogue_label(step)).trim_end().into()
+}
+
+/// Such as `+bias+silu`.
+fn epilogue_label(step: &Step) -> String {
+    let code = &step.expr.code;
+    let is_bias =
+        |reg: usize| matches!(code[reg].op, Op::Operand(i) if step.operands[i].constant().is_some());
+    let mut words: Vec<String> = Vec::new();
+    for instr in code {
+        let word = match instr.op {
+            Op::Binary(Binary::Add, _, b) if is_bias(b) => "bias".into(),
+            Op::Binary(Binary::Max, _, b) if matches!(code[b].op, Op::Literal(x) if !x.is_true()) => {
+                "relu".into()
+            }
+            Op::Binary(Binary::Mul, a, b) if code[b].op == Op::Unary(Unary::Sigmoid, a) => {
+                words.pop_if(|word| word == "sigmoid");
+                "silu".into()
+            }
+            Op::Binary(f, ..) => format!("{f:?}"),
+            Op::Unary(f, _) => format!("{f:?}"),
+            Op::Select(..) => "where".into(),
+            Op::Convert(_) | Op::Narrow(..) => "cast".into(),
+            Op::Result | Op::Operand(_) | Op::Literal(_) => continue,
+        };
+        words.push(word.to_lowercase());
+    }
+    words.iter().map(|word| format!("+{word}")).collect()
+}

@@ -1,0 +1,110 @@
+//! Offsets in one arena, shared by buffers that are never alive together.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::Plan;
+use crate::program::{Buffer, View};
+
+/// The most that a Vulkan device may ask of a binding's offset, and a multiple of any cache line.
+const ALIGNMENT: usize = 256;
+
+/// All in bytes.
+pub struct Memory {
+    pub offsets: FxHashMap<Buffer, usize>,
+    /// Of each step's scratch space.
+    pub scratch: Vec<usize>,
+    pub size: usize,
+}
+
+struct Lifetime {
+    bytes: usize,
+    first_wave: usize,
+    last_wave: usize,
+}
+
+impl Memory {
+    /// `scratch` has the bytes that each step needs while it runs. Imports and exports get a place only
+    /// `with_ports`.
+    pub fn new(plan: &Plan, scratch: &[usize], with_ports: bool) -> Self {
+        let lifetime = |bytes, wave| Lifetime { bytes, first_wave: wave, last_wave: wave };
+        let mut lifetimes: Vec<_> =
+            scratch.iter().zip(&plan.waves).map(|(&bytes, &wave)| lifetime(bytes, wave)).collect();
+        let mut indices = FxHashMap::<Buffer, usize>::default();
+        for (step, &wave) in plan.steps.iter().zip(&plan.waves) {
+            for buffer in step.views().filter_map(View::buffer) {
+                let index = *indices.entry(buffer).or_insert_with(|| {
+                    lifetimes.push(lifetime(buffer.bytes(), wave));
+                    lifetimes.len() - 1
+                });
+                lifetimes[index].last_wave = wave;
+            }
+        }
+        plan.imports.iter().for_each(|buffer| lifetimes[indices[buffer]].first_wave = 0);
+        plan.exports.iter().for_each(|buffer| lifetimes[indices[buffer]].last_wave = usize::MAX);
+        if !with_ports {
+            let ports = plan.imports.iter().chain(&plan.exports).filter_map(|buffer| indices.remove(buffer));
+            ports.for_each(|index| lifetimes[index].bytes = 0);
+        }
+
+        let (offsets, size) = place(&lifetimes);
+        let scratch = offsets[..scratch.len()].to_vec();
+        Self {
+            offsets: indices.into_iter().map(|(buffer, index)| (buffer, offsets[index])).collect(),
+            scratch,
+            size,
+        }
+    }
+}
+
+/// In order of birth, each takes the tightest gap between those still alive, or else goes after them.
+fn place(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..lifetimes.len()).filter(|&index| lifetimes[index].bytes > 0).collect();
+    order.sort_by_key(|&index| (lifetimes[index].first_wave, std::cmp::Reverse(lifetimes[index].bytes)));
+    let (mut offsets, mut size) = (vec![0; lifetimes.len()], 0);
+    // From start to end and last wave.
+    let mut alive = BTreeMap::<usize, (usize, usize)>::new();
+    for index in order {
+        let Lifetime { bytes, first_wave, last_wave } = lifetimes[index];
+        let bytes = bytes.next_multiple_of(ALIGNMENT);
+        alive.retain(|_, &mut (_, last)| last >= first_wave);
+        let (mut tightest, mut free_from) = (None, 0);
+        for (&start, &(end, _)) in &alive {
+            if start - free_from >= bytes && tightest.is_none_or(|(gap, _)| start - free_from < gap) {
+                tightest = Some((start - free_from, free_from));
+            }
+            free_from = end;
+        }
+        let offset = tightest.map_or(free_from, |(_, offset)| offset);
+        alive.insert(offset, (offset + bytes, last_wave));
+        offsets[index] = offset;
+        size = size.max(offset + bytes);
+    }
+    (offsets, size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_that_live_together_never_overlap() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut draw = |_| {
+            let first_wave = random.usize(..100);
+            Lifetime { bytes: random.usize(1..5000), first_wave, last_wave: first_wave + random.usize(..6) }
+        };
+        let lifetimes: Vec<Lifetime> = (0..300).map(&mut draw).collect();
+        let (offsets, size) = place(&lifetimes);
+        for (i, a) in lifetimes.iter().enumerate() {
+            for (j, b) in lifetimes[..i].iter().enumerate() {
+                let together = a.first_wave <= b.last_wave && b.first_wave <= a.last_wave;
+                assert!(
+                    !together || offsets[i] + a.bytes <= offsets[j] || offsets[j] + b.bytes <= offsets[i]
+                );
+            }
+        }
+        assert!(size * 5 < lifetimes.iter().map(|lifetime| lifetime.bytes).sum(), "memory is not reused");
+    }
+}

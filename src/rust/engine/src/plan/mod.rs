@@ -1,0 +1,63 @@
+//! What both back ends work out before they run a program: order, memory, and each step's geometry.
+
+mod describe;
+mod grid;
+mod memory;
+mod product;
+mod weights;
+
+pub use describe::{StepInfo, StepKind};
+pub(crate) use grid::{Grid, inner_axes};
+pub(crate) use memory::Memory;
+pub(crate) use product::{Panels, Product};
+use rustc_hash::FxHashMap;
+pub(crate) use weights::WeightCache;
+
+use crate::Result;
+use crate::program::{Buffer, Program, Slots, Step, View};
+
+/// Somewhere that programs run. One belongs to each model, and holds its weights and its arena.
+pub(crate) trait Backend {
+    fn can_run(&self, step: &Step) -> bool;
+    fn compile(&mut self, program: Program) -> Result<Box<dyn Executable>>;
+}
+
+pub(crate) trait Executable {
+    /// Takes its imports from `slots` and leaves its exports there. Where `timed`, it returns the
+    /// microseconds of each row of `describe`.
+    fn run(&mut self, slots: &mut Slots, timed: bool) -> Result<Vec<f64>>;
+    fn describe(&self) -> Vec<StepInfo>;
+}
+
+/// A program in the order that it runs.
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    /// The wave of each step, rising from 1. The steps of one wave are independent, and may overlap.
+    pub waves: Vec<usize>,
+    pub imports: Vec<Buffer>,
+    pub exports: Vec<Buffer>,
+}
+
+impl Plan {
+    /// One step at a time, each soon after its inputs, while they are still in the cache.
+    pub fn serial(program: Program) -> Self {
+        let waves = (1..=program.steps.len()).collect();
+        Self { imports: program.imports(), steps: program.steps, waves, exports: program.exports }
+    }
+
+    /// Each step in the first wave after those that write what it reads or writes.
+    pub fn overlapped(program: Program) -> Self {
+        let imports = program.imports();
+        let mut written = FxHashMap::<Buffer, usize>::default();
+        let mut steps: Vec<(Step, usize)> = Vec::with_capacity(program.steps.len());
+        for step in program.steps {
+            let after = step.views().filter_map(View::buffer).filter_map(|buffer| written.get(&buffer)).max();
+            let wave = after.map_or(1, |wave| wave + 1);
+            written.insert(step.target(), wave);
+            steps.push((step, wave));
+        }
+        steps.sort_by_key(|entry| entry.1);
+        let (steps, waves) = steps.into_iter().unzip();
+        Self { steps, waves, imports, exports: program.exports }
+    }
+}

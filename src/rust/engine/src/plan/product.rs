@@ -1,0 +1,134 @@
+//! Matrix products and convolutions as one thing: a batch of `rows x depth` times `depth x columns`.
+
+use crate::program::{Prim, Step, WindowAxis};
+use crate::tensor::{Layout, coalesce};
+
+pub struct Product {
+    /// The distinct right matrices. A convolution has one for each group.
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    /// Whether batches lie side by side in the output's columns, as groups do. If not, they follow one
+    /// another in its rows.
+    pub is_grouped: bool,
+    /// A convolution's window, if it has several taps or any padding.
+    pub window: Option<Vec<WindowAxis>>,
+    /// Without a window: where the left matrix's row starts, for each row of the output.
+    pub left_rows: Layout,
+    /// Between neighbours in a row of the left matrix.
+    pub left_step: isize,
+    /// Input channels in a group, or else the depth.
+    pub channels: usize,
+    pub right: Panels,
+}
+
+impl Product {
+    /// `step` is a `MatMul` or a `Conv`.
+    pub fn new(step: &Step) -> Self {
+        let (left, right, shape) = (&step.inputs[0].layout, &step.inputs[1].layout, step.output.shape());
+        let last = shape.len() - 1;
+        let all_rows: usize = shape[..last].iter().product();
+        let mut left_rows = [left.axes(0..last)];
+        let (window, right) = match &step.prim {
+            Prim::Conv(window) => {
+                let slides = |(i, axis): (usize, &WindowAxis)| {
+                    axis.taps > 1 || axis.is_padded(left.shape[i + 1], shape[i + 1])
+                };
+                let slides = window.iter().enumerate().any(slides);
+                for (i, axis) in window.iter().enumerate().filter(|_| !slides) {
+                    left_rows[0] =
+                        left_rows[0].slice(i + 1, -axis.before as usize, shape[i + 1], axis.stride as isize);
+                }
+                (slides.then(|| window.clone()), Panels::new(right, 1, 1))
+            }
+            _ => {
+                // Inner batch axes that share one right matrix only add rows.
+                let distinct = (0..last - 1).rfind(|&axis| right.shape[axis] > 1 && right.strides[axis] != 0);
+                (None, Panels::new(right, distinct.map_or(0, |axis| axis + 1), last - 1))
+            }
+        };
+        coalesce(&mut left_rows);
+        let ([left_rows], is_grouped) = (left_rows, step.prim != Prim::MatMul);
+        let batches = right.batches.len();
+        Self {
+            batches,
+            rows: if is_grouped { all_rows } else { all_rows / batches },
+            columns: right.columns,
+            depth: right.depths.len(),
+            is_grouped,
+            window,
+            left_rows,
+            left_step: if left.shape[last] > 1 { left.strides[last] } else { 1 },
+            channels: left.shape[last] / if is_grouped { batches } else { 1 },
+            right,
+        }
+    }
+
+    /// Whether each output channel depends on one input channel alone, so that there is no matrix to speak of.
+    pub fn is_depthwise(&self) -> bool {
+        self.is_grouped && self.channels == 1 && self.columns == 1
+    }
+}
+
+/// The right matrices, and how they are packed: `[batch][panel][depth][width]`, with zeros after the last column.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Panels {
+    /// Where each matrix starts.
+    pub batches: Layout,
+    /// Where each of its rows starts, from there.
+    pub depths: Layout,
+    pub columns: usize,
+    pub column_stride: isize,
+}
+
+impl Panels {
+    /// The axes before `batch_end` count matrices, and those from `depth_start` to the last but one count rows.
+    fn new(right: &Layout, batch_end: usize, depth_start: usize) -> Self {
+        let last = right.rank() - 1;
+        let mut batches = [right.axes(0..batch_end)];
+        coalesce(&mut batches);
+        let ([batches], depths) = (batches, Layout { offset: 0, ..right.axes(depth_start..last) });
+        Self { batches, depths, columns: right.shape[last], column_stride: right.strides[last] }
+    }
+
+    /// A depthwise convolution's weights as one matrix, with a row for each tap and a column for each channel.
+    pub fn depthwise(&self) -> Self {
+        let column_stride = self.batches.strides.first().copied().unwrap_or(0);
+        Self {
+            batches: self.batches.axes(0..0),
+            depths: self.depths.clone(),
+            columns: self.batches.len(),
+            column_stride,
+        }
+    }
+
+    pub fn count(&self, width: usize) -> usize {
+        self.batches.len() * self.columns.div_ceil(width)
+    }
+
+    /// Elements in all panels.
+    pub fn len(&self, width: usize) -> usize {
+        self.count(width) * self.depths.len() * width
+    }
+
+    /// Writes panel `index`, which has `depth * width` elements.
+    pub fn fill<T: Copy + Default>(&self, source: &[T], index: usize, width: usize, panel: &mut [T]) {
+        let per_batch = self.columns.div_ceil(width);
+        let first = index % per_batch * width;
+        let start = self.batches.offset_of(index / per_batch) + first as isize * self.column_stride;
+        let columns = width.min(self.columns - first);
+        for (row, offset) in panel.chunks_exact_mut(width).zip(self.depths.offsets()) {
+            let (row, padding) = row.split_at_mut(columns);
+            let at = start.wrapping_add_unsigned(offset);
+            if self.column_stride == 1 {
+                row.copy_from_slice(&source[at as usize..][..columns]);
+            } else {
+                row.iter_mut()
+                    .zip(0..)
+                    .for_each(|(to, j)| *to = source[(at + j * self.column_stride) as usize]);
+            }
+            padding.fill(T::default());
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! An element-wise formula as straight-line code.
+
+use super::{Binary, Unary};
+use crate::tensor::{DType, Lane, Scalar};
+
+/// The value of the instruction at this position.
+pub type Reg = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// What the step's primitive computed.
+    Result,
+    /// An element of one of the step's operands.
+    Operand(usize),
+    Literal(Scalar),
+    Unary(Unary, Reg),
+    Binary(Binary, Reg, Reg),
+    /// The second value where the first is not 0, else the third.
+    Select(Reg, Reg, Reg),
+    /// Into this instruction's lane.
+    Convert(Reg),
+    /// Rounds or wraps to a narrow type of the same lane.
+    Narrow(DType, Reg),
+}
+
+impl Op {
+    pub fn map_args(self, mut f: impl FnMut(Reg) -> Reg) -> Self {
+        match self {
+            Self::Result | Self::Operand(_) | Self::Literal(_) => self,
+            Self::Unary(op, x) => Self::Unary(op, f(x)),
+            Self::Binary(op, a, b) => Self::Binary(op, f(a), f(b)),
+            Self::Select(test, a, b) => Self::Select(f(test), f(a), f(b)),
+            Self::Convert(x) => Self::Convert(f(x)),
+            Self::Narrow(dtype, x) => Self::Narrow(dtype, f(x)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Instr {
+    pub op: Op,
+    /// Of its value.
+    pub lane: Lane,
+}
+
+/// Its value is that of the last instruction. No two instructions are the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Expr {
+    pub code: Vec<Instr>,
+}
+
+impl Expr {
+    pub fn of(op: Op, lane: Lane) -> Self {
+        Self { code: vec![Instr { op, lane }] }
+    }
+
+    pub fn push(&mut self, op: Op, lane: Lane) -> Reg {
+        let instr = Instr { op, lane };
+        self.code.iter().position(|known| *known == instr).unwrap_or_else(|| {
+            self.code.push(instr);
+            self.code.len() - 1
+        })
+    }
+
+    /// Adds `other`, with `operand` giving the register of each of its operands, and returns its value.
+    pub fn append(&mut self, other: &Self, mut operand: impl FnMut(&mut Self, usize, Lane) -> Reg) -> Reg {
+        let mut moved = Vec::with_capacity(other.code.len());
+        for instr in &other.code {
+            moved.push(match instr.op {
+                Op::Operand(index) => operand(self, index, instr.lane),
+                op => self.push(op.map_args(|reg| moved[reg]), instr.lane),
+            });
+        }
+        moved[moved.len() - 1]
+    }
+
+    /// The code that `root` needs, with `root` last.
+    pub fn finish(&self, root: Reg) -> Self {
+        let mut needed = vec![false; root + 1];
+        needed[root] = true;
+        for reg in (0..=root).rev() {
+            if needed[reg] {
+                self.code[reg].op.map_args(|arg| {
+                    needed[arg] = true;
+                    arg
+                });
+            }
+        }
+        let (mut kept, mut moved) = (Self::default(), vec![0; root + 1]);
+        for reg in (0..=root).filter(|&reg| needed[reg]) {
+            moved[reg] = kept.push(self.code[reg].op.map_args(|arg| moved[arg]), self.code[reg].lane);
+        }
+        kept
+    }
+
+    /// Whether it only passes on or casts one value.
+    pub fn is_move(&self) -> bool {
+        self.code.iter().all(|instr| !matches!(instr.op, Op::Unary(..) | Op::Binary(..) | Op::Select(..)))
+    }
+
+    /// The lane of the primitive's result, where there is one.
+    pub fn result_lane(&self) -> Option<Lane> {
+        self.code.iter().find(|instr| instr.op == Op::Result).map(|instr| instr.lane)
+    }
+
+    /// The value of one instruction, given those before it. `load` gives results and operands.
+    #[inline]
+    pub fn eval(&self, at: Reg, value: impl Fn(Reg) -> Scalar, load: impl Fn(Op) -> Scalar) -> Scalar {
+        let Instr { op, lane } = self.code[at];
+        let wide = match op {
+            Op::Result | Op::Operand(_) => load(op),
+            Op::Literal(literal) => literal,
+            Op::Unary(f, x) => f.apply(value(x)),
+            Op::Binary(f, a, b) => f.apply(self.code[a].lane, value(a), value(b)),
+            Op::Select(test, a, b) => value(if value(test).is_true() { a } else { b }),
+            Op::Convert(x) => value(x),
+            Op::Narrow(dtype, x) => value(x).cast(dtype),
+        };
+        wide.convert(lane)
+    }
+}

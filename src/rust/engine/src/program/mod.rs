@@ -1,0 +1,169 @@
+//! A graph lowered for concrete shapes: a list of steps, each one primitive over strided views.
+
+mod expr;
+mod function;
+mod prim;
+pub mod reference;
+mod strings;
+
+use std::sync::Arc;
+
+pub use expr::{Expr, Op, Reg};
+pub use function::{Binary, Unary};
+pub use prim::{Prim, Reduction, RowOp, WindowAxis};
+use rustc_hash::FxHashMap;
+pub use strings::Strings;
+
+use crate::graph::Origin;
+use crate::tensor::{DType, Lane, Layout, Tensor};
+
+/// Flat memory that steps fill. Every step that writes a buffer comes before every step that reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    pub id: usize,
+    pub len: usize,
+    pub dtype: DType,
+}
+
+impl Buffer {
+    pub fn bytes(self) -> usize {
+        self.len * self.dtype.lane().size()
+    }
+}
+
+/// The buffers that are in host memory between programs.
+pub type Slots = FxHashMap<Buffer, Tensor>;
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Constant(Tensor),
+    Buffer(Buffer),
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Constant(a), Self::Constant(b)) => a.identity() == b.identity(),
+            (Self::Buffer(a), Self::Buffer(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    pub source: Source,
+    pub layout: Layout,
+    /// It may differ from the source's type, within one lane.
+    pub dtype: DType,
+}
+
+impl View {
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn lane(&self) -> Lane {
+        self.dtype.lane()
+    }
+
+    pub fn buffer(&self) -> Option<Buffer> {
+        if let Source::Buffer(buffer) = self.source { Some(buffer) } else { None }
+    }
+
+    pub fn constant(&self) -> Option<&Tensor> {
+        if let Source::Constant(tensor) = &self.source { Some(tensor) } else { None }
+    }
+
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { source: self.source.clone(), layout, dtype: self.dtype }
+    }
+
+    /// Whether it reaches each element of its buffer exactly once.
+    pub fn covers_buffer(&self) -> bool {
+        self.buffer().is_some_and(|buffer| self.layout.covers(buffer.len))
+    }
+
+    /// Whether kernels may follow it without checking any offset.
+    pub fn is_in_bounds(&self) -> bool {
+        let (len, dtype) = match &self.source {
+            Source::Constant(tensor) => (tensor.len(), tensor.dtype()),
+            Source::Buffer(buffer) => (buffer.len, buffer.dtype),
+        };
+        let extent = self.layout.extent();
+        dtype.lane() == self.lane()
+            && !self.layout.is_empty()
+            && extent.start >= 0
+            && extent.end <= len as isize
+    }
+
+    /// The whole source, which `slots` must hold unless it is a constant.
+    pub fn source_in<'a>(&'a self, slots: &'a Slots) -> &'a Tensor {
+        match &self.source {
+            Source::Constant(tensor) => tensor,
+            Source::Buffer(buffer) => &slots[buffer],
+        }
+    }
+
+    pub fn read(&self, slots: &Slots) -> crate::Result<Tensor> {
+        self.source_in(slots).pick(&self.layout, self.dtype)
+    }
+}
+
+/// For each output element: `output = expr(prim(inputs), operands)`.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub prim: Prim,
+    pub inputs: Vec<View>,
+    /// The epilogue, which is all that a `Map` does.
+    pub expr: Expr,
+    /// Each has the output's shape.
+    pub operands: Vec<View>,
+    pub output: View,
+    /// The ONNX nodes whose work it does.
+    pub nodes: Vec<Arc<Origin>>,
+}
+
+impl Step {
+    /// The inputs, then the operands.
+    pub fn reads(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().chain(&self.operands)
+    }
+
+    /// What it reads, then the output.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.reads().chain([&self.output])
+    }
+
+    pub fn target(&self) -> Buffer {
+        self.output.buffer().expect("steps write to buffers")
+    }
+
+    /// Names the node that an error at run time belongs to: the one that indexes, where several are fused.
+    pub fn blame(&self, error: crate::Error) -> crate::Error {
+        match self.nodes.first() {
+            Some(node) => error.at(node),
+            None => error,
+        }
+    }
+
+    /// Whether it moves or casts data and computes nothing.
+    pub fn is_copy(&self) -> bool {
+        self.prim == Prim::Map && self.expr.is_move()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub steps: Vec<Step>,
+    /// The buffers that outlive it.
+    pub exports: Vec<Buffer>,
+}
+
+impl Program {
+    /// The buffers that it reads and does not write.
+    pub fn imports(&self) -> Vec<Buffer> {
+        let mut seen: rustc_hash::FxHashSet<Buffer> = self.steps.iter().map(Step::target).collect();
+        self.steps.iter().flat_map(Step::reads).filter_map(View::buffer).filter(|&b| seen.insert(b)).collect()
+    }
+}

@@ -1,0 +1,100 @@
+//! The primitives: the only operations that have kernels.
+
+use super::Binary;
+use crate::tensor::{DType, Scalar};
+
+/// Each variant gives the shapes of its inputs and output. `..` stands for any number of axes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Prim {
+    /// No inputs: the epilogue alone.
+    Map,
+    /// `[kept.., reduced..]` to `[kept..]`.
+    Reduce(Reduction),
+    /// `[.., n]` to the same, a row at a time.
+    Rows(RowOp),
+    /// `[batch.., m, k]` and `[batch.., k, n]` to `[batch.., m, n]`.
+    MatMul,
+    /// `[batch, space.., channels]`, with the channels adjacent in memory, and
+    /// `[groups, taps.., channels / groups, filters / groups]` to `[batch, space.., filters]`.
+    Conv(Vec<WindowAxis>),
+    /// `[batch, space.., channels]`, with the channels adjacent, to the same. Padding takes no part.
+    Pool(Reduction, Vec<WindowAxis>),
+    /// Data `[outer.., indexed..]`, and an index `[outer..]` for each indexed axis, to `[outer..]`.
+    /// A negative index counts from the end, and one out of range is an error.
+    Gather,
+    /// Updates `[outer..]`, and an index `[outer..]` for each indexed axis, into `[outer.., indexed..]`,
+    /// in row-major order. An update replaces the element, or is combined with it. There is no epilogue.
+    Scatter(Option<Binary>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    Sum,
+    Product,
+    Max,
+    Min,
+    /// The row-major position of the first greatest element, as int32. NaN is greatest.
+    ArgMax,
+    ArgMin,
+}
+
+impl Reduction {
+    /// How two values become one.
+    pub fn combiner(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Product => Binary::Mul,
+            Self::Max | Self::ArgMax => Binary::Max,
+            Self::Min | Self::ArgMin => Binary::Min,
+        }
+    }
+
+    pub fn gives_position(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
+
+    /// The value that changes no other.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match self {
+            Self::Sum => Scalar::Int(0).convert(dtype.lane()),
+            Self::Product => Scalar::Int(1).convert(dtype.lane()),
+            Self::Max | Self::ArgMax => dtype.extremes().0,
+            Self::Min | Self::ArgMin => dtype.extremes().1,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowOp {
+    Softmax,
+    LogSoftmax,
+    /// `d / sqrt(mean(d * d) + epsilon)`, where `d` is `x - mean(x)` if `center`, else `x`.
+    Normalize {
+        epsilon: f32,
+        center: bool,
+    },
+    /// The running reduction, which includes each element itself.
+    Scan(Reduction),
+}
+
+/// Tap `t` of output position `p` reads input position `p * stride + t * dilation - before`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowAxis {
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Padding, or a crop where it is negative.
+    pub before: isize,
+}
+
+impl WindowAxis {
+    #[inline]
+    pub fn position(self, output: usize, tap: usize) -> isize {
+        (output * self.stride + tap * self.dilation) as isize - self.before
+    }
+
+    /// Whether any of `outputs` windows reaches outside an input of `size`.
+    pub fn is_padded(self, size: usize, outputs: usize) -> bool {
+        self.before > 0 || self.position(outputs - 1, self.taps - 1) >= size as isize
+    }
+}

@@ -1,0 +1,232 @@
+//! The plain meaning of every primitive, in double precision.
+//!
+//! Constant folding runs it, tests compare each fast kernel with it, and the CPU uses it for the element
+//! types that have no kernel of their own.
+
+use rustc_hash::FxHashMap;
+
+use super::{Binary, Buffer, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis};
+use crate::tensor::{Block, Lane, Layout, Scalar};
+use crate::{Error, Result, error};
+
+/// Runs a whole program, taking its imports from `slots` and leaving its exports there.
+pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
+    let (mut strings, mut written) = (Strings::default(), FxHashMap::<Buffer, Block>::default());
+    for step in &program.steps {
+        let target = step.target();
+        let mut output = written.remove(&target).map_or_else(|| Block::zeroed(target.bytes()), Ok)?;
+        let local = |view: &View| view.buffer().and_then(|buffer| written.get(&buffer));
+        let outside =
+            step.reads().map(|view| local(view).is_none().then(|| strings.encode(view.source_in(slots))));
+        let outside: Vec<_> = outside.map(Option::transpose).collect::<Result<_>>()?;
+        let sources = step.reads().zip(&outside).filter_map(|(view, outside)| {
+            outside.as_ref().map(|tensor| tensor.bytes()).or_else(|| local(view).map(|block| &block[..]))
+        });
+        run_step(step, &sources.collect::<Vec<_>>(), &mut output)?;
+        written.insert(target, output);
+    }
+    for &buffer in &program.exports {
+        slots.insert(buffer, strings.decode(buffer, &written[&buffer])?);
+    }
+    Ok(())
+}
+
+/// `sources` holds the whole source of each view that the step reads.
+pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()> {
+    let data: Vec<Data> = step.reads().zip(sources).map(|(view, bytes)| Data { view, bytes }).collect();
+    let (inputs, operands) = data.split_at(step.inputs.len());
+    if let Prim::Scatter(combine) = step.prim {
+        return scatter(combine, inputs, &step.output, output);
+    }
+    let shape = step.output.shape();
+    let mut result = kernel(&step.prim, inputs, shape);
+    let mut values = Vec::with_capacity(step.expr.code.len());
+    for (position, offset) in step.output.layout.offsets().enumerate() {
+        let result = result(position)?;
+        let load = |op| if let Op::Operand(index) = op { operands[index].at(position) } else { result };
+        values.clear();
+        for reg in 0..step.expr.code.len() {
+            values.push(step.expr.eval(reg, |arg| values[arg], load));
+        }
+        step.output.lane().write(output, offset, values[values.len() - 1]);
+    }
+    Ok(())
+}
+
+pub fn index_error(index: i64, size: usize) -> Error {
+    error!(Input, "index {index} is out of range for an axis of size {size}").hint("ONNX counts from 0.")
+}
+
+struct Data<'a> {
+    view: &'a View,
+    bytes: &'a [u8],
+}
+
+impl Data<'_> {
+    fn load(&self, offset: isize) -> Scalar {
+        self.view.lane().read(self.bytes, offset as usize)
+    }
+
+    /// The element at a row-major position.
+    fn at(&self, position: usize) -> Scalar {
+        self.load(self.view.layout.offset_of(position))
+    }
+}
+
+type Kernel<'a> = Box<dyn FnMut(usize) -> Result<Scalar> + 'a>;
+
+/// The primitive's result at each row-major position of the output, asked for in order.
+fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<'a> {
+    let len: usize = shape.iter().product();
+    let Some(x) = inputs.first() else { return Box::new(|_| Ok(Scalar::Int(0))) };
+    let (lane, columns) = (x.view.lane(), shape.last().copied().unwrap_or(1));
+    match prim {
+        Prim::Reduce(op) => {
+            let n = x.view.layout.len() / len;
+            Box::new(move |position| Ok(reduce(*op, x.view, (0..n).map(|i| x.at(position * n + i)))))
+        }
+        Prim::Rows(op) => {
+            let mut row = Vec::new();
+            Box::new(move |position| {
+                if position % columns == 0 {
+                    row = whole_row(*op, lane, (0..columns).map(|i| x.at(position + i)).collect());
+                }
+                Ok(row[position % columns])
+            })
+        }
+        Prim::MatMul => {
+            let (y, rank) = (&inputs[1], shape.len());
+            let (a, b) = (&x.view.layout, &y.view.layout);
+            let (rows, depth) = (shape[rank - 2], a.shape[rank - 1]);
+            Box::new(move |position| {
+                let row = position / columns;
+                let left = a.offset_of(row * depth);
+                let right = b.offset_of(row / rows * depth * columns + position % columns);
+                let pair =
+                    |k| (x.load(left + k * a.strides[rank - 1]), y.load(right + k * b.strides[rank - 2]));
+                Ok(dot(lane, (0..depth as isize).map(pair)))
+            })
+        }
+        Prim::Conv(window) => {
+            let w = &inputs[1];
+            let (depth, filters) = (w.view.shape()[shape.len() - 1], w.view.shape()[shape.len()]);
+            let taps: usize = window.iter().map(|axis| axis.taps).product();
+            Box::new(move |position| {
+                let (group, filter) = (position % columns / filters, position % filters);
+                let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
+                let pairs = pixels.flat_map(|(tap, pixel)| (0..depth).map(move |c| (tap, pixel, c)));
+                Ok(dot(
+                    lane,
+                    pairs.map(|(tap, pixel, c)| {
+                        let channel = pixel * x.view.shape()[shape.len() - 1] + group * depth + c;
+                        (x.at(channel), w.at(((group * taps + tap) * depth + c) * filters + filter))
+                    }),
+                ))
+            })
+        }
+        Prim::Pool(op, window) => Box::new(move |position| {
+            let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
+            Ok(reduce(*op, x.view, pixels.map(|(_, pixel)| x.at(pixel * columns + position % columns))))
+        }),
+        Prim::Gather => {
+            let outer = x.view.layout.axes(0..shape.len());
+            Box::new(move |position| Ok(x.load(indexed(&x.view.layout, &outer, &inputs[1..], position)?)))
+        }
+        Prim::Map | Prim::Scatter(_) => unreachable!("`run_step` handles {prim:?}"),
+    }
+}
+
+fn reduce(op: Reduction, view: &View, values: impl Iterator<Item = Scalar>) -> Scalar {
+    let (mut total, mut best) = (op.identity(view.dtype), 0);
+    for (position, value) in values.enumerate() {
+        let next = op.combiner().apply(view.lane(), total, value).convert(accumulator(view.lane()));
+        if !total.is_nan() && next.compare(total).is_none_or(|order| order.is_ne()) {
+            best = position;
+        }
+        total = next;
+    }
+    if op.gives_position() { best.into() } else { total }
+}
+
+fn accumulator(lane: Lane) -> Lane {
+    if lane.is_float() { Lane::F64 } else { lane }
+}
+
+fn dot(lane: Lane, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
+    if lane.is_float() {
+        return pairs.fold(0.0, |sum, (a, b)| sum + a.to_f64() * b.to_f64()).into();
+    }
+    pairs.fold(0i64, |sum, (a, b)| sum.wrapping_add(a.to_i64().wrapping_mul(b.to_i64()))).into()
+}
+
+fn whole_row(op: RowOp, lane: Lane, mut row: Vec<Scalar>) -> Vec<Scalar> {
+    let x: Vec<f64> = row.iter().map(|value| value.to_f64()).collect();
+    let sum = |f: &dyn Fn(f64) -> f64| x.iter().map(|&x| f(x)).sum::<f64>();
+    let each = |f: &dyn Fn(f64) -> f64| x.iter().map(|&x| f(x).into()).collect();
+    match op {
+        RowOp::Softmax | RowOp::LogSoftmax => {
+            let max = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let total = sum(&|x| (x - max).exp());
+            each(&|x| if op == RowOp::Softmax { (x - max).exp() / total } else { x - max - total.ln() })
+        }
+        RowOp::Normalize { epsilon, center } => {
+            let mean = if center { sum(&|x| x) / x.len() as f64 } else { 0.0 };
+            let spread = (sum(&|x| (x - mean).powi(2)) / x.len() as f64 + f64::from(epsilon)).sqrt();
+            each(&|x| (x - mean) / spread)
+        }
+        RowOp::Scan(op) => {
+            for i in 1..row.len() {
+                row[i] = op.combiner().apply(lane, row[i - 1], row[i]).convert(accumulator(lane));
+            }
+            row
+        }
+    }
+}
+
+/// The tap and the input pixel, both numbered row-major, of each tap of one window that is not padding.
+fn window_pixels<'a>(
+    window: &'a [WindowAxis],
+    input: &'a [usize],
+    output: &'a [usize],
+    pixel: usize,
+) -> impl Iterator<Item = (usize, usize)> + 'a {
+    (0..window.iter().map(|axis| axis.taps).product()).filter_map(move |tap: usize| {
+        let (mut taps, mut pixels, mut found, mut scale) = (tap, pixel, 0, 1);
+        for (index, axis) in window.iter().enumerate().rev() {
+            let (size, outputs) = (input[index + 1], output[index + 1]);
+            let at = usize::try_from(axis.position(pixels % outputs, taps % axis.taps))
+                .ok()
+                .filter(|&at| at < size)?;
+            (taps, pixels, found, scale) =
+                (taps / axis.taps, pixels / outputs, found + at * scale, scale * size);
+        }
+        Some((tap, found + pixels * scale))
+    })
+}
+
+/// The offset in `layout`, whose leading axes are `outer`, that the indices at `position` choose.
+fn indexed(layout: &Layout, outer: &Layout, indices: &[Data], position: usize) -> Result<isize> {
+    let mut offset = outer.offset_of(position);
+    for (axis, index) in (outer.rank()..).zip(indices) {
+        let (index, size) = (index.at(position).to_i64(), layout.shape[axis]);
+        if !(-(size as i64)..size as i64).contains(&index) {
+            return Err(index_error(index, size));
+        }
+        offset += index.rem_euclid(size as i64) as isize * layout.strides[axis];
+    }
+    Ok(offset)
+}
+
+fn scatter(combine: Option<Binary>, inputs: &[Data], view: &View, output: &mut [u8]) -> Result<()> {
+    let (lane, outer) = (view.lane(), view.layout.axes(0..inputs[0].view.layout.rank()));
+    for position in 0..outer.len() {
+        let offset = indexed(&view.layout, &outer, &inputs[1..], position)? as usize;
+        let update = inputs[0].at(position);
+        lane.write(
+            output,
+            offset,
+            combine.map_or(update, |op| op.apply(lane, lane.read(output, offset), update)),
+        );
+    }
+    Ok(())
+}

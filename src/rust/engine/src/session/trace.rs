@@ -1,0 +1,259 @@
+//! The stages that a graph became for one set of input shapes, and their replay.
+//!
+//! Lowering and running take turns: when an operator needs a value (a shape that was computed, a loop's
+//! condition), the steps so far run as a segment, and the value is kept as a guard. A later run replays the
+//! stages while the guards hold. At the first that does not, the graph is lowered again. Lowering is
+//! deterministic, so it asks for the same stages up to that point, and those are neither compiled nor run twice.
+
+use std::time::Instant;
+
+use super::{Device, Options};
+use crate::cpu::Cpu;
+use crate::gpu::Gpu;
+use crate::graph::{Graph, ValueId};
+use crate::lower::{Builder, HostCall, Item, Runner, Value};
+use crate::ops::{Folded, Lowering};
+use crate::plan::{Backend, Executable, StepInfo};
+use crate::profile::Span;
+use crate::program::{Buffer, Program, Slots, View, reference};
+use crate::tensor::{Nested, Tensor};
+use crate::{Result, passes};
+
+pub struct Backends {
+    /// Without it, the reference primitives.
+    cpu: Option<Cpu>,
+    gpu: Option<Gpu>,
+    optimize: bool,
+}
+
+impl Backends {
+    pub fn new(cpu: Cpu, gpu: Option<Gpu>, options: &Options) -> Self {
+        Self {
+            cpu: Some(cpu).filter(|_| options.device != Device::Reference),
+            gpu,
+            optimize: options.optimize,
+        }
+    }
+
+    fn compile(&mut self, program: Program) -> Result<Vec<Box<dyn Executable>>> {
+        let program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
+        let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
+        let compile = |(on_gpu, program)| match (&mut self.gpu, &mut self.cpu) {
+            (Some(gpu), _) if on_gpu => gpu.compile(program),
+            (_, Some(cpu)) => cpu.compile(program),
+            _ => Ok(Box::new(program) as Box<dyn Executable>),
+        };
+        stretches.into_iter().map(compile).collect()
+    }
+}
+
+/// A program run by the reference primitives, which have no timers.
+impl Executable for Program {
+    fn run(&mut self, slots: &mut Slots, _: bool) -> Result<Vec<f64>> {
+        reference::run_program(self, slots).map(|()| Vec::new())
+    }
+
+    fn describe(&self) -> Vec<StepInfo> {
+        self.steps.iter().map(StepInfo::of).collect()
+    }
+}
+
+enum Stage {
+    Segment {
+        parts: Vec<Box<dyn Executable>>,
+        dead: Vec<Buffer>,
+    },
+    /// The later stages hold only while the view has this data.
+    Guard {
+        view: View,
+        seen: Option<Tensor>,
+    },
+    /// The later stages hold only while the results have these types and shapes.
+    Host {
+        call: HostCall,
+        results: Vec<(Buffer, Vec<usize>)>,
+    },
+}
+
+/// One run of a graph.
+pub struct Call<'a> {
+    pub graph: &'a Graph,
+    pub folded: &'a Folded,
+    pub inputs: Vec<(ValueId, Nested)>,
+    pub seed: Option<Tensor>,
+    pub wanted: &'a [ValueId],
+    pub timed: bool,
+    /// Without it, only what lowering needs is run, and there are no outputs.
+    pub to_the_end: bool,
+}
+
+#[derive(Default)]
+pub struct Trace {
+    stages: Vec<Stage>,
+    /// Known once the graph has been lowered to its end.
+    outputs: Option<Vec<Nested<View>>>,
+}
+
+/// The state of a run.
+struct Progress<'a> {
+    stages: &'a mut Vec<Stage>,
+    backends: &'a mut Backends,
+    slots: Slots,
+    /// Stages that have run.
+    done: usize,
+    /// Stages that lowering has asked for.
+    lowered: usize,
+    spans: Option<Vec<Span>>,
+}
+
+impl Trace {
+    pub fn run(&mut self, call: Call, backends: &mut Backends) -> Result<(Vec<Nested>, Vec<Span>)> {
+        let tensors: Vec<&Tensor> =
+            call.inputs.iter().flat_map(|input| input.1.leaves()).chain(&call.seed).collect();
+        let slots = tensors
+            .iter()
+            .enumerate()
+            .map(|(id, &tensor)| (buffer_for(id, tensor), tensor.clone()))
+            .collect();
+        let spans = call.timed.then(Vec::new);
+        let mut progress = Progress { stages: &mut self.stages, backends, slots, done: 0, lowered: 0, spans };
+
+        let last_guard = progress.stages.iter().rposition(|stage| !matches!(stage, Stage::Segment { .. }));
+        let holds = progress.run_until(last_guard.map_or(0, |last| last + 1))?;
+        let outputs = match self.outputs.take().filter(|_| holds) {
+            Some(outputs) => outputs,
+            None => lower(&call, tensors.len(), &mut progress)?,
+        };
+        let outputs = self.outputs.insert(outputs);
+        if !call.to_the_end {
+            return Ok(Default::default());
+        }
+        progress.run_until(progress.stages.len())?;
+        let read = |output: &Nested<View>| output.try_map(&mut |view| view.read(&progress.slots));
+        Ok((outputs.iter().map(read).collect::<Result<_>>()?, progress.spans.unwrap_or_default()))
+    }
+
+    pub fn describe(&self) -> Vec<StepInfo> {
+        self.stages.iter().flat_map(Stage::describe).collect()
+    }
+}
+
+fn buffer_for(id: usize, tensor: &Tensor) -> Buffer {
+    Buffer { id, len: tensor.len(), dtype: tensor.dtype() }
+}
+
+fn lower(call: &Call, inputs: usize, progress: &mut Progress) -> Result<Vec<Nested<View>>> {
+    let optimize = progress.backends.optimize;
+    let mut b = Builder::new(progress, inputs);
+    let mut ids = 0..;
+    let mut import =
+        |tensor: &Tensor| b.import(buffer_for(ids.next().unwrap_or_default(), tensor), tensor.shape());
+    let inputs = call
+        .inputs
+        .iter()
+        .map(|(id, value)| Ok((*id, value.try_map(&mut import)?)))
+        .collect::<Result<_>>()?;
+    let seed = call.seed.as_ref().map(import).transpose()?;
+
+    let items =
+        Lowering { folded: call.folded, optimize, seed }.lower(&mut b, call.graph, inputs, call.wanted)?;
+    let outputs: Vec<Item> =
+        items.into_iter().map(|item| item.try_map(&mut |value| b.dense(value))).collect::<Result<_>>()?;
+    b.end_segment()?;
+    outputs.iter().map(|item| item.try_map(&mut |value: &Value| Ok(value.view().clone()))).collect()
+}
+
+impl Progress<'_> {
+    /// Runs the stages before `end`. If one finds something new, it drops those after it and returns false.
+    fn run_until(&mut self, end: usize) -> Result<bool> {
+        while self.done < end {
+            let holds = self.stages[self.done].run(&mut self.slots, &mut self.spans)?;
+            self.done += 1;
+            if !holds {
+                self.stages.truncate(self.done);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The next stage that lowering asks for: one that has run already, or else a new one, run now.
+    fn ask(&mut self, new: Stage) -> Result<&Stage> {
+        self.lowered += 1;
+        if self.lowered > self.stages.len() {
+            self.stages.push(new);
+            self.run_until(self.lowered)?;
+        }
+        Ok(&self.stages[self.lowered - 1])
+    }
+}
+
+impl Runner for Progress<'_> {
+    fn segment(&mut self, program: Program, dead: Vec<Buffer>) -> Result<()> {
+        self.lowered += 1;
+        if self.lowered > self.stages.len() {
+            self.stages.push(Stage::Segment { parts: self.backends.compile(program)?, dead });
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, view: &View) -> Result<Tensor> {
+        match self.ask(Stage::Guard { view: view.clone(), seen: None })? {
+            Stage::Guard { seen: Some(seen), .. } => Ok(seen.clone()),
+            _ => unreachable!("lowering is deterministic"),
+        }
+    }
+
+    fn host(&mut self, call: HostCall) -> Result<Vec<(Buffer, Vec<usize>)>> {
+        match self.ask(Stage::Host { call, results: Vec::new() })? {
+            Stage::Host { results, .. } => Ok(results.clone()),
+            _ => unreachable!("lowering is deterministic"),
+        }
+    }
+}
+
+impl Stage {
+    /// Returns whether it found what it found the time before.
+    fn run(&mut self, slots: &mut Slots, spans: &mut Option<Vec<Span>>) -> Result<bool> {
+        let mut times = Vec::new();
+        let holds = match self {
+            Self::Segment { parts, dead } => {
+                for part in parts {
+                    times.extend(part.run(slots, spans.is_some())?);
+                }
+                dead.iter().for_each(|buffer| drop(slots.remove(buffer)));
+                true
+            }
+            Self::Guard { view, seen } => seen.replace(view.read(slots)?) == *seen,
+            Self::Host { call, results } => {
+                let start = spans.is_some().then(Instant::now);
+                let inputs: Vec<Tensor> =
+                    call.inputs.iter().map(|view| view.read(slots)).collect::<Result<_>>()?;
+                let before = std::mem::take(results);
+                for (id, tensor) in (call.first_id..).zip((call.function)(&inputs)?) {
+                    results.push((buffer_for(id, &tensor), tensor.shape().to_vec()));
+                    slots.insert(buffer_for(id, &tensor), tensor);
+                }
+                times.extend(start.map(|start| start.elapsed().as_secs_f64() * 1e6));
+                before == *results
+            }
+        };
+        if let Some(spans) = spans {
+            spans.extend(self.describe().into_iter().zip(times).map(|(step, micros)| Span { step, micros }));
+        }
+        Ok(holds)
+    }
+
+    fn describe(&self) -> Vec<StepInfo> {
+        match self {
+            Self::Segment { parts, .. } => parts.iter().flat_map(|part| part.describe()).collect(),
+            Self::Guard { .. } => Vec::new(),
+            Self::Host { call, results } => {
+                let read: usize = call.inputs.iter().map(|view| view.layout.len() * view.lane().size()).sum();
+                let written: usize = results.iter().map(|result| result.0.bytes()).sum();
+                let shape = results.first().map(|result| result.1.clone()).unwrap_or_default();
+                vec![StepInfo::host(call.node.as_ref(), shape, read + written)]
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Small models, built in memory and run on every back end.
+
+mod sketch;
+
+mod field;

@@ -1,0 +1,6 @@
+pub struct Device;
+impl Device {
+    pub fn is_software(&self) -> bool {
+        true
+    }
+}
