@@ -12,7 +12,8 @@ use crate::tensor::Nested;
 use crate::{Result, ensure, error};
 
 /// The outputs, by node id, of nodes that depend on weights alone. They are folded once for a model.
-pub type Folded = RefCell<FxHashMap<usize, Vec<Item>>>;
+/// With a slot, an entry is a value that a node derived from its weights.
+pub type Folded = RefCell<FxHashMap<(usize, Option<usize>), Vec<Item>>>;
 
 /// What stays the same while a graph and its subgraphs are lowered for one set of shapes.
 pub struct Lowering<'a> {
@@ -27,7 +28,7 @@ pub struct Lowering<'a> {
 pub(super) struct Binding {
     pub item: Item,
     /// Whether it is the same for all inputs, of all shapes.
-    is_fixed: bool,
+    pub is_fixed: bool,
 }
 
 /// The values of a graph that are defined and still needed.
@@ -94,7 +95,7 @@ impl Lowering<'_> {
         scope: &Scope,
         is_fixed: bool,
     ) -> Result<(Vec<Item>, bool)> {
-        if is_fixed && let Some(outputs) = self.folded.borrow().get(&node.origin.id) {
+        if is_fixed && let Some(outputs) = self.folded.borrow().get(&(node.origin.id, None)) {
             return Ok((outputs.clone(), true));
         }
         let operator =
@@ -113,7 +114,7 @@ impl Lowering<'_> {
         let outputs: Vec<Item> = outputs.into_iter().take(named).map(&mut settle).collect::<Result<_>>()?;
         let is_fixed = is_fixed && outputs.iter().flat_map(Nested::leaves).all(Value::is_constant);
         if is_fixed {
-            self.folded.borrow_mut().insert(node.origin.id, outputs.clone());
+            self.folded.borrow_mut().insert((node.origin.id, None), outputs.clone());
         }
         Ok((outputs, is_fixed))
     }
