@@ -2,8 +2,10 @@
 
 mod activation;
 mod arithmetic;
+mod cast;
 mod constant;
 mod convolution;
+mod derived;
 mod graph;
 mod linear;
 mod logic;
@@ -30,6 +32,7 @@ mod prelude {
 const TABLES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    cast::OPERATORS,
     constant::OPERATORS,
     convolution::OPERATORS,
     linear::OPERATORS,

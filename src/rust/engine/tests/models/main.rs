@@ -2,4 +2,5 @@
 
 mod sketch;
 
+mod cast;
 mod field;
