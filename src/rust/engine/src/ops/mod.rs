@@ -2,18 +2,25 @@
 
 mod activation;
 mod arithmetic;
+mod blocks;
 mod cast;
 mod constant;
 mod convolution;
+mod deconvolution;
 mod derived;
 mod graph;
+mod indexing;
 mod linear;
 mod logic;
 mod node;
+mod normalization;
+mod padding;
 mod pooling;
 mod reduction;
+mod selection;
 mod shape;
 mod slicing;
+mod softmax;
 mod table;
 mod window;
 
@@ -32,13 +39,20 @@ mod prelude {
 const TABLES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    blocks::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
     convolution::OPERATORS,
+    deconvolution::OPERATORS,
+    indexing::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
+    normalization::OPERATORS,
+    padding::OPERATORS,
     pooling::OPERATORS,
     reduction::OPERATORS,
+    selection::OPERATORS,
     shape::OPERATORS,
     slicing::OPERATORS,
+    softmax::OPERATORS,
 ];

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::shape::distinct_axes;
-use crate::program::Reduction;
+use crate::program::{Reduction, RowOp};
 
 /// Reads the axes, lets `reduce` reduce them to size 1, and drops them unless `keepdims`.
 fn over_axes(
@@ -64,9 +64,25 @@ fn position_of(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
     drop_unless_kept(node, b.cast(&position, DType::I64)?, &[axis])
 }
 
+/// The running sum or product. With `exclusive`, an element leaves itself out.
+fn cumulative(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
+    let x = node.input(0)?;
+    let [axis] = node.ints(b, 1)?[..] else { bail!(Model, "it needs one axis") };
+    let (axis, backwards) = (x.axis(axis)?, node.attr_or("reverse", false)?);
+    let turn = |x: &Value| if backwards { x.reverse(axis) } else { x.clone() };
+    let totals = b.rows(RowOp::Scan(op), &turn(x), axis)?;
+    if !node.attr_or("exclusive", false)? || x.is_empty() {
+        return Ok(turn(&totals));
+    }
+    let first = Value::filled(x.dtype(), x.slice(axis, 0, 1, 1).shape(), op.identity(x.dtype()))?;
+    Ok(turn(&b.concat(&[first, totals.slice(axis, 0, x.shape()[axis] - 1, 1)], axis)?))
+}
+
 pub const OPERATORS: &[Operator] = &[
     one("ArgMax", 1, |node, b| position_of(node, b, Reduction::ArgMax)),
     one("ArgMin", 1, |node, b| position_of(node, b, Reduction::ArgMin)),
+    one("CumProd", 26, |node, b| cumulative(node, b, Reduction::Product)),
+    one("CumSum", 11, |node, b| cumulative(node, b, Reduction::Sum)),
     one("ReduceL1", 1, |node, b| sum_between(node, b, |x| x.abs(), |sum| sum)),
     one("ReduceL2", 1, |node, b| sum_between(node, b, |x| x * x, |sum| sum.sqrt())),
     one("ReduceLogSum", 1, |node, b| sum_between(node, b, |x| x, |sum| sum.ln())),
