@@ -12,7 +12,13 @@ use crate::inputs::Inputs;
 
 pub fn devices() -> Result<()> {
     println!("cpu       {} threads, {}", Options::default().threads, Simd::chosen()?.name());
-    //DEVICES
+    match engine::gpu::devices() {
+        Ok(devices) => (1..).zip(devices).for_each(|(row, device)| {
+            let (kind, gibibytes) = (device.kind.name(), device.memory as f64 / f64::from(1 << 30));
+            println!("vulkan:{row}  {} ({kind}, {gibibytes:.1} GiB, {})", device.name, device.driver);
+        }),
+        Err(error) => println!("{error}"),
+    }
     Ok(())
 }
 

@@ -1,6 +1,20 @@
-pub struct Device;
-impl Device {
-    pub fn is_software(&self) -> bool {
-        true
-    }
-}
+//! Safe owners of the few Vulkan objects that compute work needs. Only this crate sees ash.
+//!
+//! The loader is opened at run time, so a program that links this starts on a machine with no Vulkan.
+//! Every object keeps its device alive. After `fork()` the inherited ones are leaked, never used or destroyed.
+
+mod buffer;
+mod device;
+mod error;
+mod info;
+mod instance;
+mod pipeline;
+mod recording;
+
+pub use buffer::{Buffer, Location, Slice};
+pub use device::Device;
+pub use error::{Error, Result};
+pub use info::{DeviceInfo, DeviceKind};
+pub use instance::devices;
+pub use pipeline::Pipeline;
+pub use recording::{Command, Recording};

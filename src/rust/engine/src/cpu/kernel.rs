@@ -24,18 +24,19 @@ pub struct Resources {
     pub weights: WeightCache<Block>,
 }
 
-impl Resources {
-    pub fn packed(&mut self, constant: &Tensor, panels: &Panels, width: usize) -> Result<Arc<Block>> {
-        self.weights.get(constant, Some((panels, width)), || {
-            let mut block = Block::zeroed(panels.len(width) * 4)?;
-            pack::<u32>(&self.pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block));
-            Ok(block)
-        })
+/// A constant in panels of `width` columns.
+pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> Result<Block> {
+    let size = constant.dtype().lane().size();
+    let mut block = Block::zeroed(panels.len(width) * size)?;
+    match size {
+        4 => pack::<u32>(pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block)),
+        _ => pack::<u64>(pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block)),
     }
+    Ok(block)
 }
 
 /// Fills all panels, on all threads.
-pub fn pack<T: Copy + Default + Send + Sync>(
+fn pack<T: Copy + Default + Send + Sync>(
     pool: &Pool,
     source: &[T],
     panels: &Panels,
@@ -130,8 +131,10 @@ pub struct Packed {
 impl Packed {
     /// It is the step's second input.
     pub fn new(step: &Step, panels: Panels, width: usize, resources: &mut Resources) -> Result<Self> {
-        let constant =
-            step.inputs[1].constant().map(|tensor| resources.packed(tensor, &panels, width)).transpose()?;
+        let Resources { weights, pool, .. } = resources;
+        let once =
+            |tensor| weights.get(tensor, Some((&panels, width)), || packed(pool, tensor, &panels, width));
+        let constant = step.inputs[1].constant().map(once).transpose()?;
         Ok(Self { panels, width, source_len: source_len(&step.inputs[1]), constant })
     }
 

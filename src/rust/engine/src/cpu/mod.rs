@@ -20,6 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub(crate) use kernel::packed;
 use kernel::{Context, Kernel, Resources};
 pub use pool::Pool;
 pub use vector::Simd;

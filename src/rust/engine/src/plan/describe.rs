@@ -51,7 +51,6 @@ impl StepInfo {
         if let Prim::Conv(_) | Prim::Pool(..) = step.prim {
             shape[1..].rotate_right(1);
         }
-        let depth = if let Prim::MatMul | Prim::Conv(_) = step.prim { Product::new(step).depth } else { 0 };
         let moves =
             matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None)) && step.expr.is_move();
         let elements = |(index, view): (usize, &View)| match step.prim {
@@ -63,7 +62,7 @@ impl StepInfo {
             kind: if moves { StepKind::Copy } else { StepKind::Compute },
             label: if step.is_copy() { copy_label(step) } else { compute_label(step) },
             nodes: step.nodes.clone(),
-            flops: 2.0 * depth as f64 * step.output.layout.len() as f64,
+            flops: 2.0 * step.multiply_adds(),
             bytes: step.views().enumerate().map(elements).sum::<usize>() as f64,
             ..Self::bare(shape)
         }

@@ -139,6 +139,16 @@ impl Step {
         self.output.buffer().expect("steps write to buffers")
     }
 
+    /// By the direct algorithm. Only products and convolutions count.
+    pub fn multiply_adds(&self) -> f64 {
+        let depth = match (&self.prim, self.inputs.get(1).map(View::shape)) {
+            (Prim::MatMul, Some([.., depth, _])) => *depth,
+            (Prim::Conv(_), Some([_, taps_and_channels @ .., _])) => taps_and_channels.iter().product(),
+            _ => 0,
+        };
+        depth as f64 * self.output.layout.len() as f64
+    }
+
     /// Names the node that an error at run time belongs to: the one that indexes, where several are fused.
     pub fn blame(&self, error: crate::Error) -> crate::Error {
         match self.nodes.first() {

@@ -9,7 +9,7 @@ pub use placement::Placement;
 use trace::{Backends, Trace};
 
 use crate::cpu::{Cpu, Simd};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, GpuOptions};
 use crate::graph::{Model, Port, ValueId};
 use crate::ops::{self, Folded};
 use crate::plan::StepInfo;
@@ -59,7 +59,8 @@ struct Signature {
 impl Session {
     pub fn new(model: Model, options: Options) -> Result<Self> {
         ops::check_support(&model.graph)?;
-        let gpu = options.device.open()?.map(|device| Gpu::new(device, options.threads, options.gpu.clone()));
+        let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
+        let gpu = options.device.open()?.map(|device| Gpu::new(device, options.threads, gpu_options));
         let cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
         let session = Self {
             gpu_name: gpu.as_ref().map(Gpu::name),

@@ -17,7 +17,8 @@ pub struct Options {
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Without it, [`Simd::chosen`].
     pub simd: Option<Simd>,
-    pub gpu: GpuOptions,
+    /// Without them, [`GpuOptions::from_environment`].
+    pub gpu: Option<GpuOptions>,
 }
 
 impl Default for Options {
@@ -29,7 +30,7 @@ impl Default for Options {
             optimize: true,
             input_shapes: Vec::new(),
             simd: None,
-            gpu: GpuOptions::default(),
+            gpu: None,
         }
     }
 }

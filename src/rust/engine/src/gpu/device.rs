@@ -1,0 +1,97 @@
+//! Finding a Vulkan device, and what kernels may assume of it.
+
+use std::sync::Arc;
+
+use vulkan::{Device, DeviceInfo, DeviceKind};
+
+use super::Tiling;
+use crate::{Error, Result, error};
+
+const INSTALL: &str = "Install the Vulkan driver of your GPU, or use the CPU.";
+
+impl From<vulkan::Error> for Error {
+    fn from(cause: vulkan::Error) -> Self {
+        error!(Device, "{cause}").hint(match cause {
+            vulkan::Error::Unavailable(_) => INSTALL,
+            vulkan::Error::Forked => "Use PSOCK or mirai workers, or the CPU.",
+            vulkan::Error::OutOfMemory => "Use a smaller batch, or the CPU.",
+            vulkan::Error::Failed(_) => "Use the CPU if it happens again.",
+        })
+    }
+}
+
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    Ok(vulkan::devices()?)
+}
+
+/// The device in a row of [`devices`], counted from 1, or else the best one.
+pub fn open(row: Option<usize>) -> Result<Arc<Device>> {
+    let devices = devices()?;
+    let info = match row {
+        Some(row) => devices.get(row.wrapping_sub(1)).ok_or_else(|| {
+            error!(Device, "there is no Vulkan device {row}")
+                .hint(format!("There are {}, counted from 1.", devices.len()))
+        }),
+        None => (devices.iter().min_by_key(|info| (info.kind, std::cmp::Reverse(info.memory))))
+            .ok_or_else(|| error!(Device, "there is no device with Vulkan 1.1").hint(INSTALL)),
+    };
+    Ok(Device::open(info?)?)
+}
+
+/// Ways to make one device act as another, so that tests and tuning reach every path.
+#[derive(Clone, Debug, Default)]
+pub struct GpuOptions {
+    /// For every matrix product and convolution.
+    pub tiling: Option<Tiling>,
+    /// Chooses the kernel variants of a real GPU on a software driver too.
+    pub as_hardware: bool,
+    /// Acts as a device with no 64-bit types.
+    pub hide_features: bool,
+    pub max_binding_bytes: Option<usize>,
+}
+
+impl GpuOptions {
+    /// From `VULKONNX_TILING`, `VULKONNX_AS_HARDWARE`, `VULKONNX_HIDE_FEATURES` and `VULKONNX_MAX_BINDING`.
+    pub fn from_environment() -> Result<Self> {
+        fn setting<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
+            let text = std::env::var(name).ok().filter(|text| !text.is_empty());
+            text.map(|text| text.parse().map_err(|_| error!(Device, "`{text}` is not a valid {name}")))
+                .transpose()
+        }
+        Ok(Self {
+            tiling: setting("VULKONNX_TILING")?,
+            as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
+            hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
+            max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
+        })
+    }
+}
+
+/// A device as the choice of kernels sees it.
+pub(super) struct Target {
+    pub info: DeviceInfo,
+    pub tiling: Option<Tiling>,
+    /// Workgroups that run at once at full speed.
+    pub cores: usize,
+}
+
+impl Target {
+    pub fn new(info: &DeviceInfo, options: GpuOptions) -> Self {
+        let mut info = info.clone();
+        if options.as_hardware {
+            info.kind = DeviceKind::Discrete;
+        }
+        info.has_int64 &= !options.hide_features;
+        // Doubles reach a shader, and are tested for NaN there, as 64-bit integers.
+        info.has_float64 &= info.has_int64;
+        info.max_binding_bytes =
+            info.max_binding_bytes.min(options.max_binding_bytes.unwrap_or(usize::MAX).max(1024));
+        let cores = info.cores.unwrap_or(if info.kind == DeviceKind::Discrete { 40 } else { 10 }) as usize;
+        Self { info, tiling: options.tiling, cores }
+    }
+
+    /// The most loop iterations that one invocation may make.
+    pub fn max_iterations(&self) -> usize {
+        if self.info.cuts_long_loops { 60_000 } else { usize::MAX }
+    }
+}

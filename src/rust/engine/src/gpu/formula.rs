@@ -1,0 +1,75 @@
+//! A step's formula as WGSL statements. The functions that they call are in `math.wgsl`.
+
+use crate::program::{Binary, Expr, Op, Unary};
+use crate::tensor::{DType, Lane};
+
+/// Whether a shader can compute an instruction at its full width. Vulkan has few functions of doubles.
+pub fn is_supported(expr: &Expr) -> bool {
+    expr.code.iter().all(|instr| match instr.op {
+        Op::Unary(f, x) if expr.code[x].lane == Lane::F64 => f.is_cheap() || f == Unary::Sqrt,
+        Op::Binary(Binary::Pow | Binary::Rem, ..) => instr.lane != Lane::F64,
+        _ => true,
+    })
+}
+
+/// The body of a function of `result` and of each operand under its view's name.
+pub fn statements(expr: &Expr, first_operand: usize) -> Vec<String> {
+    let statement = |at: usize| {
+        let lane = expr.code[at].lane.name();
+        let value = match expr.code[at].op {
+            Op::Result => "result".into(),
+            Op::Operand(index) => format!("v{}", first_operand + index),
+            Op::Literal(_) if expr.code[at].lane.size() == 4 => format!("bitcast<{lane}>(p.literal{at}_0)"),
+            Op::Literal(_) => format!("bitcast<{lane}>(join_words(p.literal{at}_0, p.literal{at}_1))"),
+            Op::Unary(f, x) => unary(f, expr.code[x].lane, &format!("t{x}")),
+            Op::Binary(f, a, b) => binary(f, expr.code[a].lane, &format!("t{a}"), &format!("t{b}")),
+            Op::Select(test, a, b) => format!("select(t{b}, t{a}, t{test} != 0)"),
+            Op::Convert(x) => format!("{lane}(t{x})"),
+            Op::Narrow(dtype, x) => narrow(dtype, &format!("t{x}")),
+        };
+        format!("let t{at} = {value};")
+    };
+    (0..expr.code.len()).map(statement).chain([format!("return t{};", expr.code.len() - 1)]).collect()
+}
+
+fn unary(f: Unary, lane: Lane, x: &str) -> String {
+    let name = format!("{f:?}").to_lowercase();
+    match f {
+        Unary::Neg if lane == Lane::U64 => format!("u64(0) - {x}"),
+        Unary::Neg => format!("-{x}"),
+        Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sqrt | Unary::Exp => {
+            format!("{name}({x})")
+        }
+        Unary::IsNan => format!("i32(is_nan_{}({x}))", lane.name()),
+        _ => format!("{name}_f32({x})"),
+    }
+}
+
+pub fn binary(f: Binary, lane: Lane, a: &str, b: &str) -> String {
+    let symbol = match f {
+        Binary::Add => "+",
+        Binary::Sub => "-",
+        Binary::Mul => "*",
+        Binary::And => "&",
+        Binary::Or => "|",
+        Binary::Xor => "^",
+        _ => return format!("{}_{}({a}, {b})", format!("{f:?}").to_lowercase(), lane.name()),
+    };
+    format!("{a} {symbol} {b}")
+}
+
+fn narrow(dtype: DType, x: &str) -> String {
+    match dtype.minifloat() {
+        Some(format) => {
+            let (max, overflow) = ((format.max as f32).to_bits(), (format.overflow() as f32).to_bits());
+            format!(
+                "round_to_format({x}, {}, {}, {max}u, {overflow}u)",
+                format.mantissa_bits,
+                format.min_exponent()
+            )
+        }
+        None if dtype.is_signed() => format!("({x} << {0}u) >> {0}u", 32 - dtype.bits()),
+        None if dtype == DType::U32 => format!("{x} & 4294967295li"),
+        None => format!("{x} & {}", (1 << dtype.bits()) - 1),
+    }
+}

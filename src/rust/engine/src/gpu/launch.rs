@@ -1,0 +1,163 @@
+//! One dispatch: a template with the facts that it is specialised on, and its buffers and parameters.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use minijinja::{Value, context};
+
+use super::formula;
+use crate::plan::{Grid, Panels};
+use crate::program::{Op, Step, View};
+use crate::tensor::{Lane, Layout, Tensor};
+
+/// A binding starts on a multiple of this many elements, which meets every device's alignment.
+pub const BINDING_STEP: usize = 64;
+
+pub enum Binding {
+    /// A range of elements of a view's source.
+    Part(View, Range<usize>),
+    Packed {
+        constant: Tensor,
+        panels: Panels,
+        width: usize,
+    },
+    /// The step's scratch space, of this many bytes.
+    Scratch(usize),
+    /// Where a kernel reports an index that is out of range.
+    Status,
+}
+
+/// The elements to bind so that a kernel can reach all of a view.
+pub fn bound_range(view: &View) -> Range<usize> {
+    let extent = view.layout.extent();
+    extent.start as usize / BINDING_STEP * BINDING_STEP..extent.end as usize
+}
+
+/// Sizes that a shader would have to be compiled again for are its facts. The others are parameters.
+pub struct Launch {
+    pub template: &'static str,
+    pub groups: usize,
+    pub bindings: Vec<Binding>,
+    pub words: Vec<u32>,
+    facts: BTreeMap<&'static str, Value>,
+    declarations: Vec<Value>,
+    parameters: Vec<String>,
+    layouts: Vec<Value>,
+}
+
+impl Launch {
+    pub fn new(template: &'static str, groups: usize) -> Self {
+        let (bindings, words, facts) = Default::default();
+        let (declarations, parameters, layouts) = Default::default();
+        Self { template, groups, bindings, words, facts, declarations, parameters, layouts }
+    }
+
+    /// Everything that the shader's text depends on. Parameters are `pushed`, or else in a buffer of their own.
+    pub fn context(&self, pushed: bool, is_software: bool) -> Value {
+        let mut facts = self.facts.clone();
+        // A software driver divides exactly, and its multiply-add may round twice.
+        facts.insert("refines_division", (!is_software).into());
+        facts.insert("buffers", self.declarations.clone().into());
+        facts.insert("parameters", self.parameters.iter().map(String::as_str).collect());
+        facts.insert("layouts", self.layouts.clone().into());
+        facts.insert("pushed", pushed.into());
+        facts.into()
+    }
+
+    pub fn fact(&mut self, name: &'static str, value: impl Into<Value>) {
+        self.facts.insert(name, value.into());
+    }
+
+    /// An `i32` that the shader reads as `p.{name}`.
+    pub fn parameter(&mut self, name: impl Into<String>, value: impl TryInto<i64>) {
+        self.parameters.push(name.into());
+        self.words.push(value.try_into().unwrap_or(i64::MAX) as u32);
+    }
+
+    /// Declares `name` as an array of `lane`, or of vectors of four.
+    pub fn bind(&mut self, name: &str, binding: Binding, lane: Lane, as_vectors: bool, is_written: bool) {
+        let element = match binding {
+            Binding::Status => "atomic<i32>".into(),
+            _ if as_vectors => format!("vec4<{}>", lane.name()),
+            _ => lane.name().into(),
+        };
+        self.declarations
+            .push(context! { name, element, access => if is_written { "read_write" } else { "read" } });
+        self.bindings.push(binding);
+    }
+
+    /// Binds a view, and returns the offset that the binding starts at.
+    pub fn bind_view(&mut self, name: &str, view: &View, as_vectors: bool, is_written: bool) -> isize {
+        let range = bound_range(view);
+        let start = range.start as isize;
+        self.bind(name, Binding::Part(view.clone(), range), view.lane(), as_vectors, is_written);
+        start
+    }
+
+    /// Declares `fn {name}(position: i32) -> i32`, which gives a layout's offsets less `start`.
+    pub fn layout(&mut self, name: &str, layout: &Layout, start: isize) {
+        self.parameter(format!("{name}_base"), layout.offset - start);
+        for axis in 0..layout.rank() {
+            self.parameter(format!("{name}_stride{axis}"), layout.strides[axis]);
+            if axis > 0 {
+                self.parameter(format!("{name}_size{axis}"), layout.shape[axis]);
+            }
+        }
+        self.layouts.push(context! { name, rank => layout.rank() });
+    }
+
+    /// Binds the step's views from `first` on as `v0`, `v1`, .., and declares what `epilogue.wgsl` needs to
+    /// read them and to run the formula, `width` columns at a time.
+    pub fn epilogue(&mut self, step: &Step, grid: &Grid, first: usize, width: usize) {
+        self.parameter("rows", grid.rows);
+        self.parameter("columns", grid.columns);
+        let sizes = &grid.row_layouts[0].shape;
+        (1..sizes.len()).for_each(|axis| self.parameter(format!("size{axis}"), sizes[axis]));
+
+        let output = grid.row_layouts.len() - 1;
+        let mut views = Vec::new();
+        for (index, view) in step.views().enumerate().skip(first) {
+            let (name, stride) = (format!("v{index}"), grid.column_strides[index]);
+            // The axes of an input beyond the grid's must keep the alignment too.
+            let inner =
+                view.layout.axes(step.output.layout.rank().min(view.layout.rank())..view.layout.rank());
+            let is_aligned =
+                is_aligned(&grid.row_layouts[index]) && inner.moving_axes().all(|axis| axis.1 % 4 == 0);
+            let as_vectors = width == 4 && stride == 1 && is_aligned;
+            let start = self.bind_view(&name, view, as_vectors, index == output);
+            self.parameter(format!("{name}_base"), grid.row_layouts[index].offset - start);
+            let strides = &grid.row_layouts[index].strides;
+            (0..strides.len()).for_each(|axis| self.parameter(format!("{name}_stride{axis}"), strides[axis]));
+            let column_stride = if stride == 0 || stride == 1 {
+                stride.to_string()
+            } else {
+                self.parameter(format!("{name}_column"), stride);
+                format!("p.{name}_column")
+            };
+            let is_operand = (step.inputs.len()..output).contains(&index);
+            views.push(context! { name, lane => view.lane().name(), as_vectors, column_stride, is_operand });
+        }
+
+        for (at, instr) in step.expr.code.iter().enumerate() {
+            if let Op::Literal(value) = instr.op {
+                let mut words = [0u32; 2];
+                instr.lane.write(bytemuck::cast_slice_mut(&mut words), 0, value);
+                (0..instr.lane.size() / 4)
+                    .for_each(|half| self.parameter(format!("literal{at}_{half}"), words[half]));
+            }
+        }
+        let lanes = step.views().map(View::lane).chain(step.expr.code.iter().map(|instr| instr.lane));
+        let lanes: std::collections::BTreeSet<&str> = lanes.map(Lane::name).collect();
+        self.fact("lanes", Value::from_iter(lanes));
+        self.fact("views", views);
+        self.fact("row_axes", sizes.len());
+        self.fact("width", width);
+        self.fact("result", step.expr.result_lane().unwrap_or(Lane::I32).name());
+        self.fact("formula", formula::statements(&step.expr, step.inputs.len()));
+    }
+}
+
+/// Whether every element of the layout starts a vector of four.
+pub fn is_aligned(layout: &Layout) -> bool {
+    layout.offset % 4 == 0 && layout.moving_axes().all(|(_, stride)| stride % 4 == 0)
+}

@@ -1,0 +1,43 @@
+// The buffers, parameters and layouts of a launch. Every kernel starts with these.
+
+#for buffer in buffers
+@group(0) @binding(${loop.index0}) var<storage, ${buffer.access}> ${buffer.name}: array<${buffer.element}>;
+#endfor
+
+struct Parameters {
+#for name in parameters
+    ${name}: i32,
+#endfor
+}
+
+#if pushed
+var<immediate> p: Parameters;
+#else
+@group(0) @binding(${buffers | length}) var<storage, read> p: Parameters;
+#endif
+
+// Positions are never negative, and unsigned division is the cheaper one.
+fn quotient(a: i32, b: i32) -> i32 {
+    return i32(u32(a) / u32(b));
+}
+
+// More workgroups than one axis allows are folded onto two, which may add a few that have nothing to do.
+fn group_index(group: vec3<u32>, groups: vec3<u32>) -> i32 {
+    return i32(group.y * groups.x + group.x);
+}
+
+#for layout in layouts
+fn ${layout.name}(position: i32) -> i32 {
+    var rest = position;
+    var at = p.${layout.name}_base;
+#for axis in range(1, layout.rank) | reverse
+    let outer${axis} = quotient(rest, p.${layout.name}_size${axis});
+    at += (rest - outer${axis} * p.${layout.name}_size${axis}) * p.${layout.name}_stride${axis};
+    rest = outer${axis};
+#endfor
+#if layout.rank > 0
+    at += rest * p.${layout.name}_stride0;
+#endif
+    return at;
+}
+#endfor

@@ -1,0 +1,59 @@
+// Sums, products, extremes and their positions.
+// A team of 1 to 128 invocations takes each output, and its members stride through the reduced elements.
+// Their partial results meet in a tree in shared memory.
+
+#include "bindings"
+#include "epilogue"
+#include "tree"
+#set identity = "bitcast<" ~ lane ~ ">(" ~ ("p.identity_0" if lane in ["f32", "i32"] else "join_words(p.identity_0, p.identity_1)") ~ ")"
+
+fn combine(a: ${lane}, b: ${lane}) -> ${lane} {
+    return ${combine};
+}
+
+#if gives_position
+struct Partial {
+    value: ${lane},
+    position: i32,
+}
+
+fn is_same(a: ${lane}, b: ${lane}) -> bool {
+    return equal_${lane}(a, b) != 0${" || (is_nan_" ~ lane ~ "(a) && is_nan_" ~ lane ~ "(b))" if lane[0] == "f" else ""};
+}
+
+fn merge(a: Partial, b: Partial) -> Partial {
+    let best = combine(a.value, b.value);
+    let takes_a = is_same(a.value, best) && (a.position < b.position || !is_same(b.value, best));
+    return Partial(best, select(b.position, a.position, takes_a));
+}
+#else
+alias Partial = ${lane};
+
+fn merge(a: Partial, b: Partial) -> Partial {
+    return combine(a, b);
+}
+#endif
+
+@compute @workgroup_size(128)
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) local: u32,
+) {
+    let thread = i32(local);
+    let output = group_index(group, groups) * TEAMS + team_of(thread);
+    let position = min(output, p.rows * p.columns - 1);
+    let row = quotient(position, p.columns);
+    let column = position - row * p.columns;
+    let places = locate(row);
+
+    var own = ${"Partial(" ~ identity ~ ", p.len)" if gives_position else identity};
+    for (var index = member_of(thread); index < p.len; index += ${team}) {
+        let x = load_v0(places.v0 + reduced(index), column);
+        own = merge(own, ${"Partial(x, index)" if gives_position else "x"});
+    }
+    let total = team_total(thread, own);
+    if output == position && member_of(thread) == 0 {
+        finish(places, column, total${".position" if gives_position else ""});
+    }
+}

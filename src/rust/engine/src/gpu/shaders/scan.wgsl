@@ -1,0 +1,44 @@
+// Running sums and products.
+// A team of 1 to 128 invocations takes each row, and each member one stretch of it.
+// A member reduces its stretch, takes in the totals of the members before it, and goes over it again.
+
+#include "bindings"
+#include "epilogue"
+#include "tree"
+
+alias Partial = ${lane};
+
+fn merge(a: Partial, b: Partial) -> Partial {
+    return ${combine};
+}
+
+@compute @workgroup_size(128)
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) local: u32,
+) {
+    let thread = i32(local);
+    let row = group_index(group, groups) * TEAMS + team_of(thread);
+    let places = locate(min(row, p.rows - 1));
+    let stretch = quotient(p.columns + ${team - 1}, ${team});
+    let first = member_of(thread) * stretch;
+    let end = min(first + stretch, p.columns);
+
+    var total = bitcast<${lane}>(${"p.identity_0" if lane in ["f32", "i32"] else "join_words(p.identity_0, p.identity_1)"});
+#if team > 1
+    var own = total;
+    for (var column = first; column < end; column++) {
+        own = merge(own, load_v0(places.v0, column));
+    }
+    posted[thread] = own;
+    workgroupBarrier();
+    for (var back = member_of(thread); back > 0; back--) {
+        total = merge(total, posted[thread - back * MEMBER_STEP]);
+    }
+#endif
+    for (var column = first; column < end && row < p.rows; column++) {
+        total = merge(total, load_v0(places.v0, column));
+        finish(places, column, total);
+    }
+}

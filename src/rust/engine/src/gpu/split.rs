@@ -1,0 +1,95 @@
+//! Cuts a step whose tensors exceed the device's binding range into steps that fit.
+
+use super::device::Target;
+use super::gemm::panel_width;
+use super::kernels::is_depthwise;
+use super::launch::bound_range;
+use crate::plan::Product;
+use crate::program::{Prim, Step};
+
+/// `None` if no cut of the output helps, as when one reduction spans more than the range.
+pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
+    let (mut fitting, mut waiting) = (Vec::new(), vec![step]);
+    while let Some(step) = waiting.pop() {
+        let over = excess(&step, target);
+        if over == 0 {
+            fitting.push(step);
+            continue;
+        }
+        let cuts = (0..step.output.layout.rank()).filter_map(|axis| halves(&step, axis));
+        let worse = |halves: &[Step; 2]| excess(&halves[0], target).max(excess(&halves[1], target));
+        // A cut that gains little would only multiply the steps.
+        let [first, second] = cuts.min_by_key(worse).filter(|halves| worse(halves) < over - over / 8)?;
+        waiting.extend([second, first]);
+    }
+    Some(fitting)
+}
+
+/// The bytes by which the step's bindings exceed the range, added up.
+fn excess(step: &Step, target: &Target) -> usize {
+    let bound = step.views().enumerate().map(|(index, view)| match step.prim {
+        // Its kernel takes the data a part at a time.
+        Prim::Gather if index == 0 => 0,
+        Prim::MatMul | Prim::Conv(_) if index == 1 && view.constant().is_some() => {
+            let product = Product::new(step);
+            let padded = product.batches.next_multiple_of(4) * product.depth;
+            view.lane().size()
+                * if is_depthwise(step, &product) { padded } else { product.right.len(panel_width(&product)) }
+        }
+        _ => view.lane().size() * bound_range(view).len(),
+    });
+    bound.map(|bytes| bytes.saturating_sub(target.info.max_binding_bytes)).sum()
+}
+
+fn halves(step: &Step, axis: usize) -> Option<[Step; 2]> {
+    let size = step.output.shape()[axis];
+    // Groups stay whole, and so do vectors of four where there are several.
+    let unit = match &step.prim {
+        Prim::Conv(window) if axis > window.len() && step.inputs[1].shape()[0] > 1 => {
+            size / step.inputs[1].shape()[0]
+        }
+        _ => {
+            if size >= 8 {
+                4
+            } else {
+                1
+            }
+        }
+    };
+    let middle = Some(size / unit / 2 * unit).filter(|&middle| middle > 0)?;
+    Some([part(step, axis, 0, middle)?, part(step, axis, middle, size - middle)?])
+}
+
+/// The step that computes `len` indices of the output's `axis`, from `start`.
+fn part(step: &Step, axis: usize, start: usize, len: usize) -> Option<Step> {
+    let (mut part, last) = (step.clone(), step.output.layout.rank() - 1);
+    let mut cut = |input: usize, axis: usize, start: usize, len: usize| {
+        part.inputs[input].layout = step.inputs[input].layout.slice(axis, start, len, 1);
+    };
+    match &mut part.prim {
+        Prim::Rows(_) if axis == last => return None,
+        Prim::Scatter(_) if axis >= step.inputs[0].layout.rank() => return None,
+        Prim::MatMul if axis + 1 >= last => cut(axis + 1 - last, axis, start, len),
+        Prim::Conv(window) | Prim::Pool(_, window) if (1..last).contains(&axis) => {
+            let (window, size) = (&mut window[axis - 1], step.inputs[0].shape()[axis] as isize);
+            let first = window.position(start, 0).clamp(0, size - 1);
+            let end = (window.position(start + len - 1, window.taps - 1) + 1).clamp(first + 1, size);
+            window.before = first - window.position(start, 0);
+            cut(0, axis, first as usize, (end - first) as usize);
+        }
+        Prim::Conv(_) if axis == 0 => cut(0, 0, start, len),
+        Prim::Conv(_) => match *step.inputs[1].shape() {
+            [1, ..] => cut(1, last + 1, start, len),
+            [.., channels, filters] => {
+                cut(0, last, start / filters * channels, len / filters * channels);
+                cut(1, 0, start / filters, len / filters);
+            }
+            _ => return None,
+        },
+        _ => (0..step.inputs.len()).for_each(|input| cut(input, axis, start, len)),
+    }
+    for view in part.operands.iter_mut().chain([&mut part.output]) {
+        view.layout = view.layout.slice(axis, start, len, 1);
+    }
+    Some(part)
+}

@@ -1,0 +1,127 @@
+//! Memory that kernels read and write, and the host's access to it.
+
+use std::sync::{Arc, Mutex};
+
+use ash::vk;
+use gpu_allocator::MemoryLocation;
+use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
+
+use crate::device::lock;
+use crate::{Command, Device, Error, Recording, Result};
+
+/// Constants go up through a staging buffer of at most this size.
+const UPLOAD_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Device,
+    /// Cached host memory that the device can reach. It stays mapped.
+    Host,
+}
+
+pub struct Buffer {
+    device: Arc<Device>,
+    pub(crate) raw: vk::Buffer,
+    allocation: Mutex<Option<Allocation>>,
+    size: usize,
+}
+
+/// A range of a buffer, in bytes, which it keeps alive.
+#[derive(Clone)]
+pub struct Slice {
+    pub(crate) buffer: Arc<Buffer>,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+impl Buffer {
+    pub fn new(device: &Arc<Device>, size: usize, location: Location) -> Result<Arc<Self>> {
+        if size > device.usable()?.info.max_buffer_bytes {
+            return Err(Error::OutOfMemory);
+        }
+        let usage = vk::BufferUsageFlags::STORAGE_BUFFER
+            | vk::BufferUsageFlags::TRANSFER_SRC
+            | vk::BufferUsageFlags::TRANSFER_DST;
+        // SAFETY: the size is not 0.
+        let raw = unsafe {
+            device
+                .raw
+                .create_buffer(&vk::BufferCreateInfo::default().size(size.max(4) as u64).usage(usage), None)
+        }?;
+        // From here on, dropping it cleans up after any failure.
+        let buffer = Self { device: device.clone(), raw, allocation: Mutex::new(None), size };
+        let allocation = lock(&device.allocator).allocate(&AllocationCreateDesc {
+            name: "vulkonnx",
+            // SAFETY: the buffer was just made on this device.
+            requirements: unsafe { device.raw.get_buffer_memory_requirements(raw) },
+            location: if location == Location::Host {
+                MemoryLocation::GpuToCpu
+            } else {
+                MemoryLocation::GpuOnly
+            },
+            linear: true,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        })?;
+        // SAFETY: the memory is only bound, and the allocator keeps owning it.
+        let (memory, offset) = (unsafe { allocation.memory() }, allocation.offset());
+        *lock(&buffer.allocation) = Some(allocation);
+        // SAFETY: the allocation meets the buffer's requirements.
+        unsafe { device.raw.bind_buffer_memory(raw, memory, offset) }?;
+        Ok(Arc::new(buffer))
+    }
+
+    /// A buffer on the device that holds `bytes`.
+    pub fn with_data(device: &Arc<Device>, bytes: &[u8]) -> Result<Arc<Self>> {
+        let buffer = Self::new(device, bytes.len(), Location::Device)?;
+        let coherent = vk::MemoryPropertyFlags::HOST_VISIBLE | vk::MemoryPropertyFlags::HOST_COHERENT;
+        if lock(&buffer.allocation)
+            .as_ref()
+            .is_some_and(|memory| memory.memory_properties().contains(coherent))
+        {
+            buffer.slice(0, bytes.len()).access(|mapped| mapped.copy_from_slice(bytes));
+            return Ok(buffer);
+        }
+        let staging = Self::new(device, bytes.len().min(UPLOAD_BYTES), Location::Host)?;
+        for (index, chunk) in bytes.chunks(UPLOAD_BYTES).enumerate() {
+            let (from, to) = (staging.slice(0, chunk.len()), buffer.slice(index * UPLOAD_BYTES, chunk.len()));
+            from.access(|mapped| mapped.copy_from_slice(chunk));
+            Recording::new(device, vec![Command::Copy { from, to }])?.run()?;
+        }
+        Ok(buffer)
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn slice(self: &Arc<Self>, offset: usize, len: usize) -> Slice {
+        assert!(
+            len > 0 && offset + len <= self.size,
+            "{len} bytes at {offset} are outside a buffer of {}",
+            self.size
+        );
+        Slice { buffer: self.clone(), offset, len }
+    }
+}
+
+impl Slice {
+    /// The bytes of a host buffer. Recordings run to their end before they return, so the device is not using them.
+    pub fn access<R>(&self, f: impl FnOnce(&mut [u8]) -> R) -> R {
+        let mut allocation = lock(&self.buffer.allocation);
+        let mapped =
+            allocation.as_mut().and_then(Allocation::mapped_slice_mut).expect("a host buffer is mapped");
+        f(&mut mapped[self.offset..][..self.len])
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let Ok(device) = self.device.usable() else { return };
+        // SAFETY: every recording that uses the buffer holds it, so none is left.
+        unsafe { device.raw.destroy_buffer(self.raw, None) };
+        if let Some(allocation) = lock(&self.allocation).take() {
+            // This fails only for an allocation of another allocator.
+            let _ = lock(&device.allocator).free(allocation);
+        }
+    }
+}

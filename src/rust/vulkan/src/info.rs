@@ -1,0 +1,161 @@
+//! What a physical device is and what it can do.
+
+use std::ffi::CStr;
+
+use ash::{amd, ext, khr, nv, vk};
+
+/// From the most preferred to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceKind {
+    Discrete,
+    Integrated,
+    Virtual,
+    Other,
+    Software,
+}
+
+impl DeviceKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Discrete => "discrete",
+            Self::Integrated => "integrated",
+            Self::Virtual => "virtual",
+            Self::Other => "other",
+            Self::Software => "software",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    pub name: String,
+    pub kind: DeviceKind,
+    pub driver: String,
+    pub api_version: String,
+    /// Bytes in the largest heap on the device.
+    pub memory: u64,
+    /// What this process may still take of it. All of it, where the driver does not say.
+    pub free_memory: u64,
+    /// NVIDIA's multiprocessors or AMD's compute units. Other drivers do not say.
+    pub cores: Option<u32>,
+    pub has_int64: bool,
+    pub has_float64: bool,
+    pub max_binding_bytes: usize,
+    pub max_buffer_bytes: usize,
+    pub max_bindings: usize,
+    pub max_push_bytes: usize,
+    pub max_shared_bytes: usize,
+    /// Mesa's lavapipe silently ends a shader's loops after 65,535 iterations in all.
+    pub cuts_long_loops: bool,
+    pub(crate) handle: vk::PhysicalDevice,
+    pub(crate) queue_family: u32,
+    pub(crate) timestamp_bits: u32,
+    pub(crate) nanoseconds_a_tick: f64,
+    pub(crate) is_portable_subset: bool,
+}
+
+pub(crate) fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
+    extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}
+
+fn text<E>(field: Result<&CStr, E>) -> String {
+    field.map_or(String::new(), |text| text.to_string_lossy().into_owned())
+}
+
+impl DeviceInfo {
+    pub fn is_software(&self) -> bool {
+        self.kind == DeviceKind::Software
+    }
+
+    /// `None` for a device below Vulkan 1.1, or with no compute queue.
+    pub(crate) fn query(instance: &ash::Instance, handle: vk::PhysicalDevice) -> Option<Self> {
+        // SAFETY: these only query a handle of this instance.
+        let (core, features, families, extensions) = unsafe {
+            (
+                instance.get_physical_device_properties(handle),
+                instance.get_physical_device_features(handle),
+                instance.get_physical_device_queue_family_properties(handle),
+                instance.enumerate_device_extension_properties(handle).ok()?,
+            )
+        };
+        let queue_family =
+            families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE))?;
+        if core.api_version < vk::API_VERSION_1_1 {
+            return None;
+        }
+
+        let mut sizes = vk::PhysicalDeviceMaintenance3Properties::default();
+        let mut driver = vk::PhysicalDeviceDriverProperties::default();
+        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+        let mut radeon = vk::PhysicalDeviceShaderCorePropertiesAMD::default();
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut sizes);
+        if core.api_version >= vk::API_VERSION_1_2 || lists(&extensions, khr::driver_properties::NAME) {
+            properties = properties.push_next(&mut driver);
+        }
+        if lists(&extensions, nv::shader_sm_builtins::NAME) {
+            properties = properties.push_next(&mut nvidia);
+        }
+        if lists(&extensions, amd::shader_core_properties::NAME) {
+            properties = properties.push_next(&mut radeon);
+        }
+        // SAFETY: the chain holds only what the device offers.
+        unsafe { instance.get_physical_device_properties2(handle, &mut properties) };
+        let radeon_cores = radeon.shader_engine_count
+            * radeon.shader_arrays_per_engine_count
+            * radeon.compute_units_per_shader_array;
+
+        let (memory, free_memory) =
+            largest_heap(instance, handle, lists(&extensions, ext::memory_budget::NAME));
+        let (limits, version) = (core.limits, core.api_version);
+        Some(Self {
+            name: text(core.device_name_as_c_str()),
+            kind: match core.device_type {
+                vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+                vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+                vk::PhysicalDeviceType::VIRTUAL_GPU => DeviceKind::Virtual,
+                vk::PhysicalDeviceType::CPU => DeviceKind::Software,
+                _ => DeviceKind::Other,
+            },
+            driver: format!(
+                "{} {}",
+                text(driver.driver_name_as_c_str()),
+                text(driver.driver_info_as_c_str())
+            ),
+            api_version: format!("{}.{}", vk::api_version_major(version), vk::api_version_minor(version)),
+            memory,
+            free_memory,
+            cores: Some(nvidia.shader_sm_count + radeon_cores).filter(|&cores| cores > 0),
+            has_int64: features.shader_int64 == vk::TRUE,
+            has_float64: features.shader_float64 == vk::TRUE,
+            max_binding_bytes: limits.max_storage_buffer_range as usize,
+            max_buffer_bytes: sizes.max_memory_allocation_size.min(memory) as usize,
+            max_bindings: limits.max_per_stage_descriptor_storage_buffers as usize,
+            max_push_bytes: limits.max_push_constants_size as usize,
+            max_shared_bytes: limits.max_compute_shared_memory_size as usize,
+            cuts_long_loops: driver.driver_id == vk::DriverId::MESA_LLVMPIPE,
+            handle,
+            queue_family: queue_family as u32,
+            timestamp_bits: families[queue_family].timestamp_valid_bits,
+            nanoseconds_a_tick: limits.timestamp_period.into(),
+            is_portable_subset: lists(&extensions, khr::portability_subset::NAME),
+        })
+    }
+}
+
+/// Its size, and how much of it is free.
+fn largest_heap(instance: &ash::Instance, handle: vk::PhysicalDevice, has_budget: bool) -> (u64, u64) {
+    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+    let mut query = vk::PhysicalDeviceMemoryProperties2::default();
+    if has_budget {
+        query = query.push_next(&mut budget);
+    }
+    // SAFETY: the chain holds only what the device offers.
+    unsafe { instance.get_physical_device_memory_properties2(handle, &mut query) };
+    let memory = query.memory_properties;
+    let heaps = memory.memory_heaps_as_slice().iter().enumerate();
+    let local = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    local.max_by_key(|(_, heap)| heap.size).map_or((0, 0), |(index, heap)| {
+        let left = budget.heap_budget[index].saturating_sub(budget.heap_usage[index]);
+        (heap.size, if has_budget { left } else { heap.size })
+    })
+}

@@ -1,0 +1,248 @@
+//! Commands that are recorded once and replayed, with no allocation or descriptor write in a run.
+
+use std::sync::Arc;
+
+use ash::vk;
+
+use crate::device::lock;
+use crate::{Device, Error, Pipeline, Result, Slice};
+
+#[derive(Clone)]
+pub enum Command {
+    Dispatch {
+        pipeline: Arc<Pipeline>,
+        buffers: Vec<Slice>,
+        pushed: Vec<u32>,
+        groups: [u32; 2],
+    },
+    Copy {
+        from: Slice,
+        to: Slice,
+    },
+    /// What follows sees all that came before. Between two barriers, commands may overlap.
+    Barrier,
+    /// Notes the time at which all earlier commands have ended.
+    Timestamp,
+    /// Starts another submission, so that none is long enough to trip a driver's watchdog.
+    Cut,
+}
+
+pub struct Recording {
+    device: Arc<Device>,
+    command_pool: vk::CommandPool,
+    descriptor_pool: vk::DescriptorPool,
+    query_pool: vk::QueryPool,
+    fence: vk::Fence,
+    submissions: Vec<vk::CommandBuffer>,
+    timestamps: u32,
+    /// They keep their buffers and pipelines alive.
+    commands: Vec<Command>,
+}
+
+const WORK: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
+    vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
+);
+
+impl Recording {
+    /// The recording starts with a barrier, and ends by making its writes visible to the host.
+    pub fn new(device: &Arc<Device>, commands: Vec<Command>) -> Result<Self> {
+        let (raw, info) = (&device.usable()?.raw, &device.info);
+        let count = |of: fn(&Command) -> usize| commands.iter().map(of).sum::<usize>() as u32;
+        let timestamps = count(|command| matches!(command, Command::Timestamp).into());
+        let submissions = count(|command| matches!(command, Command::Cut).into()) + 1;
+        let sets = count(|command| matches!(command, Command::Dispatch { .. }).into());
+        let buffers =
+            count(|command| if let Command::Dispatch { buffers, .. } = command { buffers.len() } else { 0 });
+        if timestamps > 0 && info.timestamp_bits == 0 {
+            return Err(Error::Failed("this device has no timestamps, so its steps cannot be timed".into()));
+        }
+
+        // Dropping it destroys what has been made so far, since Vulkan ignores null handles there.
+        let mut made = Self {
+            device: device.clone(),
+            command_pool: vk::CommandPool::null(),
+            descriptor_pool: vk::DescriptorPool::null(),
+            query_pool: vk::QueryPool::null(),
+            fence: vk::Fence::null(),
+            submissions: Vec::new(),
+            timestamps,
+            commands,
+        };
+        let sizes = [vk::DescriptorPoolSize {
+            ty: vk::DescriptorType::STORAGE_BUFFER,
+            descriptor_count: buffers.max(1),
+        }];
+        let descriptors = vk::DescriptorPoolCreateInfo::default().max_sets(sets.max(1)).pool_sizes(&sizes);
+        let queries =
+            vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(timestamps);
+        let pool = vk::CommandPoolCreateInfo::default().queue_family_index(info.queue_family);
+        // SAFETY: the pools are sized for the commands, and nothing else knows of them yet.
+        unsafe {
+            made.fence = raw.create_fence(&vk::FenceCreateInfo::default(), None)?;
+            made.descriptor_pool = raw.create_descriptor_pool(&descriptors, None)?;
+            if timestamps > 0 {
+                made.query_pool = raw.create_query_pool(&queries, None)?;
+            }
+            made.command_pool = raw.create_command_pool(&pool, None)?;
+            let wanted = vk::CommandBufferAllocateInfo::default().command_pool(made.command_pool);
+            made.submissions = raw.allocate_command_buffers(&wanted.command_buffer_count(submissions))?;
+            made.record()?;
+        }
+        Ok(made)
+    }
+
+    /// Runs to the end, and returns the microseconds between each timestamp and the next.
+    pub fn run(&mut self) -> Result<Vec<f64>> {
+        let device = self.device.usable()?;
+        let mut ticks = vec![0u64; self.timestamps as usize];
+        // SAFETY: the queue is locked while it is used. `&mut self` and the waits keep each command buffer
+        // from being submitted while it runs.
+        unsafe {
+            for submission in &self.submissions {
+                let batch = vk::SubmitInfo::default().command_buffers(std::slice::from_ref(submission));
+                device.raw.reset_fences(&[self.fence])?;
+                device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence)?;
+                device.raw.wait_for_fences(&[self.fence], true, u64::MAX)?;
+            }
+            if !ticks.is_empty() {
+                let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
+                device.raw.get_query_pool_results(self.query_pool, 0, &mut ticks, flags)?;
+            }
+        }
+        crate::instance::check_complaints()?;
+        let mask = u64::MAX >> (64 - device.info.timestamp_bits.max(1));
+        let micros = |pair: &[u64]| {
+            (pair[1].wrapping_sub(pair[0]) & mask) as f64 * device.info.nanoseconds_a_tick / 1e3
+        };
+        Ok(ticks.windows(2).map(micros).collect())
+    }
+
+    /// # Safety
+    /// The pools are new, and sized for the commands.
+    unsafe fn record(&self) -> Result<()> {
+        let (raw, mut query) = (&self.device.raw, 0);
+        let parts = self.commands.split(|command| matches!(command, Command::Cut));
+        let device_access = vk::AccessFlags::SHADER_READ | vk::AccessFlags::TRANSFER_READ | writes();
+        for (index, (commands, &target)) in parts.zip(&self.submissions).enumerate() {
+            // SAFETY: `target` is recording between begin and end, and `self.commands` keeps all handles alive.
+            unsafe {
+                raw.begin_command_buffer(target, &vk::CommandBufferBeginInfo::default())?;
+                if index == 0 && self.timestamps > 0 {
+                    raw.cmd_reset_query_pool(target, self.query_pool, 0, self.timestamps);
+                }
+                self.barrier(target, WORK, device_access);
+                for command in commands {
+                    match command {
+                        Command::Dispatch { pipeline, buffers, pushed, groups } => {
+                            self.bind(target, pipeline, buffers, pushed)?;
+                            raw.cmd_dispatch(target, groups[0], groups[1], 1);
+                        }
+                        Command::Copy { from, to } => {
+                            assert_eq!(from.len, to.len);
+                            let (src_offset, dst_offset) = (from.offset as u64, to.offset as u64);
+                            let region = vk::BufferCopy { src_offset, dst_offset, size: from.len as u64 };
+                            raw.cmd_copy_buffer(target, from.buffer.raw, to.buffer.raw, &[region]);
+                        }
+                        Command::Barrier => self.barrier(target, WORK, device_access),
+                        Command::Timestamp => {
+                            raw.cmd_write_timestamp(
+                                target,
+                                vk::PipelineStageFlags::BOTTOM_OF_PIPE,
+                                self.query_pool,
+                                query,
+                            );
+                            query += 1;
+                        }
+                        Command::Cut => {}
+                    }
+                }
+                self.barrier(target, vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+                raw.end_command_buffer(target)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes all earlier writes visible to `access` in `stage`.
+    unsafe fn barrier(
+        &self,
+        target: vk::CommandBuffer,
+        stage: vk::PipelineStageFlags,
+        access: vk::AccessFlags,
+    ) {
+        let barrier = vk::MemoryBarrier::default().src_access_mask(writes()).dst_access_mask(access);
+        // SAFETY: the caller is recording `target`.
+        unsafe {
+            self.device.raw.cmd_pipeline_barrier(
+                target,
+                WORK,
+                stage,
+                Default::default(),
+                &[barrier],
+                &[],
+                &[],
+            )
+        };
+    }
+
+    unsafe fn bind(
+        &self,
+        target: vk::CommandBuffer,
+        pipeline: &Pipeline,
+        buffers: &[Slice],
+        pushed: &[u32],
+    ) -> Result<()> {
+        assert_eq!((buffers.len(), pushed.len()), (pipeline.bindings, pipeline.push_words));
+        let (raw, layouts, point) = (&self.device.raw, [pipeline.set_layout], vk::PipelineBindPoint::COMPUTE);
+        let range = |slice: &Slice| vk::DescriptorBufferInfo {
+            buffer: slice.buffer.raw,
+            offset: slice.offset as u64,
+            range: slice.len as u64,
+        };
+        let ranges: Vec<_> = buffers.iter().map(range).collect();
+        // SAFETY: the caller is recording `target`, and the pool has room for this set.
+        unsafe {
+            let wanted = vk::DescriptorSetAllocateInfo::default()
+                .descriptor_pool(self.descriptor_pool)
+                .set_layouts(&layouts);
+            let sets = raw.allocate_descriptor_sets(&wanted)?;
+            let write = vk::WriteDescriptorSet::default()
+                .dst_set(sets[0])
+                .descriptor_type(vk::DescriptorType::STORAGE_BUFFER);
+            let writes: Vec<_> = (0..)
+                .zip(ranges.chunks(1))
+                .map(|(slot, one)| write.dst_binding(slot).buffer_info(one))
+                .collect();
+            raw.update_descriptor_sets(&writes, &[]);
+            raw.cmd_bind_pipeline(target, point, pipeline.raw);
+            raw.cmd_bind_descriptor_sets(target, point, pipeline.layout, 0, &sets, &[]);
+            if !pushed.is_empty() {
+                raw.cmd_push_constants(
+                    target,
+                    pipeline.layout,
+                    vk::ShaderStageFlags::COMPUTE,
+                    0,
+                    bytemuck::cast_slice(pushed),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn writes() -> vk::AccessFlags {
+    vk::AccessFlags::SHADER_WRITE | vk::AccessFlags::TRANSFER_WRITE
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        let Ok(device) = self.device.usable() else { return };
+        // SAFETY: `run` waits for the device, so nothing is in flight.
+        unsafe {
+            device.raw.destroy_command_pool(self.command_pool, None);
+            device.raw.destroy_descriptor_pool(self.descriptor_pool, None);
+            device.raw.destroy_query_pool(self.query_pool, None);
+            device.raw.destroy_fence(self.fence, None);
+        }
+    }
+}
