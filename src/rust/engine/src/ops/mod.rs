@@ -2,12 +2,16 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod blocks;
 mod cast;
 mod constant;
 mod convolution;
 mod deconvolution;
 mod derived;
+mod determinant;
+mod einsum;
+mod fourier;
 mod graph;
 mod indexing;
 mod linear;
@@ -16,11 +20,15 @@ mod node;
 mod normalization;
 mod padding;
 mod pooling;
+mod quantization;
+mod quantized_product;
 mod reduction;
+mod rotary;
 mod selection;
 mod shape;
 mod slicing;
 mod softmax;
+mod spectrum;
 mod table;
 mod window;
 
@@ -39,20 +47,28 @@ mod prelude {
 const TABLES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    attention::OPERATORS,
     blocks::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
     convolution::OPERATORS,
     deconvolution::OPERATORS,
+    determinant::OPERATORS,
+    einsum::OPERATORS,
+    fourier::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    quantization::OPERATORS,
+    quantized_product::OPERATORS,
     reduction::OPERATORS,
+    rotary::OPERATORS,
     selection::OPERATORS,
     shape::OPERATORS,
     slicing::OPERATORS,
     softmax::OPERATORS,
+    spectrum::OPERATORS,
 ];
