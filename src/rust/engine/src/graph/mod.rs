@@ -1,9 +1,11 @@
 //! A model as the rest of the engine reads it: names resolved, nodes in order, weights decoded.
 
+mod merge;
 mod spec;
 
 use std::sync::Arc;
 
+pub use merge::RANDOM_OPERATORS;
 pub use spec::{Dim, Spec};
 
 use crate::tensor::Tensor;
@@ -105,6 +107,16 @@ impl Node {
     pub fn reads(&self) -> impl Iterator<Item = ValueId> + '_ {
         let captured = self.subgraphs().flat_map(|graph| &graph.captures).map(|&(_, outer)| outer);
         self.inputs.iter().flatten().copied().chain(captured)
+    }
+
+    /// Replaces each value that `reads` gives.
+    pub fn rename_reads(&mut self, rename: impl Fn(ValueId) -> ValueId) {
+        self.inputs.iter_mut().flatten().for_each(|id| *id = rename(*id));
+        for (_, attribute) in &mut self.attributes {
+            if let Attribute::Graph(graph) = attribute {
+                graph.captures.iter_mut().for_each(|(_, outer)| *outer = rename(*outer));
+            }
+        }
     }
 }
 

@@ -5,17 +5,33 @@ use std::collections::{BinaryHeap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use prost::Message;
+
+use super::function::{self, Functions};
 use super::proto::attribute_proto::AttributeType;
 use super::proto::tensor_shape_proto::{Dimension, dimension};
 use super::proto::{
-    AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, type_proto,
+    AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto,
+    ValueInfoProto, type_proto,
 };
 use super::tensor::{decode_sparse, decode_tensor, decode_text};
 use crate::graph::{Attribute, Dim, Graph, Node, Origin, Port, Spec, ValueId};
 use crate::tensor::{DType, Tensor};
 use crate::{Result, bail, ensure, error};
 
+/// Graphs and function calls inside one another. Reading and lowering both recurse this deep.
+const MAX_DEPTH: usize = 64;
+/// A small file whose functions each call the next twice would otherwise expand without bound.
+const MAX_INLINED_NODES: usize = 1 << 20;
+const MAX_INLINED_BYTES: u64 = 1 << 32;
+
 pub struct Reader<'a> {
+    functions: Functions<'a>,
+    /// The calls being inlined, outermost first, each with the name of its node.
+    calls: Vec<(&'a FunctionProto, Arc<Origin>)>,
+    inlined_nodes: usize,
+    inlined_bytes: u64,
+    depth: usize,
     opsets: HashMap<String, i64>,
     folder: Option<&'a Path>,
     /// The graphs being read, outermost first.
@@ -50,7 +66,7 @@ pub fn domain_name(domain: &str) -> &str {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(model: &ModelProto, folder: Option<&'a Path>) -> Self {
+    pub fn new(model: &'a ModelProto, folder: Option<&'a Path>) -> Self {
         let mut opsets: HashMap<_, _> = model
             .opset_import
             .iter()
@@ -60,14 +76,33 @@ impl<'a> Reader<'a> {
             // Before IR version 3 there was one opset, and files did not name it.
             opsets.insert(String::new(), 1);
         }
-        Self { opsets, folder, scopes: Vec::new(), nodes_read: 0 }
+        Self {
+            functions: Functions::of(model),
+            calls: Vec::new(),
+            inlined_nodes: 0,
+            inlined_bytes: 0,
+            depth: 0,
+            opsets,
+            folder,
+            scopes: Vec::new(),
+            nodes_read: 0,
+        }
     }
 
     pub fn opset(&self, domain: &str) -> Option<i64> {
-        self.opsets.get(domain).copied()
+        let own: &[OperatorSetIdProto] = self.calls.last().map_or(&[], |call| &call.0.opset_import);
+        let own = own.iter().find(|set| domain_name(set.domain()) == domain);
+        own.map(OperatorSetIdProto::version).or_else(|| self.opsets.get(domain).copied())
     }
 
-    pub fn read(&mut self, proto: GraphProto) -> Result<Graph> {
+    pub fn read_merged(&mut self, proto: GraphProto) -> Result<Graph> {
+        let mut graph = self.read(proto)?;
+        graph.merge_equal_nodes();
+        Ok(graph)
+    }
+
+    fn read(&mut self, proto: GraphProto) -> Result<Graph> {
+        ensure!(self.depth < MAX_DEPTH, Limit, "graphs and functions are nested more than {MAX_DEPTH} deep");
         let mut scope = Scope::default();
         for weight in &proto.initializer {
             scope.add_weight(weight.name(), decode_tensor(weight, self.folder))?;
@@ -94,11 +129,16 @@ impl<'a> Reader<'a> {
         }
 
         self.scopes.push(scope);
-        let nodes = proto.node.into_iter().map(|node| self.read_node(node)).collect::<Result<_>>()?;
+        self.depth += 1;
+        for node in proto.node {
+            let origin = self.origin_of(&node);
+            self.add_node(node, origin.clone()).map_err(|error| error.at(&origin))?;
+        }
+        self.depth -= 1;
         let outputs =
             proto.output.iter().map(|info| port(info, self.resolve(info.name())?)).collect::<Result<_>>()?;
         let graph = self.scopes.pop().expect("the scope pushed above").graph;
-        let nodes = in_order(nodes, graph.names.len())?;
+        let nodes = in_order(graph.nodes, graph.names.len())?;
         Ok(Graph { name: proto.name.unwrap_or_default(), nodes, outputs, ..graph })
     }
 
@@ -116,27 +156,78 @@ impl<'a> Reader<'a> {
         Ok(id)
     }
 
-    fn read_node(&mut self, proto: NodeProto) -> Result<Node> {
-        let name = proto.name.iter().chain(&proto.output).find(|name| !name.is_empty()).cloned();
-        let origin =
-            Origin { id: self.nodes_read, name: name.unwrap_or_default(), op: proto.op_type().into() };
-        let origin = Arc::new(origin);
+    fn innermost(&mut self) -> &mut Graph {
+        &mut self.scopes.last_mut().expect("a graph is being read").graph
+    }
+
+    fn origin_of(&mut self, proto: &NodeProto) -> Arc<Origin> {
+        let name = proto.name.iter().chain(&proto.output).find(|name| !name.is_empty());
+        let caller = self.calls.last().map_or(String::new(), |call| format!("{}/", call.1.name));
+        self.new_origin(caller + name.map_or("", String::as_str), proto.op_type())
+    }
+
+    fn new_origin(&mut self, name: String, op: &str) -> Arc<Origin> {
         self.nodes_read += 1;
-        let domain = domain_name(proto.domain()).to_owned();
-        let read = || {
-            let opset = self
-                .opset(&domain)
-                .ok_or_else(|| error!(Model, "the model imports no opset for `{domain}`"))?;
-            let mut resolve_all = |names: &[String]| -> Result<Vec<_>> {
-                names.iter().map(|name| (!name.is_empty()).then(|| self.resolve(name)).transpose()).collect()
-            };
-            let (inputs, outputs) = (resolve_all(&proto.input)?, resolve_all(&proto.output)?);
-            let attributes =
-                proto.attribute.into_iter().map(|a| Ok((a.name().into(), self.read_attribute(a)?)));
-            let attributes = attributes.collect::<Result<_>>()?;
-            Ok(Node { origin: origin.clone(), domain, opset, inputs, outputs, attributes })
+        Arc::new(Origin { id: self.nodes_read - 1, name, op: op.into() })
+    }
+
+    fn add_node(&mut self, proto: NodeProto, origin: Arc<Origin>) -> Result<()> {
+        let mut resolve_all = |names: &[String]| -> Result<Vec<_>> {
+            names.iter().map(|name| (!name.is_empty()).then(|| self.resolve(name)).transpose()).collect()
         };
-        read().map_err(|error: crate::Error| error.at(&origin))
+        let (inputs, outputs) = (resolve_all(&proto.input)?, resolve_all(&proto.output)?);
+        let domain = domain_name(proto.domain()).to_owned();
+        let mut node = Node { origin, domain, opset: 1, inputs, outputs, attributes: Vec::new() };
+        if let Some(function) = self.functions.called_by(&proto) {
+            return self.inline(function, &node, &proto.attribute);
+        }
+        let unknown = || error!(Model, "the model imports no opset for `{}`", node.domain);
+        node.opset = self.opset(&node.domain).ok_or_else(unknown)?;
+        for attribute in proto.attribute {
+            node.attributes.push((attribute.name().into(), self.read_attribute(attribute)?));
+        }
+        self.innermost().nodes.push(node);
+        Ok(())
+    }
+
+    fn inline(&mut self, function: &'a FunctionProto, call: &Node, given: &[AttributeProto]) -> Result<()> {
+        let is_recursive = self.calls.iter().any(|call| std::ptr::eq(call.0, function));
+        ensure!(!is_recursive, Model, "the function `{}` calls itself", function.name());
+        let (inputs, outputs) = (function.input.len(), function.output.len());
+        let fits = call.inputs.len() <= inputs && call.outputs.len() <= outputs;
+        ensure!(fits, Model, "its function has only {inputs} input(s) and {outputs} output(s)");
+        for graph in given.iter().filter_map(|attribute| attribute.g.clone()) {
+            let is_closed = self.read(graph)?.captures.is_empty();
+            ensure!(
+                is_closed,
+                Unsupported,
+                "a graph that is passed to a function cannot use the caller's values"
+            );
+        }
+        let body = function::body_for(function, given);
+        self.inlined_nodes += body.node.len();
+        self.inlined_bytes += body.encoded_len() as u64;
+        ensure!(
+            self.inlined_nodes <= MAX_INLINED_NODES && self.inlined_bytes <= MAX_INLINED_BYTES,
+            Limit,
+            "the model's functions expand to more than {MAX_INLINED_NODES} nodes or {MAX_INLINED_BYTES} bytes"
+        );
+
+        // A function sees none of its caller's values.
+        let scopes = std::mem::take(&mut self.scopes);
+        self.calls.push((function, call.origin.clone()));
+        let body = self.read(body)?;
+        self.calls.pop();
+        self.scopes = scopes;
+
+        for (source, target) in function::splice(self.innermost(), body, call) {
+            let origin = self.new_origin(call.origin.name.clone(), "Identity");
+            let (inputs, outputs) = (vec![Some(source)], vec![Some(target)]);
+            let node =
+                Node { origin, domain: String::new(), opset: 1, inputs, outputs, attributes: Vec::new() };
+            self.innermost().nodes.push(node);
+        }
+        Ok(())
     }
 
     fn read_attribute(&mut self, proto: AttributeProto) -> Result<Attribute> {
@@ -155,7 +246,7 @@ impl<'a> Reader<'a> {
             AttributeType::SparseTensor => {
                 Attribute::Tensor(decode_sparse(&proto.sparse_tensor.unwrap_or_default(), self.folder)?)
             }
-            AttributeType::Graph => Attribute::Graph(self.read(proto.g.unwrap_or_default())?),
+            AttributeType::Graph => Attribute::Graph(self.read_merged(proto.g.unwrap_or_default())?),
             _ => Attribute::Other,
         })
     }

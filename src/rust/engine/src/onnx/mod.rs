@@ -1,6 +1,7 @@
 //! Reads ONNX files into a [`Model`] that owns all its data, so that the files may change afterwards.
 
 mod external;
+mod function;
 mod graph;
 #[rustfmt::skip]
 pub mod proto;
@@ -44,7 +45,7 @@ fn load(bytes: Bytes, folder: Option<&Path>, source: &str) -> Result<Model> {
         ir_version: model.ir_version(),
         opset_version: reader.opset(""),
         producer: format!("{} {}", model.producer_name(), model.producer_version()).trim().into(),
-        graph: reader.read(graph)?,
+        graph: reader.read_merged(graph)?,
     })
 }
 

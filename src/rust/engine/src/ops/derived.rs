@@ -17,12 +17,13 @@ impl Node<'_> {
             return derive(b);
         }
         let key = (self.node.origin.id, Some(slot));
-        if let Some([Item::Tensor(kept)]) = self.lowering.folded.borrow().get(&key).map(Vec::as_slice) {
+        if let Some([Item::Tensor(kept)]) = self.lowering.folded.values.borrow().get(&key).map(Vec::as_slice)
+        {
             return Ok(kept.clone());
         }
         let value = derive(b)?;
         if value.is_constant() {
-            self.lowering.folded.borrow_mut().insert(key, vec![value.clone().into()]);
+            self.lowering.folded.values.borrow_mut().insert(key, vec![value.clone().into()]);
         }
         Ok(value)
     }

@@ -1,6 +1,8 @@
 //! Walks a graph and lowers each node.
 
-use std::cell::RefCell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -11,9 +13,16 @@ use crate::lower::{Builder, Item, Value};
 use crate::tensor::Nested;
 use crate::{Result, ensure, error};
 
-/// The outputs, by node id, of nodes that depend on weights alone. They are folded once for a model.
-/// With a slot, an entry is a value that a node derived from its weights.
-pub type Folded = RefCell<FxHashMap<(usize, Option<usize>), Vec<Item>>>;
+/// What is worked out once for a model, whatever the shapes of its inputs. Keys start with a node's id.
+#[derive(Default)]
+pub struct Folded {
+    /// The outputs of nodes that depend on weights alone. With a slot, a value that a node derived from weights.
+    pub(super) values: RefCell<FxHashMap<FoldKey, Vec<Item>>>,
+    /// What operators on the host make from their attributes.
+    pub(super) prepared: RefCell<FxHashMap<usize, Arc<dyn Any + Send + Sync>>>,
+}
+
+type FoldKey = (usize, Option<usize>);
 
 /// What stays the same while a graph and its subgraphs are lowered for one set of shapes.
 pub struct Lowering<'a> {
@@ -43,9 +52,10 @@ impl Lowering<'_> {
         inputs: Vec<(ValueId, Item)>,
         wanted: &[ValueId],
     ) -> Result<Vec<Item>> {
-        self.lower_within(b, graph, &[], inputs, wanted)
+        self.lower_within(b, graph, &[], inputs, wanted, 0)
     }
 
+    /// `path` tells this call of a subgraph from its other calls.
     pub(super) fn lower_within(
         &self,
         b: &mut Builder,
@@ -53,6 +63,7 @@ impl Lowering<'_> {
         outer: &Scope,
         inputs: Vec<(ValueId, Item)>,
         wanted: &[ValueId],
+        path: u64,
     ) -> Result<Vec<Item>> {
         let mut scope: Vec<Option<Binding>> = vec![None; graph.names.len()];
         for (id, weight) in &graph.weights {
@@ -72,7 +83,7 @@ impl Lowering<'_> {
             b.node = Some(node.origin.clone());
             let is_fixed = node.reads().all(|id| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
             let (outputs, is_fixed) =
-                self.lower_node(b, node, &scope, is_fixed).map_err(|e| e.at(&node.origin))?;
+                self.lower_node(b, node, &scope, is_fixed, path).map_err(|e| e.at(&node.origin))?;
             for (id, item) in node.outputs.iter().zip(outputs) {
                 if let Some(id) = id.filter(|id| uses[id.0] > 0) {
                     scope[id.0] = Some(Binding { item, is_fixed });
@@ -84,7 +95,8 @@ impl Lowering<'_> {
             }
         }
         b.node = caller;
-        Ok(wanted.iter().map(|id| scope[id.0].clone().expect("nodes are in order").item).collect())
+        let left_out = |id: &ValueId| error!(Model, "`{}` is an input that was left out", graph.names[id.0]);
+        wanted.iter().map(|id| Ok(scope[id.0].clone().ok_or_else(|| left_out(id))?.item)).collect()
     }
 
     /// The node's outputs, and whether they are fixed.
@@ -94,14 +106,15 @@ impl Lowering<'_> {
         node: &graph::Node,
         scope: &Scope,
         is_fixed: bool,
+        path: u64,
     ) -> Result<(Vec<Item>, bool)> {
-        if is_fixed && let Some(outputs) = self.folded.borrow().get(&(node.origin.id, None)) {
+        if is_fixed && let Some(outputs) = self.folded.values.borrow().get(&(node.origin.id, None)) {
             return Ok((outputs.clone(), true));
         }
         let operator =
             table::find(node).ok_or_else(|| error!(Unsupported, "its operator is not supported"))?;
         let first_new = b.next_id();
-        let outputs = operator.lower(&Node { node, scope, lowering: self }, b)?;
+        let outputs = operator.lower(&Node { node, scope, lowering: self, path, forks: Cell::new(0) }, b)?;
         let named = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         ensure!(outputs.len() >= named, Model, "it names {named} outputs, but has {}", outputs.len());
 
@@ -112,9 +125,11 @@ impl Lowering<'_> {
             b.cast(&value, value.dtype()).map(Item::from)
         };
         let outputs: Vec<Item> = outputs.into_iter().take(named).map(&mut settle).collect::<Result<_>>()?;
-        let is_fixed = is_fixed && outputs.iter().flat_map(Nested::leaves).all(Value::is_constant);
+        let is_fixed = is_fixed
+            && outputs.iter().flat_map(Nested::leaves).all(Value::is_constant)
+            && !table::draws(node);
         if is_fixed {
-            self.folded.borrow_mut().insert((node.origin.id, None), outputs.clone());
+            self.folded.values.borrow_mut().insert((node.origin.id, None), outputs.clone());
         }
         Ok((outputs, is_fixed))
     }

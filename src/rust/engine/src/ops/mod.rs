@@ -6,6 +6,7 @@ mod attention;
 mod blocks;
 mod cast;
 mod constant;
+mod control;
 mod convolution;
 mod deconvolution;
 mod derived;
@@ -22,9 +23,12 @@ mod padding;
 mod pooling;
 mod quantization;
 mod quantized_product;
+mod random;
+mod recurrent;
 mod reduction;
 mod rotary;
 mod selection;
+mod sequence;
 mod shape;
 mod slicing;
 mod softmax;
@@ -51,6 +55,7 @@ const TABLES: &[&[Operator]] = &[
     blocks::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
+    control::OPERATORS,
     convolution::OPERATORS,
     deconvolution::OPERATORS,
     determinant::OPERATORS,
@@ -64,9 +69,12 @@ const TABLES: &[&[Operator]] = &[
     pooling::OPERATORS,
     quantization::OPERATORS,
     quantized_product::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
     rotary::OPERATORS,
     selection::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
     slicing::OPERATORS,
     softmax::OPERATORS,

@@ -1,5 +1,8 @@
 //! A node as its operator sees it: inputs, typed attributes and subgraphs.
 
+use std::cell::Cell;
+use std::sync::Arc;
+
 use super::graph::{Lowering, Scope};
 use crate::graph::{self, Attribute, Graph, ValueId};
 use crate::lower::{Builder, Item, Value};
@@ -10,6 +13,9 @@ pub struct Node<'a> {
     pub(super) node: &'a graph::Node,
     pub(super) scope: &'a Scope,
     pub(super) lowering: &'a Lowering<'a>,
+    /// Stands for the calls of subgraphs that led here, such as a loop's iteration.
+    pub(super) path: u64,
+    pub(super) forks: Cell<u64>,
 }
 
 impl<'a> Node<'a> {
@@ -34,6 +40,11 @@ impl<'a> Node<'a> {
     pub fn item(&self, index: usize) -> Option<&'a Item> {
         let id = self.node.inputs.get(index).copied().flatten()?;
         self.scope[id.0].as_ref().map(|binding| &binding.item)
+    }
+
+    /// An input of any kind.
+    pub fn required_item(&self, index: usize) -> Result<&'a Item> {
+        self.item(index).ok_or_else(|| error!(Model, "input {index} is missing"))
     }
 
     pub fn optional(&self, index: usize) -> Result<Option<&'a Value>> {
@@ -97,7 +108,30 @@ impl<'a> Node<'a> {
         ensure!(given == needed, Model, "its subgraph takes {needed} inputs, but is given {given}");
         let inputs = graph.inputs.iter().map(|port| port.value).zip(inputs).collect();
         let outputs: Vec<ValueId> = graph.outputs.iter().map(|port| port.value).collect();
-        self.lowering.lower_within(b, graph, self.scope, inputs, &outputs)
+        self.lowering.lower_within(b, graph, self.scope, inputs, &outputs, self.stream())
+    }
+
+    /// Well-mixed bits that differ for each node, each iteration of the loops around it, and each time it asks.
+    pub fn stream(&self) -> u64 {
+        let fork = self.forks.replace(self.forks.get() + 1);
+        // SplitMix64's mixer.
+        [self.node.origin.id as u64, fork].into_iter().fold(self.path, |state, part| {
+            let x = (state ^ part).wrapping_add(0x9e37_79b9_7f4a_7c15);
+            let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            x ^ x >> 31
+        })
+    }
+
+    /// The node's one table for work on the host, which depends on attributes alone and is made once for a model.
+    pub fn prepared<T: Send + Sync + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let (cache, key) = (&self.lowering.folded.prepared, self.node.origin.id);
+        if let Some(known) = cache.borrow().get(&key).and_then(|known| known.clone().downcast().ok()) {
+            return Ok(known);
+        }
+        let made = Arc::new(make()?);
+        cache.borrow_mut().insert(key, made.clone());
+        Ok(made)
     }
 
     /// An int64 scalar that the caller draws for each run. Only operators marked `random` have one.
@@ -139,6 +173,7 @@ from_attribute! {
     &'a Graph, "a graph", Graph(x) => Some(x);
     &'a [f32], "a list of floats", Floats(x) => Some(x);
     &'a [String], "a list of strings", Texts(x) => Some(x);
+    &'a [i64], "a list of integers", Ints(x) => Some(x);
     Vec<i64>, "a list of integers", Ints(x) => Some(x.clone());
     Vec<usize>, "a list of sizes", Ints(x) => x.iter().copied().map(size).collect();
 }

@@ -10,7 +10,8 @@ use crate::lower::{Builder, Item, Value};
 use crate::{Result, error};
 
 /// The newest opset of each domain whose meaning the operators follow.
-const NEWEST_OPSETS: &[(&str, i64)] = &[("", 26), ("ai.onnx.ml", 5), ("com.microsoft", 1)];
+const NEWEST_OPSETS: &[(&str, i64)] =
+    &[("", 26), ("ai.onnx.ml", 5), ("ai.onnx.preview.training", 1), ("com.microsoft", 1)];
 
 #[derive(Clone, Copy)]
 pub struct Operator {
@@ -84,7 +85,12 @@ pub(super) fn find(node: &graph::Node) -> Option<&'static Operator> {
 
 /// Whether a run needs a seed.
 pub fn is_random(graph: &Graph) -> bool {
-    graph.all_nodes().into_iter().filter_map(find).any(|row| row.is_random)
+    graph.nodes.iter().any(draws)
+}
+
+/// Whether the node, or one inside it, is random.
+pub(super) fn draws(node: &graph::Node) -> bool {
+    find(node).is_some_and(|row| row.is_random) || node.subgraphs().any(is_random)
 }
 
 /// An error that names all the operators and opsets of a graph that the engine lacks.
@@ -106,4 +112,14 @@ pub fn check_support(graph: &Graph) -> Result<()> {
         .hint(
             "Export it with standard operators and an opset that is known, or ask for them in a bug report.",
         ))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn random_operators_are_never_merged() {
+        for row in super::operators().filter(|row| row.is_random) {
+            assert!(crate::graph::RANDOM_OPERATORS.contains(&row.name), "{}", row.name);
+        }
+    }
 }
