@@ -136,7 +136,11 @@ fn attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
         Some(code) => b.cast(&capped, DType::from_code(code)?)?,
         None => capped.clone(),
     };
-    let weights = b.rows(RowOp::Softmax, &logits, 3)?;
+    let mut weights = b.rows(RowOp::Softmax, &logits, 3)?;
+    if node.item(3).or(node.item(6)).is_some() {
+        // A query that may see no key, as padding may not, gives 0. NaN would spread through later layers.
+        weights = b.map([&weights], |[x]| x.is_nan().select(x.literal(0), x))?;
+    }
     let weights = b.cast(&weights, v.dtype().lane().dtype())?;
 
     let y = per_head(b, &weights, &v)?;

@@ -13,15 +13,21 @@ mod derived;
 mod determinant;
 mod einsum;
 mod fourier;
+mod fused;
+mod fused_normalization;
 mod graph;
+mod grouped_query;
 mod indexing;
 mod linear;
 mod logic;
+mod multi_head;
 mod node;
 mod normalization;
+mod packed_weights;
 mod padding;
 mod pooling;
 mod quantization;
+mod quantized_layer;
 mod quantized_product;
 mod random;
 mod recurrent;
@@ -61,13 +67,19 @@ const TABLES: &[&[Operator]] = &[
     determinant::OPERATORS,
     einsum::OPERATORS,
     fourier::OPERATORS,
+    fused::OPERATORS,
+    fused_normalization::OPERATORS,
+    grouped_query::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
+    multi_head::OPERATORS,
     normalization::OPERATORS,
+    packed_weights::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
+    quantized_layer::OPERATORS,
     quantized_product::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,

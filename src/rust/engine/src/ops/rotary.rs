@@ -1,12 +1,13 @@
 //! Rotary position embeddings, which turn pairs of features by an angle that depends on the token.
 
 use super::attention::{four_axes, join_heads, split_heads};
+use super::indexing::take;
 use super::prelude::*;
 
 /// The rows of `table` that `ids` choose, along a new last axis.
-pub(super) fn look_up(b: &mut Builder, table: &Value, ids: &Value) -> Result<Value> {
+pub(super) fn table_rows(b: &mut Builder, table: &Value, ids: &Value) -> Result<Value> {
     ensure!(table.rank() == 2, Model, "its table has shape {}, not a matrix's", show(table.shape()));
-    b.gather(&table.permute(&[1, 0]), &[ids.unsqueeze(ids.rank())])
+    take(b, table, 0, ids)
 }
 
 /// Turns the first features of `x`, `[batch, heads, tokens, size]`. The cosines and sines are
@@ -53,7 +54,7 @@ fn embed(
         let table = node.input_from_rank(index, 2)?;
         let fits = 2 * table.shape()[table.rank() - 1] == width;
         ensure!(fits, Model, "a table of shape {} cannot turn {width} features", show(table.shape()));
-        positions.map_or(Ok(table.clone()), |positions| look_up(b, table, positions))
+        positions.map_or(Ok(table.clone()), |positions| table_rows(b, table, positions))
     };
     let angles = [angles(tables)?, angles(tables + 1)?];
     let y = rotate(b, &x, &angles, node.attr_or("interleaved", false)?)?;

@@ -1,0 +1,103 @@
+//! What onnxruntime's optimiser makes of a layer normalisation and the sums before it.
+
+use super::fused::plus;
+use super::normalization::{moments, normalize};
+use super::prelude::*;
+use super::rotary::table_rows;
+use crate::program::Reduction;
+
+/// `x`, normalised over all axes from `axis`, times `gamma`.
+pub(super) fn scaled_normal(
+    b: &mut Builder,
+    x: &Value,
+    axis: usize,
+    epsilon: f64,
+    center: bool,
+    gamma: &Value,
+) -> Result<Value> {
+    let normal = normalize(b, x, axis, epsilon, center)?;
+    b.map([&normal, &gamma.broadcast_to(x.shape())?], |[x, gamma]| x * gamma)
+}
+
+/// What `normalize` takes away and then multiplies by, in float32.
+fn statistics(b: &mut Builder, x: &Value, axis: usize, epsilon: f64, center: bool) -> Result<[Value; 2]> {
+    let axes: Vec<usize> = (axis..x.rank()).collect();
+    let (mean, spread) = if center {
+        moments(b, x, &axes)?
+    } else {
+        let squares = b.map([x], |[x]| x * x)?;
+        let spread = b.mean(&squares, &axes)?;
+        (Value::filled(DType::F32, spread.shape(), 0)?, spread)
+    };
+    let inverse = b.map([&spread], |[x]| (x.literal(1) / (x + epsilon).sqrt()).cast(DType::F32))?;
+    Ok([b.cast(&mean, DType::F32)?, inverse])
+}
+
+/// RMSNormalization, from before ONNX had it.
+fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+    let (gamma, epsilon) = (node.input(1)?, node.attr_or("epsilon", 1e-5)?);
+    let x = b.cast(node.input(0)?, gamma.dtype().lane().dtype())?;
+    let axis = x.axis(node.attr_or("axis", -1)?)?;
+    let y = scaled_normal(b, &x, axis, epsilon, false, gamma)?;
+    let mut outputs = vec![b.cast(&y, gamma.dtype())?.into()];
+    if node.wants(1) {
+        let [_, inverse] = statistics(b, &x, axis, epsilon, false)?;
+        outputs.push(b.cast(&inverse, DType::from_code(node.attr_or("stash_type", 1)?)?)?.into());
+    }
+    Ok(outputs)
+}
+
+/// The simplified form, which does not `center`, has no `beta`, so its bias is one input earlier.
+fn skip(node: &Node, b: &mut Builder, center: bool) -> Result<Vec<Item>> {
+    let (x, epsilon) = (node.input_from_rank(0, 1)?, node.attr_or("epsilon", 1e-12)?);
+    let (beta, bias) =
+        if center { (node.optional(3)?, node.optional(4)?) } else { (None, node.optional(3)?) };
+    let sum = plus(b, x, bias)?;
+    let sum = plus(b, &sum, Some(node.input(1)?))?;
+    let y = scaled_normal(b, &sum, x.rank() - 1, epsilon, center, node.input(2)?)?;
+    let y = plus(b, &y, beta)?;
+    let [mean, inverse] = if node.wants(1) || node.wants(2) {
+        statistics(b, &sum, x.rank() - 1, epsilon, center)?.map(Item::from)
+    } else {
+        [Item::Absent, Item::Absent]
+    };
+    Ok(vec![y.into(), mean, inverse, sum.into()])
+}
+
+/// BERT's embeddings of words, positions and segments, and the length of each sequence.
+fn embed(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+    let words = node.input(0)?;
+    let &[batch, tokens] = words.shape() else {
+        bail!(Model, "its ids have shape {}, not batch x tokens", show(words.shape()))
+    };
+    let table = node.input_from_rank(3, 2)?;
+    let positions = match node.optional(8)? {
+        Some(positions) => table_rows(b, table, positions)?,
+        None if tokens <= table.shape()[0] => table.slice(0, 0, tokens, 1),
+        None => bail!(Input, "it has positions for {} tokens, but is given {tokens}", table.shape()[0]),
+    };
+    let segments = node.optional(1)?.map(|segments| table_rows(b, node.input(4)?, segments)).transpose()?;
+    let sum = table_rows(b, node.input(2)?, words)?;
+    let sum = plus(b, &sum, Some(&positions))?;
+    let sum = plus(b, &sum, segments.as_ref())?;
+    let y = scaled_normal(b, &sum, 2, node.attr_or("epsilon", 1e-12)?, true, node.input(5)?)?;
+    let y = plus(b, &y, node.optional(6)?)?;
+
+    let lengths = match node.optional(7)? {
+        Some(mask) => {
+            let counted = b.map([&mask.broadcast_to(words.shape())?], |[x]| x.equals(1).cast(DType::I32))?;
+            b.reduce(Reduction::Sum, &counted, &[1])?.select(1, 0)
+        }
+        None => Value::filled(DType::I32, &[batch], 0)?,
+    };
+    Ok(vec![y.into(), lengths.into(), sum.into()])
+}
+
+pub const OPERATORS: &[Operator] = &[
+    many("EmbedLayerNormalization", 1, embed).domain("com.microsoft"),
+    // The optimiser writes it in the default domain.
+    many("SimplifiedLayerNormalization", 1, simplified),
+    many("SimplifiedLayerNormalization", 1, simplified).domain("com.microsoft"),
+    many("SkipLayerNormalization", 1, |node, b| skip(node, b, true)).domain("com.microsoft"),
+    many("SkipSimplifiedLayerNormalization", 1, |node, b| skip(node, b, false)).domain("com.microsoft"),
+];
