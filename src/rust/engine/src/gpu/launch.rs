@@ -43,13 +43,24 @@ pub struct Launch {
     declarations: Vec<Value>,
     parameters: Vec<String>,
     layouts: Vec<Value>,
+    has_doubles: bool,
 }
 
 impl Launch {
     pub fn new(template: &'static str, groups: usize) -> Self {
         let (bindings, words, facts) = Default::default();
         let (declarations, parameters, layouts) = Default::default();
-        Self { template, groups, bindings, words, facts, declarations, parameters, layouts }
+        Self {
+            template,
+            groups,
+            bindings,
+            words,
+            facts,
+            declarations,
+            parameters,
+            layouts,
+            has_doubles: false,
+        }
     }
 
     /// Everything that the shader's text depends on. Parameters are `pushed`, or else in a buffer of their own.
@@ -60,6 +71,7 @@ impl Launch {
         facts.insert("buffers", self.declarations.clone().into());
         facts.insert("parameters", self.parameters.iter().map(String::as_str).collect());
         facts.insert("layouts", self.layouts.clone().into());
+        facts.insert("has_doubles", self.has_doubles.into());
         facts.insert("pushed", pushed.into());
         facts.into()
     }
@@ -84,6 +96,7 @@ impl Launch {
         self.declarations
             .push(context! { name, element, access => if is_written { "read_write" } else { "read" } });
         self.bindings.push(binding);
+        self.has_doubles |= lane == Lane::F64;
     }
 
     /// Binds a view, and returns the offset that the binding starts at.
@@ -148,6 +161,7 @@ impl Launch {
         }
         let lanes = step.views().map(View::lane).chain(step.expr.code.iter().map(|instr| instr.lane));
         let lanes: std::collections::BTreeSet<&str> = lanes.map(Lane::name).collect();
+        self.has_doubles |= lanes.contains("f64");
         self.fact("lanes", Value::from_iter(lanes));
         self.fact("views", views);
         self.fact("row_axes", sizes.len());

@@ -7,8 +7,6 @@ mod inline;
 mod merge;
 mod place;
 mod prune;
-#[cfg(test)]
-mod tests;
 mod usage;
 
 pub use place::place;

@@ -4,3 +4,7 @@ mod sketch;
 
 mod cast;
 mod field;
+mod fusion;
+mod kernels;
+mod loading;
+mod random_graphs;

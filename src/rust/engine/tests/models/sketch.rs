@@ -3,6 +3,7 @@
 use prost::Message;
 pub use vulkonnx_engine::ErrorKind;
 use vulkonnx_engine::Result;
+use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::onnx::proto::attribute_proto::AttributeType;
 use vulkonnx_engine::onnx::proto::*;
 use vulkonnx_engine::onnx::{encode_tensor, load_bytes};
@@ -151,6 +152,12 @@ impl Sketch {
         Ok(second.into_iter().map(|output| output.1).collect())
     }
 
+    /// What the plain double-precision primitives give, with no pass applied.
+    pub fn reference(&self) -> Result<Vec<Tensor>> {
+        let outputs = self.run(Options { optimize: false, ..on(Device::Reference) })?;
+        Ok(outputs.iter().flat_map(Nested::leaves).cloned().collect())
+    }
+
     /// Checks all tensors of all outputs, on every back end.
     #[track_caller]
     pub fn expect(&self, expected: &[Tensor]) {
@@ -184,7 +191,17 @@ pub fn on(device: Device) -> Options {
 }
 
 pub fn back_ends() -> Vec<Options> {
-    vec![on(Device::Reference), on(Device::Cpu), Options { optimize: false, ..on(Device::Cpu) }]
+    vec![
+        on(Device::Reference),
+        on(Device::Cpu),
+        Options { optimize: false, ..on(Device::Cpu) },
+        on(Device::Vulkan(None)),
+    ]
+}
+
+/// Vulkan, made to act as another device. A machine without Vulkan fails these tests, and skips none.
+pub fn on_vulkan(gpu: GpuOptions) -> Options {
+    Options { gpu: Some(gpu), ..on(Device::Vulkan(None)) }
 }
 
 /// Floats agree within 1e-4, relative to the value or else to 1. All else is exact.

@@ -1,5 +1,9 @@
 // The buffers, parameters and layouts of a launch. Every kernel starts with these.
 
+#if has_doubles
+enable wgpu_f64;
+#endif
+
 #for buffer in buffers
 @group(0) @binding(${loop.index0}) var<storage, ${buffer.access}> ${buffer.name}: array<${buffer.element}>;
 #endfor

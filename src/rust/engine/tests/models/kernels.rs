@@ -1,0 +1,198 @@
+//! Every variant of the fast kernels against the reference primitives, over awkward sizes.
+
+use vulkonnx_engine::cpu::Simd;
+use vulkonnx_engine::gpu::{GpuOptions, Tiling};
+use vulkonnx_engine::session::{Device, Options};
+
+use crate::sketch::*;
+
+/// Input, weights, stride, dilation and padding. The groups follow from the shapes.
+type Conv = (&'static [usize], &'static [usize], i64, i64, i64);
+
+const CONVS: &[Conv] = &[
+    (&[2, 8, 9, 11], &[72, 8, 3, 3], 1, 1, 1),
+    (&[1, 3, 17, 13], &[10, 3, 5, 3], 2, 1, 2),
+    (&[1, 140, 7, 5], &[24, 140, 1, 1], 2, 1, 0),
+    (&[1, 12, 8, 8], &[18, 4, 3, 3], 1, 2, 2),
+    (&[2, 70, 6, 7], &[70, 1, 3, 3], 2, 1, 1),
+    (&[1, 16, 12, 12], &[16, 1, 7, 7], 1, 1, 3),
+    (&[1, 5, 40], &[10, 1, 4], 3, 2, 5),
+    (&[1, 4, 5, 6, 7], &[6, 2, 2, 3, 2], 1, 1, 1),
+    (&[1, 4, 3, 3], &[4, 4, 1, 1], 1, 1, 2),
+    (&[2, 32, 18, 21], &[48, 32, 3, 3], 1, 1, 1),
+    (&[1, 64, 15, 16], &[64, 32, 3, 3], 1, 1, 0),
+];
+
+const PRODUCTS: &[(&[usize], &[usize])] = &[
+    (&[3, 37, 50], &[3, 50, 21]),
+    (&[1, 300], &[300, 132]),
+    (&[2, 1, 9, 16], &[3, 16, 8]),
+    (&[2, 70, 7], &[7, 1]),
+    (&[33], &[2, 33, 65]),
+];
+
+/// `relu(conv(x) + bias + residual)`, with weights that are constant or else an input.
+fn conv(&(input, weights, stride, dilation, pad): &Conv, is_constant: bool) -> Sketch {
+    let (random, axes) = (&mut fastrand::Rng::with_seed(3), input.len() - 2);
+    let (strides, dilations, pads) = (vec![stride; axes], vec![dilation; axes], vec![pad; 2 * axes]);
+    let attributes = [
+        ("group", Attr::Int((input[1] / weights[1]) as i64)),
+        ("strides", Attr::Ints(&strides)),
+        ("dilations", Attr::Ints(&dilations)),
+        ("pads", Attr::Ints(&pads)),
+    ];
+    let sketch = Sketch::new(18).input("x", noise(input, random)).weight("b", noise(&weights[..1], random));
+    let w = noise(weights, random);
+    let sketch = if is_constant { sketch.weight("w", w) } else { sketch.input("w", w) };
+    let sketch = sketch.node("Conv", &["x", "w", "b"], &["c"], &attributes);
+    let residual = noise(sketch.clone().output("c").reference().unwrap()[0].shape(), random);
+    sketch
+        .input("r", residual)
+        .node("Add", &["c", "r"], &["s"], &[])
+        .node("Relu", &["s"], &["y"], &[])
+        .output("y")
+}
+
+fn product(&(left, right): &(&[usize], &[usize]), is_constant: bool) -> Sketch {
+    let random = &mut fastrand::Rng::with_seed(4);
+    let (sketch, w) = (Sketch::new(18).input("x", noise(left, random)), noise(right, random));
+    let sketch = if is_constant { sketch.weight("w", w) } else { sketch.input("w", w) };
+    sketch.node("MatMul", &["x", "w"], &["y"], &[]).output("y")
+}
+
+fn all_products() -> impl Iterator<Item = Sketch> {
+    let with = |constant| {
+        CONVS.iter().map(move |c| conv(c, constant)).chain(PRODUCTS.iter().map(move |p| product(p, constant)))
+    };
+    [true, false].into_iter().flat_map(with)
+}
+
+fn agree(sketch: &Sketch, options: impl IntoIterator<Item = Options>) {
+    let expected = sketch.reference().unwrap();
+    options.into_iter().for_each(|options| sketch.expect_with(options, &expected));
+}
+
+fn each_simd() -> Vec<Options> {
+    Simd::available()
+        .into_iter()
+        .map(|simd| Options { simd: Some(simd), threads: 3, ..on(Device::Cpu) })
+        .collect()
+}
+
+/// The CPU's instruction sets, and Vulkan with the kernels of this device and of a real GPU.
+fn each_kernel_family() -> Vec<Options> {
+    let vulkan =
+        [false, true].map(|as_hardware| on_vulkan(GpuOptions { as_hardware, ..GpuOptions::default() }));
+    [each_simd(), vulkan.into()].concat()
+}
+
+#[test]
+fn products_are_right_with_each_instruction_set() {
+    all_products().for_each(|sketch| agree(&sketch, each_simd()));
+}
+
+#[test]
+fn products_are_right_on_vulkan_and_when_cut_to_a_tiny_binding_range() {
+    let tiny = GpuOptions { max_binding_bytes: Some(4096), ..GpuOptions::default() };
+    all_products().for_each(|sketch| agree(&sketch, [on(Device::Vulkan(None)), on_vulkan(tiny.clone())]));
+}
+
+#[test]
+fn products_are_right_with_each_tiling() {
+    for (sketch, splits) in
+        [(conv(&CONVS[0], true), 1), (conv(&CONVS[3], true), 2), (product(&PRODUCTS[0], false), 3)]
+    {
+        let forced = |tiling: Tiling| {
+            on_vulkan(GpuOptions { tiling: Some(tiling.with_splits(splits)), ..GpuOptions::default() })
+        };
+        agree(&sketch, Tiling::variants().into_iter().map(forced));
+    }
+}
+
+#[test]
+fn reductions_and_rows_are_right() {
+    let random = &mut fastrand::Rng::with_seed(5);
+    for (shape, axis) in [(&[3, 1000][..], 1), (&[130, 36], 0), (&[5, 7, 3], 1), (&[2, 40_001], 1)] {
+        let (x, axes) = ([noise(shape, random)], [axis]);
+        for op in ["ReduceMean", "ReduceMax", "ReduceMin"] {
+            agree(&Sketch::single(op, 13, &[("axes", Attr::Ints(&axes))], &x), each_kernel_family());
+        }
+        for op in ["ArgMax", "Softmax", "LogSoftmax"] {
+            agree(&Sketch::single(op, 13, &[("axis", Attr::Int(axis))], &x), each_kernel_family());
+        }
+        let scale = noise(&shape[axis as usize..], random);
+        let norm =
+            Sketch::single("LayerNormalization", 17, &[("axis", Attr::Int(axis))], &[x[0].clone(), scale]);
+        agree(&norm, each_kernel_family());
+        let tenths = floats(shape, x[0].to_f64s().into_iter().map(|x| (x * 8.0).round()));
+        agree(
+            &Sketch::single("CumSum", 14, &[], &[tenths, tensor(DType::I64, &[], [axis])]),
+            each_kernel_family(),
+        );
+    }
+}
+
+#[test]
+fn pools_are_right() {
+    let random = &mut fastrand::Rng::with_seed(6);
+    for (channels, side, pad) in [(70, 3, 1), (8, 6, 0), (3, 7, 3)] {
+        let (window, pads) = ([side, side], [pad; 4]);
+        let attributes = [
+            ("kernel_shape", Attr::Ints(&window)),
+            ("pads", Attr::Ints(&pads)),
+            ("strides", Attr::Ints(&[2, 1])),
+        ];
+        for op in ["MaxPool", "AveragePool"] {
+            agree(
+                &Sketch::single(op, 18, &attributes, &[noise(&[2, channels, 9, 8], random)]),
+                each_kernel_family(),
+            );
+        }
+    }
+}
+
+#[test]
+fn functions_are_right_at_the_edges_of_their_range() {
+    let positive = [
+        0.0,
+        1e-20,
+        1e-3,
+        0.24,
+        0.5,
+        0.99,
+        1.0,
+        1.5,
+        2.5,
+        7.0,
+        30.0,
+        88.0,
+        100.0,
+        12345.678,
+        3e20,
+        f32::INFINITY,
+    ];
+    let x = floats(&[33], positive.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN]));
+    let unary = "Exp Log Sqrt Sigmoid Tanh Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Round Floor Sign IsNaN";
+    for op in unary.split(' ') {
+        agree(&Sketch::single(op, 18, &[], std::slice::from_ref(&x)), each_kernel_family());
+    }
+    let y = floats(&[8, 1], [0.0, 1.0, -1.0, 0.5, 3.0, -2.0, 4.0, f32::NAN]);
+    for op in ["Div", "Pow", "Max", "Min", "Less", "Equal", "GreaterOrEqual"] {
+        agree(&Sketch::single(op, 18, &[], &[x.clone(), y.clone()]), each_kernel_family());
+    }
+    agree(&Sketch::single("Mod", 18, &[("fmod", Attr::Int(1))], &[x, y]), each_kernel_family());
+}
+
+#[test]
+fn integers_wrap_and_divide_alike_everywhere() {
+    for dtype in [DType::I8, DType::U8, DType::I32, DType::U32, DType::I64, DType::U64] {
+        let values = [0, 1, -1, 7, -7, 100, i64::from(i32::MIN), i64::MAX, i64::MIN];
+        let (a, b) = (tensor(dtype, &[9], values), tensor(dtype, &[9, 1], values));
+        for op in ["Add", "Mul", "Div", "Mod", "Max", "Less"] {
+            agree(
+                &Sketch::single(op, 18, &[], &[a.clone(), b.clone()]),
+                [on(Device::Cpu), on(Device::Vulkan(None))],
+            );
+        }
+    }
+}
