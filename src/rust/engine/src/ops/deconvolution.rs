@@ -3,11 +3,15 @@
 //! Tap `t` of input position `i` lands on output position `i * stride + t * dilation - before`. The outputs
 //! of one phase, which are a stride apart, all meet the same taps, and so are one convolution of stride 1.
 
+use super::blocks::merge_axes;
 use super::convolution::add_bias;
 use super::prelude::*;
 use super::window::per_axis;
 use crate::program::WindowAxis;
 use crate::tensor::{Layout, checked_len};
+
+/// Joining phases in one convolution costs a copy when there are several axes, which pays above this many.
+const MOST_SEPARATE_PHASES: usize = 16;
 
 /// The window of the convolution that this one is the transpose of, and the sizes of the result.
 fn geometry(node: &Node, sizes: &[usize], taps: &[usize]) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
@@ -59,7 +63,7 @@ fn phase_taps(axis: WindowAxis, phase: usize) -> Option<(Vec<usize>, WindowAxis)
 }
 
 fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, w, bias) = (node.input_from_rank(0, 3)?, node.input(1)?, node.optional(2)?);
+    let (x, w) = (node.input_from_rank(0, 3)?, node.input(1)?);
     let (rank, groups, channels) = (x.rank(), node.attr_or("group", 1usize)?, x.shape()[1]);
     let fits = w.rank() == rank
         && w.shape()[0] == channels
@@ -79,16 +83,89 @@ fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
         return Value::filled(x.dtype(), &shape, 0);
     }
 
-    let w = b.reshape(w, &[&[groups, channels / groups], &w.shape()[1..]].concat())?;
-    let w = b.reshape(&w.move_axis(1, 2), &[&[filters, channels / groups], taps].concat())?;
+    let grouped = b.reshape(w, &[&[groups, channels / groups], &w.shape()[1..]].concat())?.move_axis(1, 2);
+    let is_even = axes.iter().all(|axis| axis.dilation == 1 && axis.taps.is_multiple_of(axis.stride));
+    let phases = axes.iter().map(|axis| axis.stride).fold(1, usize::saturating_mul);
+    if is_even && phases > 1 && (rank == 3 || phases > MOST_SEPARATE_PHASES) {
+        phases_together(node, b, &grouped, &axes, &shape)
+    } else {
+        phases_apart(node, b, &grouped, &axes, &shape)
+    }
+}
+
+/// Where all phases have the same window, they are the filters of one convolution. `w` is
+/// `[groups, filters, channels, taps..]`, and `shape` is the result's.
+fn phases_together(
+    node: &Node,
+    b: &mut Builder,
+    w: &Value,
+    axes: &[WindowAxis],
+    shape: &[usize],
+) -> Result<Value> {
+    let (groups, filters, space) = (w.shape()[0], w.shape()[1], axes.len());
+    let strides: Vec<usize> = axes.iter().map(|axis| axis.stride).collect();
+    let taps: Vec<usize> = axes.iter().map(|axis| axis.taps / axis.stride).collect();
+    let (channels, all_filters) =
+        ([&[groups], &strides[..], &[filters]].concat(), strides.iter().product::<usize>() * shape[1]);
+    let w = node.derived(b, 0, &[1], |b| {
+        let mut split = w.layout().clone();
+        for (index, &stride) in strides.iter().enumerate() {
+            // Each phase axis that is inserted moves the taps on by one.
+            let axis = 3 + 2 * index;
+            let phase_stride = split.strides[axis];
+            split = split.slice(axis, (taps[index] - 1) * stride, taps[index], -(stride as isize));
+            split = split.insert_axis(1 + index, stride, phase_stride);
+        }
+        b.reshape(&w.with_layout(split), &[&[all_filters, w.shape()[2]], &taps[..]].concat())
+    })?;
+    let window: Vec<WindowAxis> = taps
+        .iter()
+        .map(|&taps| WindowAxis { taps, stride: 1, dilation: 1, before: taps as isize - 1 })
+        .collect();
+    let blocks: Vec<usize> = axes
+        .iter()
+        .zip(&shape[2..])
+        .map(|(axis, size)| (axis.before as usize + size).div_ceil(axis.stride))
+        .collect();
+    let mut y = b.conv(node.input(0)?, &w, groups, &window, &blocks)?;
+    if let Some(bias) = node.optional(2)? {
+        let bias = node.derived(b, 1, &[2], |b| {
+            let grouped = b.reshape(bias, &[&[groups], &vec![1; space][..], &[filters]].concat())?;
+            b.reshape(&grouped.broadcast_to(&channels)?, &[all_filters])
+        })?;
+        y = add_bias(b, y, Some(&bias))?;
+    }
+
+    let split = b.reshape(&y, &[&shape[..1], &channels, &blocks].concat())?;
+    let pairs = (0..space).flat_map(|index| [space + 3 + index, 2 + index]);
+    let paired = split.permute(&[0, 1, space + 2].into_iter().chain(pairs).collect::<Vec<_>>());
+    let y = merge_axes(b, &paired, &[&[1], &vec![2; space + 1][..]].concat(), &channels_last(space + 2))?;
+    Ok((2..).zip(axes).fold(y, |y, (index, axis)| y.slice(index, axis.before as usize, shape[index], 1)))
+}
+
+fn channels_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
+/// One convolution for each phase, which writes its own part of the result.
+fn phases_apart(
+    node: &Node,
+    b: &mut Builder,
+    w: &Value,
+    axes: &[WindowAxis],
+    shape: &[usize],
+) -> Result<Value> {
+    let (x, bias) = (node.input(0)?, node.optional(2)?);
+    let (rank, groups, filters) = (x.rank(), w.shape()[0], shape[1]);
+    let w = node.derived(b, 0, &[1], |b| b.reshape(w, &[&[filters], &w.shape()[2..]].concat()))?;
     // All phases share one copy with the channels last.
-    let is_ready = channels == 1 || x.layout().strides[1] == 1;
+    let is_ready = x.shape()[1] == 1 || x.layout().strides[1] == 1;
     let x = if is_ready { x.clone() } else { b.copy(&x.move_axis(1, rank - 1))?.move_axis(rank - 1, 1) };
 
-    let whole = Layout::packed(&shape, [0].into_iter().chain(2..rank).chain([1]));
+    let whole = Layout::packed(shape, channels_last(rank).into_iter());
     let mut phases = vec![(w, Vec::new(), whole.clone())];
     let mut has_gaps = false;
-    for (index, (&axis, &size)) in (2..).zip(axes.iter().zip(&outputs)) {
+    for (index, (&axis, &size)) in (2..).zip(axes.iter().zip(&shape[2..])) {
         let mut finer = Vec::new();
         for phase in 0..axis.stride.min(size) {
             let Some((taps, window)) = phase_taps(axis, phase) else {

@@ -1,6 +1,6 @@
 //! Reading and writing by index.
 
-use super::blocks::memory_order;
+use super::blocks::in_memory_order;
 use super::prelude::*;
 use crate::program::Binary;
 use crate::tensor::Layout;
@@ -51,18 +51,22 @@ pub(super) fn rearrange(b: &mut Builder, x: &Value, tables: &[(usize, Vec<usize>
 /// `x` with an index in place of the position along each of some axes. The indices broadcast with the other
 /// axes of `x`, and have no more axes than it. The result lies in memory as `x` does.
 pub(super) fn look_up(b: &mut Builder, x: &Value, indices: &[(usize, Value)]) -> Result<Value> {
-    let rank = x.rank();
-    let order = memory_order(x);
-    let mut layout = x.layout().clone();
-    indices.iter().for_each(|(axis, _)| layout.shape[*axis] = 1);
-    let layout = indices.iter().fold(layout.permute(&order), |layout, &(axis, _)| {
-        layout.insert_axis(layout.rank(), x.shape()[axis], x.layout().strides[axis])
-    });
-    let widen = |index: &Value| (index.rank()..rank).fold(index.clone(), |index, _| index.unsqueeze(0));
-    let indices: Vec<Value> = indices.iter().map(|(_, index)| widen(index).permute(&order)).collect();
-    let mut back: Vec<usize> = (0..rank).collect();
-    back.sort_by_key(|&place| order[place]);
-    Ok(b.gather(&x.with_layout(layout), &indices)?.permute(&back))
+    let mut others = x.layout().clone();
+    indices.iter().for_each(|(axis, _)| others.shape[*axis] = 1);
+    let widen = |index: &Value| (index.rank()..x.rank()).fold(index.clone(), |index, _| index.unsqueeze(0));
+    in_memory_order(x, |order| {
+        let layout = indices.iter().fold(others.permute(order), |layout, &(axis, _)| {
+            layout.insert_axis(layout.rank(), x.shape()[axis], x.layout().strides[axis])
+        });
+        let indices: Vec<Value> = indices.iter().map(|(_, index)| widen(index).permute(order)).collect();
+        b.gather(&x.with_layout(layout), &indices)
+    })
+}
+
+/// A matrix as `rank` axes, with its rows along one of them and its columns along a later one.
+pub(super) fn spread(matrix: &Value, rows: usize, columns: usize, rank: usize) -> Value {
+    let others = (0..rank).filter(|&axis| axis != rows && axis != columns);
+    others.fold(matrix.clone(), |value, axis| value.unsqueeze(axis))
 }
 
 fn gather(node: &Node, b: &mut Builder) -> Result<Value> {

@@ -10,6 +10,7 @@ mod control;
 mod convolution;
 mod deconvolution;
 mod derived;
+mod detection;
 mod determinant;
 mod einsum;
 mod fourier;
@@ -32,7 +33,10 @@ mod quantized_product;
 mod random;
 mod recurrent;
 mod reduction;
+mod resize;
+mod resize_axis;
 mod rotary;
+mod sampling;
 mod selection;
 mod sequence;
 mod shape;
@@ -64,6 +68,7 @@ const TABLES: &[&[Operator]] = &[
     control::OPERATORS,
     convolution::OPERATORS,
     deconvolution::OPERATORS,
+    detection::OPERATORS,
     determinant::OPERATORS,
     einsum::OPERATORS,
     fourier::OPERATORS,
@@ -84,7 +89,9 @@ const TABLES: &[&[Operator]] = &[
     random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
+    resize::OPERATORS,
     rotary::OPERATORS,
+    sampling::OPERATORS,
     selection::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,

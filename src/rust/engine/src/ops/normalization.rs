@@ -124,8 +124,14 @@ fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     } else {
         running.clone()
     };
-    let factor = b.map([&scale, &variance], |[scale, variance]| scale / (variance + epsilon).sqrt())?;
-    let shift = b.map([&bias, &mean, &factor], |[bias, mean, factor]| bias - mean * factor)?;
+    // Their shape follows the input's rank, so each rank keeps its own.
+    let sources = if trains { &[0, 1, 2, 3, 4][..] } else { &[1, 2, 3, 4] };
+    let factor = node.derived(b, 2 * rank, sources, |b| {
+        b.map([&scale, &variance], |[scale, variance]| scale / (variance + epsilon).sqrt())
+    })?;
+    let shift = node.derived(b, 2 * rank + 1, sources, |b| {
+        b.map([&bias, &mean, &factor], |[bias, mean, factor]| bias - mean * factor)
+    })?;
     let mut outputs = vec![affine(b, x, &factor, Some(&shift))?];
     if trains {
         let (momentum, like) = (node.attr_or("momentum", 0.9)?, node.input(3)?);
