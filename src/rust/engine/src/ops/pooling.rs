@@ -104,7 +104,7 @@ fn norm(
     add_up: impl FnOnce(&mut Builder, &Value) -> Result<Value>,
 ) -> Result<Value> {
     let p = if node.opset() < 2 { node.attr_or("p", 2.0)? } else { node.attr_or("p", 2i64)? as f64 };
-    ensure!(p > 0.0, Model, "`p` is {p}");
+    ensure!(p.is_finite() && p > 0.0, Model, "`p` is {p}");
     let powers =
         b.map([node.input(0)?], |[x]| if p == 2.0 { x * x } else { x.abs().binary(Binary::Pow, p) })?;
     let sum = add_up(b, &powers)?;

@@ -52,7 +52,7 @@ impl ResizeAxis {
             let scales = scales(node, b)?;
             require_one_each(scales.len(), "scales")?;
             for (&axis, scale) in listed.iter().zip(scales) {
-                ensure!(scale > 0.0, Model, "a scale is {scale}");
+                ensure!(scale.is_finite() && scale > 0.0, Model, "a scale is {scale}");
                 // In float32, as ONNX infers shapes: 10 times 0.7 is then 7, not 6.
                 let extent = if scale == 1.0 { all[axis].extent } else { single(all[axis].extent * scale) };
                 all[axis] = Self { output: extent as usize, extent, given_scale: Some(scale), ..all[axis] };

@@ -25,7 +25,7 @@ fn activations() {
     case("Shrink", 9, &[("bias", Float(1.0))], &[floats(&[5], [-3.0, -0.25, 0.0, 0.75, 2.0])])
         .gives(&[floats(&[5], [-2.0, 0.0, 0.0, -0.25, 1.0])]);
     case("Softplus", 22, &[], &[floats(&[4], [-200, -4, 0, 200])])
-        .gives(&[floats(&[4], [0.0, 0.01815, 0.69315, 200.0])]);
+        .gives(&[floats(&[4], [0.0, 0.01815, std::f64::consts::LN_2, 200.0])]);
     case("PRelu", 16, &[], &[jumble(&[2, 2]), floats(&[2, 1], [2, 3])])
         .gives(&[floats(&[2, 2], [-10, 2, -6, 5])]);
     case("Dropout", 13, &[], &[jumble(&[2]), floats(&[], [0]), tensor(DType::Bool, &[], [1])])
