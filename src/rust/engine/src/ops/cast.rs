@@ -30,12 +30,12 @@ fn cast(node: &Node, b: &mut Builder) -> Result<Value> {
         },
         Err(_) => node.attr("to")?,
     };
-    convert(node, b, DType::from_code(code)?)
+    convert(node, b, node.input(0)?, DType::from_code(code)?)
 }
 
-fn convert(node: &Node, b: &mut Builder, to: DType) -> Result<Value> {
+pub(super) fn convert(node: &Node, b: &mut Builder, x: &Value, to: DType) -> Result<Value> {
     let saturate = node.attr_or("saturate", true)?;
-    let x = match node.input(0)? {
+    let x = match x {
         x if x.dtype() == to => return Ok(x.clone()),
         x if to == DType::Str => return on_host(node, b, x, |x| Ok(print(x))),
         x if x.dtype() == DType::Str => on_host(node, b, x, move |x| parse(x, to))?,
@@ -152,5 +152,5 @@ fn bit_cast(node: &Node, b: &mut Builder) -> Result<Value> {
 pub const OPERATORS: &[Operator] = &[
     one("BitCast", 26, bit_cast).host(),
     one("Cast", 1, cast),
-    one("CastLike", 15, |node, b| convert(node, b, node.input(1)?.dtype())),
+    one("CastLike", 15, |node, b| convert(node, b, node.input(0)?, node.input(1)?.dtype())),
 ];

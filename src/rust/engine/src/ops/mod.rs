@@ -13,6 +13,8 @@ mod derived;
 mod detection;
 mod determinant;
 mod einsum;
+mod features;
+mod forest;
 mod fourier;
 mod fused;
 mod fused_normalization;
@@ -21,12 +23,15 @@ mod grouped_query;
 mod indexing;
 mod linear;
 mod logic;
+mod lookup;
 mod multi_head;
+mod ngrams;
 mod node;
 mod normalization;
 mod packed_weights;
 mod padding;
 mod pooling;
+mod predictors;
 mod quantization;
 mod quantized_layer;
 mod quantized_product;
@@ -37,6 +42,7 @@ mod resize;
 mod resize_axis;
 mod rotary;
 mod sampling;
+mod scores;
 mod selection;
 mod sequence;
 mod shape;
@@ -44,6 +50,9 @@ mod slicing;
 mod softmax;
 mod spectrum;
 mod table;
+mod text;
+mod training;
+mod trees;
 mod window;
 
 pub use graph::{Folded, Lowering};
@@ -71,6 +80,7 @@ const TABLES: &[&[Operator]] = &[
     detection::OPERATORS,
     determinant::OPERATORS,
     einsum::OPERATORS,
+    features::OPERATORS,
     fourier::OPERATORS,
     fused::OPERATORS,
     fused_normalization::OPERATORS,
@@ -78,11 +88,14 @@ const TABLES: &[&[Operator]] = &[
     indexing::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
+    lookup::OPERATORS,
     multi_head::OPERATORS,
+    ngrams::OPERATORS,
     normalization::OPERATORS,
     packed_weights::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    predictors::OPERATORS,
     quantization::OPERATORS,
     quantized_layer::OPERATORS,
     quantized_product::OPERATORS,
@@ -98,4 +111,7 @@ const TABLES: &[&[Operator]] = &[
     slicing::OPERATORS,
     softmax::OPERATORS,
     spectrum::OPERATORS,
+    text::OPERATORS,
+    training::OPERATORS,
+    trees::OPERATORS,
 ];

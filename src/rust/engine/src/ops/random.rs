@@ -45,7 +45,7 @@ fn draw(node: &Node, b: &mut Builder, shape: &[usize]) -> Result<Value> {
 }
 
 /// From 0 up to but without 1, in the lane of `dtype`.
-pub(super) fn fractions(node: &Node, b: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Value> {
+fn fractions(node: &Node, b: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Value> {
     ensure!(dtype.is_float(), Model, "it cannot draw {dtype}");
     let coarse = draw(node, b, shape)?;
     if dtype != DType::F64 {
