@@ -1,1 +1,149 @@
+//! The bridge to R: R's values to tensors and back, and nothing else.
+//!
+//! No function here raises an R error, which would jump over Rust's frames. Each returns its error as a value
+//! of class `vulkonnx_failure`, and the R code raises it.
 
+mod from_r;
+mod reorder;
+mod tables;
+mod to_r;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use engine::cpu::Pool;
+use engine::profile::PerfLog;
+use engine::session::{Device, Options, Request, Session};
+use engine::{Result, error, onnx};
+use extendr_api::{ExternalPtr, List, Robj, extendr, extendr_module, list, prelude::*};
+use to_r::Style;
+
+struct Model {
+    session: Session,
+    log: PerfLog,
+    /// For converting large arrays.
+    pool: Arc<Pool>,
+}
+
+/// The value of `body`, or its error or panic as a failure.
+fn answer(body: impl FnOnce() -> Result<Robj>) -> Robj {
+    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let cause =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(Model, "vulkonnx met an internal error: {}", cause.unwrap_or("unknown"))
+            .hint("Please report it, with the model if you can."))
+    });
+    outcome.unwrap_or_else(|error| {
+        let hint = error.hint.as_deref().map(to_r::text).into_iter().collect::<Strings>();
+        let mut failure: Robj =
+            list!(kind = error.kind.name(), message = to_r::text(&error.message), hint = hint).into();
+        to_r::set(&mut failure, "class", "vulkonnx_failure");
+        failure
+    })
+}
+
+fn with_model(handle: Robj, body: impl FnOnce(&mut Model) -> Result<Robj>) -> Robj {
+    answer(|| {
+        let gone = |_| {
+            error!(Model, "this model was loaded in another R session")
+                .hint("Load it again with `onnx_load()`.")
+        };
+        let mut model = ExternalPtr::<Model>::try_from(handle).map_err(gone)?;
+        body(model.try_addr_mut().map_err(gone)?)
+    })
+}
+
+fn path_from(bytes: &[u8]) -> PathBuf {
+    #[cfg(unix)]
+    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
+    #[cfg(not(unix))]
+    return String::from_utf8_lossy(bytes).into_owned().into();
+}
+
+/// `source` has the bytes of a path or of a model. `device` and `threads` may be `NULL`.
+#[extendr]
+fn engine_load(
+    source: &[u8],
+    is_path: bool,
+    device: Robj,
+    input_shapes: List,
+    threads: Robj,
+    optimize: bool,
+) -> Robj {
+    answer(|| {
+        let shape = |(name, shape): (&str, Robj)| {
+            (
+                name.into(),
+                shape.as_integer_slice().unwrap_or_default().iter().map(|&size| size as usize).collect(),
+            )
+        };
+        let defaults = Options::default();
+        let options = Options {
+            device: device.as_str().map_or(Ok(Device::Best), str::parse)?,
+            threads: threads.as_integer().map_or(defaults.threads, |threads| threads as usize),
+            optimize,
+            input_shapes: input_shapes.iter().map(shape).collect(),
+            ..defaults
+        };
+        let model =
+            if is_path { onnx::load_file(&path_from(source)) } else { onnx::load_bytes(source.to_vec()) }?;
+        let (pool, session) = (Pool::shared(options.threads), Session::new(model, options)?);
+        let facts = tables::model(&session);
+        Ok(list!(handle = ExternalPtr::new(Model { session, log: PerfLog::default(), pool }), facts = facts)
+            .into())
+    })
+}
+
+/// The outputs, with the perf log as the attribute `log` when a block of it is due.
+#[extendr]
+fn engine_run(handle: Robj, inputs: List, outputs: Robj, flat: bool, integer64: bool, seed: i32) -> Robj {
+    with_model(handle, |model| {
+        let frequency = PerfLog::requested();
+        let outputs = outputs.as_str_iter().map(|names| names.map(String::from).collect());
+        let request = Request { outputs, timed: frequency.is_some(), seed: seed.into() };
+        let answer = model.session.run(from_r::inputs(&inputs, &model.session, &model.pool)?, &request)?;
+
+        let mut outputs = to_r::outputs(&answer.outputs, Style { flat, integer64, pool: &model.pool })?;
+        let on_gpu = model.session.gpu_name().is_some();
+        if let Some(block) = frequency.and_then(|frequency| model.log.add(&answer.spans, on_gpu, frequency)) {
+            to_r::set(&mut outputs, "log", block);
+        }
+        Ok(outputs)
+    })
+}
+
+#[extendr]
+fn engine_plan(handle: Robj, inputs: Robj) -> Robj {
+    with_model(handle, |model| {
+        let inputs = inputs.as_list().map(|inputs| from_r::inputs(&inputs, &model.session, &model.pool));
+        Ok(tables::plan(&model.session.plan(inputs.transpose()?)?))
+    })
+}
+
+#[extendr]
+fn engine_placement(handle: Robj) -> Robj {
+    with_model(handle, |model| Ok(tables::placement(&model.session.placement()?)))
+}
+
+/// No rows where there is no Vulkan.
+#[extendr]
+fn engine_devices() -> Robj {
+    answer(|| Ok(tables::devices(&engine::gpu::devices().unwrap_or_default())))
+}
+
+/// Why the best Vulkan device cannot be opened, or `NULL` if it can.
+#[extendr]
+fn engine_vulkan_problem() -> Robj {
+    answer(|| Ok(engine::gpu::open(None).map_or_else(|error| error.to_string().into(), |_| ().into())))
+}
+
+extendr_module! {
+    mod vulkonnx;
+    fn engine_load;
+    fn engine_run;
+    fn engine_plan;
+    fn engine_placement;
+    fn engine_devices;
+    fn engine_vulkan_problem;
+}

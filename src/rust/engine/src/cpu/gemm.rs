@@ -1,12 +1,14 @@
 //! Matrix products and convolutions: packed weights, and left rows read in place through a table of pointers.
 
 use super::epilogue::{Epilogue, Region, with_results};
-use super::kernel::{Context, Kernel, Packed, Resources};
+use super::kernel::{Context, Kernel, Resources, source_len};
+use super::packing::Packed;
 use super::tile::{MAX_ROWS, Rows, Shape, Tile};
 use super::windows::{Cursor, Window, Windows};
 use crate::Result;
 use crate::plan::{Grid, Product};
 use crate::program::{Binary, Expr, Op, Step};
+use crate::tensor::DType;
 
 /// Tiles in a task, one below the other. They share a panel.
 const TILES_A_TASK: usize = 8;
@@ -17,6 +19,8 @@ pub struct Gemm {
     product: Product,
     shape: Shape,
     right: Packed,
+    /// For int16, whose left source is first narrowed into the scratch space: that source's length.
+    narrowed_len: Option<usize>,
     windows: Option<Windows>,
     /// What a tap in the padding points to.
     zeros: Vec<f32>,
@@ -78,15 +82,29 @@ fn is_plain(grid: &Grid, view: usize) -> bool {
     grid.column_strides[view] == 1 && rows[0].rank() <= 1
 }
 
+/// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
+pub fn takes_pairs(step: &Step) -> bool {
+    step.inputs.iter().all(|view| view.dtype == DType::I16) && Product::new(step).left_step == 1
+}
+
 impl Gemm {
     pub fn new(step: &Step, product: Product, resources: &mut Resources) -> Result<Self> {
         let shape = Shape::choose(resources.simd, product.depth, product.columns);
         let grid = Grid::new(step);
-        let (head, rest) = Head::split(step, &grid);
+        let in_pairs = takes_pairs(step);
+        let (head, rest) =
+            if in_pairs { (Head::default(), step.expr.clone()) } else { Head::split(step, &grid) };
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
         Ok(Self {
             shape,
-            right: Packed::new(step, product.right.clone(), shape.width(), resources)?,
+            right: Packed::new(
+                step,
+                product.right.clone(),
+                shape.width(),
+                in_pairs.then_some(product.channels),
+                resources,
+            )?,
+            narrowed_len: in_pairs.then(|| source_len(&step.inputs[0])),
             zeros: vec![0.0; windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels)],
             windows,
             head,
@@ -96,12 +114,34 @@ impl Gemm {
         })
     }
 
+    /// `elements` further on in the left source.
+    fn shifted(&self, left: *const f32, elements: isize) -> *const f32 {
+        left.wrapping_byte_offset(elements * if self.narrowed_len.is_some() { 2 } else { 4 })
+    }
+
+    /// The start of the left source, in the form that tiles read.
+    fn left(&self, context: &Context) -> *mut f32 {
+        match self.narrowed_len {
+            Some(_) => context.scratch::<f32>().wrapping_byte_add(self.right.scratch_bytes()),
+            None => context.pointer(0),
+        }
+    }
+
+    fn narrow_left(&self, context: &Context, len: usize) {
+        let wide = context.source::<i32>(0, len);
+        // SAFETY: `scratch_bytes` has this room, after the right matrix's.
+        let narrow = unsafe { std::slice::from_raw_parts_mut(self.left(context).cast::<i16>(), len) };
+        context.pool.for_chunks(narrow, 1 << 14, |index, chunk| {
+            chunk.iter_mut().zip(&wide[index << 14..]).for_each(|(to, &from)| *to = from as i16);
+        });
+    }
+
     /// Computes one region, which is within one batch and one panel.
     fn run_region(&self, context: &Context, region: Region, left: *const f32, right: &[f32], ahead: &[f32]) {
         let grid = &self.epilogue.grid;
         let mut cursor = self.windows.as_ref().map(|windows| (windows, windows.cursor(region.row)));
         let mut table = vec![[left; MAX_ROWS]; self.product.depth / self.product.channels];
-        let mut ahead = ahead.chunks(self.product.depth * 16);
+        let mut ahead = ahead.chunks(self.right.depth() * 16);
         with_results(region.len(), |results: &mut [f32]| {
             for done in (0..region.rows).step_by(self.shape.rows) {
                 let (row, rows) = (region.row + done, self.shape.rows.min(region.rows - done));
@@ -109,7 +149,7 @@ impl Gemm {
                     Some((windows, cursor)) => self.point_at_windows(windows, cursor, rows, left, &mut table),
                     None => {
                         let start = |i: usize| self.product.left_rows.offset_of(row + i.min(rows - 1));
-                        table[0] = std::array::from_fn(|i| left.wrapping_offset(start(i)));
+                        table[0] = std::array::from_fn(|i| self.shifted(left, start(i)));
                         1
                     }
                 };
@@ -129,9 +169,10 @@ impl Gemm {
                     },
                 };
                 let tile = Tile {
+                    in_pairs: self.narrowed_len.is_some(),
                     left: table.as_ptr(),
                     runs,
-                    run_len: self.product.depth / runs,
+                    run_len: self.right.depth() / runs,
                     left_step: self.product.left_step,
                     right: right.as_ptr(),
                     ahead: ahead.next().unwrap_or(right).as_ptr(),
@@ -165,7 +206,9 @@ impl Gemm {
         let pixels: [Window; MAX_ROWS] =
             std::array::from_fn(|i| if i < rows { windows.next(cursor) } else { padding() });
         // Where the taps along the last axis are adjacent in memory and none is padding, they make one run.
-        if strides[2] == self.product.channels as isize
+        let has_gaps = self.narrowed_len.is_some() && self.product.channels % 2 == 1;
+        if !has_gaps
+            && strides[2] == self.product.channels as isize
             && pixels[..rows].iter().all(|p| p.inside[2].len() == taps[2])
         {
             taps[2] = 1;
@@ -178,7 +221,7 @@ impl Gemm {
                     let start = offset + plane as isize * strides[0] + line as isize * strides[1];
                     for point in points.start..points.end.min(taps[2]) {
                         table[(plane * taps[1] + line) * taps[2] + point][row] =
-                            left.wrapping_offset(start + point as isize * strides[2]);
+                            self.shifted(left, start + point as isize * strides[2]);
                     }
                 }
             }
@@ -189,11 +232,14 @@ impl Gemm {
 
 impl Kernel for Gemm {
     fn scratch_bytes(&self) -> usize {
-        self.right.scratch_bytes()
+        // The last pair of an odd row reaches one element further, where the weights have a 0.
+        self.right.scratch_bytes() + self.narrowed_len.map_or(0, |len| 2 * (len + 1))
     }
 
     fn run(&self, context: &Context) -> Result<()> {
-        let Product { batches, rows, columns, depth, is_grouped, channels, .. } = self.product;
+        let Product { batches, rows, columns, is_grouped, channels, .. } = self.product;
+        self.narrowed_len.inspect(|&len| self.narrow_left(context, len));
+        let depth = self.right.depth();
         let (packed, width) = (self.right.get(context), self.shape.width());
         let panels = columns.div_ceil(width);
         // Bands are as equal as whole tiles allow, and small products are cut finer to feed every thread.
@@ -220,7 +266,8 @@ impl Kernel for Gemm {
             let (right, later) = packed[(batch * panels + panel) * depth * width..].split_at(depth * width);
             let ahead =
                 if by_panel && band + 1 == bands { &later[..later.len().min(right.len())] } else { &[] };
-            let left = context.pointer::<f32>(0).wrapping_add(if is_grouped { batch * channels } else { 0 });
+            let left =
+                self.shifted(self.left(context), if is_grouped { batch * channels } else { 0 } as isize);
             self.run_region(context, region, left, right, ahead);
         };
         let count = batches * bands * panels;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::{Pool, Simd, gather, gemm, reduce, rows, sliding};
 use crate::Result;
-use crate::plan::{Panels, Product, WeightCache};
+use crate::plan::{Product, WeightCache};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
-use crate::tensor::{Block, Lane, Tensor};
+use crate::tensor::{Block, Lane};
 
 pub trait Kernel {
     fn run(&self, context: &Context) -> Result<()>;
@@ -22,30 +22,6 @@ pub struct Resources {
     pub pool: Arc<Pool>,
     pub simd: Simd,
     pub weights: WeightCache<Block>,
-}
-
-/// A constant in panels of `width` columns.
-pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> Result<Block> {
-    let size = constant.dtype().lane().size();
-    let mut block = Block::zeroed(panels.len(width) * size)?;
-    match size {
-        4 => pack::<u32>(pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block)),
-        _ => pack::<u64>(pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block)),
-    }
-    Ok(block)
-}
-
-/// Fills all panels, on all threads.
-fn pack<T: Copy + Default + Send + Sync>(
-    pool: &Pool,
-    source: &[T],
-    panels: &Panels,
-    width: usize,
-    packed: &mut [T],
-) {
-    pool.for_chunks(packed, panels.depths.len() * width, |index, panel| {
-        panels.fill(source, index, width, panel)
-    });
 }
 
 /// The memory of one run of one step.
@@ -107,10 +83,12 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         Prim::Pool(op @ (Reduction::Sum | Reduction::Max), window) if is_f32 && fits_windows => {
             Box::new(sliding::Sliding::pool(step, *op, window, simd))
         }
-        Prim::MatMul | Prim::Conv(_) if is_f32 && (fits_windows || step.prim == Prim::MatMul) => {
+        Prim::MatMul | Prim::Conv(_)
+            if (is_f32 || gemm::takes_pairs(step)) && (fits_windows || step.prim == Prim::MatMul) =>
+        {
             let product = Product::new(step);
             match &step.prim {
-                Prim::Conv(window) if product.is_depthwise() => {
+                Prim::Conv(window) if is_f32 && product.is_depthwise() => {
                     Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?)
                 }
                 _ => Box::new(gemm::Gemm::new(step, product, resources)?),
@@ -118,40 +96,6 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         }
         _ => Box::new(Reference(step.clone())),
     })
-}
-
-/// A right-hand matrix in panels: packed once if it is a constant, and else at each run.
-pub struct Packed {
-    panels: Panels,
-    width: usize,
-    source_len: usize,
-    constant: Option<Arc<Block>>,
-}
-
-impl Packed {
-    /// It is the step's second input.
-    pub fn new(step: &Step, panels: Panels, width: usize, resources: &mut Resources) -> Result<Self> {
-        let Resources { weights, pool, .. } = resources;
-        let once =
-            |tensor| weights.get(tensor, Some((&panels, width)), || packed(pool, tensor, &panels, width));
-        let constant = step.inputs[1].constant().map(once).transpose()?;
-        Ok(Self { panels, width, source_len: source_len(&step.inputs[1]), constant })
-    }
-
-    pub fn scratch_bytes(&self) -> usize {
-        if self.constant.is_some() { 0 } else { self.panels.len(self.width) * 4 }
-    }
-
-    pub fn get<'a>(&'a self, context: &'a Context) -> &'a [f32] {
-        if let Some(block) = &self.constant {
-            return bytemuck::cast_slice(block);
-        }
-        // SAFETY: the kernel asked for `scratch_bytes`, and calls this once a run.
-        let packed =
-            unsafe { std::slice::from_raw_parts_mut(context.scratch(), self.panels.len(self.width)) };
-        pack(context.pool, context.source(1, self.source_len), &self.panels, self.width, packed);
-        packed
-    }
 }
 
 struct Map(Epilogue);

@@ -6,6 +6,7 @@ mod gather;
 mod gemm;
 mod kernel;
 mod math;
+mod packing;
 mod pool;
 mod reduce;
 mod rows;
@@ -20,8 +21,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(crate) use kernel::packed;
 use kernel::{Context, Kernel, Resources};
+pub(crate) use packing::packed;
 pub use pool::Pool;
 pub use vector::Simd;
 

@@ -2,7 +2,8 @@
 
 use super::Simd;
 use super::epilogue::{BLOCK, Epilogue, Region};
-use super::kernel::{Context, Kernel, Packed, Resources};
+use super::kernel::{Context, Kernel, Resources};
+use super::packing::Packed;
 use super::vector::{Routine, Vector};
 use super::windows::{Window, Windows};
 use crate::Result;
@@ -35,7 +36,7 @@ impl Sliding {
         window: &[WindowAxis],
         resources: &mut Resources,
     ) -> Result<Self> {
-        let weights = Packed::new(step, product.right.depthwise(), WIDTH, resources)?;
+        let weights = Packed::new(step, product.right.depthwise(), WIDTH, None, resources)?;
         Ok(Self { weights: Some(weights), ..Self::pool(step, Reduction::Sum, window, resources.simd) })
     }
 }

@@ -13,7 +13,9 @@ pub struct Rows {
     pub stride: isize,
 }
 
+/// With `in_pairs`, each `f32` here stands for two int16 in an operand, and for an int32 in the sums.
 pub struct Tile {
+    pub in_pairs: bool,
     /// For each run, where it starts in each of `MAX_ROWS` left rows. A convolution has a run for each tap.
     pub left: *const [*const f32; MAX_ROWS],
     pub runs: usize,
@@ -68,7 +70,8 @@ impl Shape {
         macro_rules! sized {
             ($vectors:literal, $($rows:literal),*) => {
                 match tile.rows {
-                    $(..=$rows => self.simd.run(Sized::<$rows, $vectors>(tile)),)*
+                    $(..=$rows if tile.in_pairs => self.simd.run(Sized::<$rows, $vectors, true>(tile)),
+                    ..=$rows => self.simd.run(Sized::<$rows, $vectors, false>(tile)),)*
                     _ => unreachable!("a tile has more rows than its shape"),
                 }
             };
@@ -85,9 +88,9 @@ impl Shape {
     }
 }
 
-struct Sized<'a, const ROWS: usize, const VECTORS: usize>(&'a Tile);
+struct Sized<'a, const ROWS: usize, const VECTORS: usize, const PAIRS: bool>(&'a Tile);
 
-impl<const ROWS: usize, const VECTORS: usize> Routine for Sized<'_, ROWS, VECTORS> {
+impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Routine for Sized<'_, ROWS, VECTORS, PAIRS> {
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
     unsafe fn run<V: Vector>(self) {
@@ -104,9 +107,14 @@ impl<const ROWS: usize, const VECTORS: usize> Routine for Sized<'_, ROWS, VECTOR
                         weights[vector] = V::load(right.add(vector * V::LANES), V::LANES);
                     }
                     for row in 0..ROWS {
-                        let value = V::splat(*left[row].offset(at));
+                        let value = V::splat(left[row].offset(at).read_unaligned());
                         for vector in 0..VECTORS {
-                            sums[row][vector] = sums[row][vector].add_product(value, weights[vector]);
+                            let (sum, weight) = (sums[row][vector], weights[vector]);
+                            sums[row][vector] = if PAIRS {
+                                sum.add_pair_products(value, weight)
+                            } else {
+                                sum.add_product(value, weight)
+                            };
                         }
                     }
                     prefetch(ahead);

@@ -8,7 +8,7 @@ use super::Panels;
 use crate::Result;
 use crate::tensor::Tensor;
 
-/// A constant's identity, and its panels and their width if it is packed.
+/// A constant's identity, and if it is packed its panels and a number for their form, such as their width.
 type Key = (usize, Option<(Panels, usize)>);
 
 /// An entry lasts while a plan holds it. That plan holds the constant too, so its identity is not reused.

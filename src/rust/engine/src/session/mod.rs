@@ -2,10 +2,12 @@
 
 mod options;
 mod placement;
+mod signature;
 mod trace;
 
 pub use options::{Device, Options};
 pub use placement::Placement;
+use signature::Signature;
 use trace::{Backends, Trace};
 
 use crate::cpu::{Cpu, Simd};
@@ -28,8 +30,9 @@ pub struct Session {
     backends: Backends,
     folded: Folded,
     is_random: bool,
-    /// The latest one is last.
+    /// The one used last is last.
     traces: Vec<(Signature, Trace)>,
+    latest_run: Option<Signature>,
 }
 
 /// What to compute, beyond the inputs.
@@ -49,13 +52,6 @@ pub struct Answer {
     pub spans: Vec<Span>,
 }
 
-/// All that lowering depends on, apart from the values that it reads.
-#[derive(PartialEq)]
-struct Signature {
-    inputs: Vec<(ValueId, Nested<(DType, Vec<usize>)>)>,
-    outputs: Vec<ValueId>,
-}
-
 impl Session {
     pub fn new(model: Model, options: Options) -> Result<Self> {
         ops::check_support(&model.graph)?;
@@ -68,6 +64,7 @@ impl Session {
             folded: Folded::default(),
             is_random: ops::is_random(&model.graph),
             traces: Vec::new(),
+            latest_run: None,
             model,
             options,
         };
@@ -122,25 +119,23 @@ impl Session {
     /// The steps for `inputs`, or else those of the latest run, or else those for placeholder inputs.
     /// Only steps that shapes depend on are run to find them.
     pub fn plan(&mut self, inputs: Option<Vec<(String, Nested)>>) -> Result<Vec<StepInfo>> {
+        let latest = self.traces.iter().find(|entry| Some(&entry.0) == self.latest_run.as_ref());
         let placeholder =
             |port: &Port| Ok((port.name.clone(), port.spec.placeholder(self.preferred_shape(&port.name))?));
-        let inputs = match (inputs, self.traces.last()) {
+        let inputs = match (inputs, latest) {
             (Some(inputs), _) => inputs,
             (None, Some((_, trace))) => return Ok(trace.describe()),
             (None, None) => self.model.graph.inputs.iter().map(placeholder).collect::<Result<_>>()?,
         };
         self.advance(inputs, &Request::default(), false)?;
-        // Planning is not a run, so the latest run stays the latest.
-        let steps = self.traces[self.traces.len() - 1].1.describe();
-        self.traces.rotate_right(1);
-        Ok(steps)
+        Ok(self.traces[self.traces.len() - 1].1.describe())
     }
 
     pub fn placement(&mut self) -> Result<Placement> {
         Ok(Placement::of(&self.plan(None)?))
     }
 
-    /// Makes the trace for these inputs the latest one and, if `to_the_end`, runs all of it.
+    /// Makes the trace for these inputs the last one and, if `to_the_end`, runs all of it.
     fn advance(
         &mut self,
         inputs: Vec<(String, Nested)>,
@@ -148,12 +143,8 @@ impl Session {
         to_the_end: bool,
     ) -> Result<(Vec<Nested>, Vec<Span>)> {
         let inputs = self.check_inputs(inputs)?;
-        let mut outline = |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec()));
-        let outlines = inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut outline)?)));
-        let signature =
-            Signature { inputs: outlines.collect::<Result<_>>()?, outputs: self.wanted(request)? };
+        let signature = Signature::new(&inputs, self.wanted(request)?)?;
         let known = self.traces.iter().rposition(|entry| entry.0 == signature);
-        // A trace that fails is dropped, since it may have stopped half made.
         let mut trace = known.map_or_else(Trace::default, |index| self.traces.remove(index).1);
 
         let seed =
@@ -167,10 +158,14 @@ impl Session {
             timed: request.timed,
             to_the_end,
         };
-        let answer = trace.run(call, &mut self.backends)?;
+        let answer =
+            trace.run(call, &mut self.backends).map_err(|error| signature.explain(&self.model.graph, error));
+        if to_the_end && answer.is_ok() {
+            self.latest_run = Some(signature.clone());
+        }
         self.traces.drain(..(self.traces.len() + 1).saturating_sub(MAX_TRACES));
         self.traces.push((signature, trace));
-        Ok(answer)
+        answer
     }
 
     /// The inputs in the graph's order. An optional that is left out is empty.

@@ -90,7 +90,7 @@ pub struct Call<'a> {
 #[derive(Default)]
 pub struct Trace {
     stages: Vec<Stage>,
-    /// Known once the graph has been lowered to its end.
+    /// Known once the graph has been lowered to its end. Until then, the next run goes on from the stages there are.
     outputs: Option<Vec<Nested<View>>>,
 }
 

@@ -98,6 +98,24 @@ fn products_are_right_on_vulkan_and_when_cut_to_a_tiny_binding_range() {
 }
 
 #[test]
+fn integer_products_are_exact() {
+    let random = &mut fastrand::Rng::with_seed(7);
+    let mut bytes =
+        |shape: &[usize]| tensor(DType::U8, shape, (0..shape.iter().product()).map(|_| random.i32(0..256)));
+    let zero_points = [bytes(&[]), bytes(&[])];
+    let mut operands = |left, right| [&[bytes(left), bytes(right)][..], &zero_points].concat();
+    let back_ends = || [each_simd(), vec![on(Device::Vulkan(None))]].concat();
+    for (left, right) in PRODUCTS {
+        agree(&Sketch::single("MatMulInteger", 10, &[], &operands(left, right)), back_ends());
+    }
+    for &(input, weights, _, _, pad) in &CONVS[..5] {
+        let attributes =
+            [("group", Attr::Int((input[1] / weights[1]) as i64)), ("pads", Attr::Ints(&[pad; 4]))];
+        agree(&Sketch::single("ConvInteger", 10, &attributes, &operands(input, weights)), back_ends());
+    }
+}
+
+#[test]
 fn products_are_right_with_each_tiling() {
     for (sketch, splits) in
         [(conv(&CONVS[0], true), 1), (conv(&CONVS[3], true), 2), (product(&PRODUCTS[0], false), 3)]

@@ -27,7 +27,7 @@ impl Simd {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             levels.push(Self(Level::Avx2));
-            if is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vl") {
+            if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
                 levels.push(Self(Level::Avx512));
             }
         }
@@ -111,6 +111,8 @@ pub trait Vector: Copy {
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// The lanes as int32, plus the two products of the pairs of int16 that `a` and `b` hold in each lane.
+    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self;
     /// NaN if `self` is. `bound` is never NaN.
     unsafe fn at_least(self, bound: Self) -> Self;
     unsafe fn at_most(self, bound: Self) -> Self;
@@ -172,6 +174,14 @@ impl Vector for [f32; 4] {
     unsafe fn add_product(self, a: Self, b: Self) -> Self {
         let lane = |i: usize| super::math::multiply_add::<Self>(a[i], b[i], self[i]);
         [lane(0), lane(1), lane(2), lane(3)]
+    }
+
+    #[inline(always)]
+    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
+        let ([a, b], sums): ([[i16; 8]; 2], [i32; 4]) = (bytemuck::cast([a, b]), bytemuck::cast(self));
+        let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
+        let lane = |i: usize| sums[i].wrapping_add(product(2 * i)).wrapping_add(product(2 * i + 1));
+        bytemuck::cast([lane(0), lane(1), lane(2), lane(3)])
     }
 
     #[inline(always)]

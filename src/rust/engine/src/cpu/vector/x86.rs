@@ -14,7 +14,7 @@ pub unsafe fn enter_avx2<R: Routine>(routine: R) {
 }
 
 #[inline(never)]
-#[target_feature(enable = "avx512f,avx512vl,fma")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vl,fma")]
 pub unsafe fn enter_avx512<R: Routine>(routine: R) {
     routine.run::<__m512>();
 }
@@ -62,6 +62,12 @@ impl Vector for __m256 {
     arithmetic!(_mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
 
     #[inline(always)]
+    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
+        let products = _mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b));
+        _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self), products))
+    }
+
+    #[inline(always)]
     unsafe fn load(from: *const f32, len: usize) -> Self {
         if len == 8 { _mm256_loadu_ps(from) } else { _mm256_maskload_ps(from, first_lanes(len)) }
     }
@@ -81,6 +87,12 @@ impl Vector for __m512 {
     const LANES: usize = 16;
 
     arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
+
+    #[inline(always)]
+    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
+        let products = _mm512_madd_epi16(_mm512_castps_si512(a), _mm512_castps_si512(b));
+        _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(self), products))
+    }
 
     #[inline(always)]
     unsafe fn load(from: *const f32, len: usize) -> Self {

@@ -1,0 +1,38 @@
+abort_argument <- function(name, expected, given, call) {
+  if (is.atomic(given) && length(given) <= 6 && !is.object(given)) {
+    shown <- paste0("`", deparse1(given), "`")
+  } else {
+    shown <- paste("an object of class", class(given)[[1]])
+  }
+  abort_as("input", sprintf("`%s` must be %s, not %s.", name, expected, shown), call = call)
+}
+
+check_argument <- function(value, is_valid, expected, call = caller_env()) {
+  if (!is_valid) {
+    abort_argument(deparse1(substitute(value)), expected, value, call)
+  }
+}
+
+check_model <- function(model, call = caller_env()) {
+  check_argument(model, inherits(model, "vulkonnx_model"), "a model from `onnx_load()`", call)
+}
+
+# As `match.arg()`, with a classed error and no partial matching.
+choose_one <- function(value, choices, call = caller_env()) {
+  if (identical(value, choices)) {
+    return(choices[[1]])
+  }
+  if (!rlang::is_string(value, choices)) {
+    expected <- paste0("\"", choices, "\"", collapse = " or ")
+    abort_argument(deparse1(substitute(value)), expected, value, call)
+  }
+  value
+}
+
+are_sizes <- function(x) {
+  is.numeric(x) && !anyNA(x) && all(x >= 0 & x <= .Machine$integer.max & x == trunc(x))
+}
+
+is_size_between <- function(x, least, greatest) {
+  are_sizes(x) && length(x) == 1 && x >= least && x <= greatest
+}

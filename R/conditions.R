@@ -1,0 +1,31 @@
+#' Errors
+#'
+#' Every error is a condition of class `vulkonnx_error` and of one class below. Its message
+#' names the cause and, where there is one, the way out.
+#'
+#' | class | cause |
+#' |---|---|
+#' | `vulkonnx_error_file` | A file is missing, cut short or not ONNX. |
+#' | `vulkonnx_error_model` | The graph breaks the ONNX specification. |
+#' | `vulkonnx_error_unsupported` | The model needs an operator or opset that vulkonnx lacks. |
+#' | `vulkonnx_error_input` | An argument or input has the wrong name, type, shape or value. |
+#' | `vulkonnx_error_device` | The device is unknown or absent, or has failed. |
+#' | `vulkonnx_error_limit` | A size or a value is past a stated limit. |
+#'
+#' @name vulkonnx_error
+#' @examples
+#' tryCatch(onnx_load("no-such-file.onnx"), vulkonnx_error_file = conditionMessage)
+NULL
+
+abort_as <- function(kind, message, hint = character(), call = caller_env()) {
+  classes <- c(paste0("vulkonnx_error_", kind), "vulkonnx_error")
+  rlang::abort(c(message, i = hint), class = classes, call = call)
+}
+
+# The engine returns its errors as values, since raising one there would skip its clean-up.
+from_engine <- function(result, call = caller_env()) {
+  if (inherits(result, "vulkonnx_failure")) {
+    abort_as(result$kind, paste0(result$message, "."), result$hint, call)
+  }
+  result
+}

@@ -1,0 +1,102 @@
+#' What a model takes, gives and holds
+#'
+#' @inheritParams onnx_run
+#' @return `onnx_inputs()` and `onnx_outputs()` give a named list of integer shapes, with `NA`
+#'   for a free axis, and `NULL` where the rank is open or the value is not a tensor. Weights
+#'   that the file also lists as inputs are left out, though a run may replace them.
+#'
+#'   `onnx_summary()` gives a list: `ir_version`, `opset_version`, `producer`, `graph_name`,
+#'   `n_nodes`, `n_initializers`, and `ops`, the names of the operators.
+#' @export
+#' @examples
+#' model <- onnx_load(onnx_example("bat_tiny"))
+#' onnx_inputs(model)
+#' onnx_outputs(model)
+#' onnx_summary(model)
+onnx_inputs <- function(model) {
+  check_model(model)
+  model$inputs$shapes
+}
+
+#' @rdname onnx_inputs
+#' @export
+onnx_outputs <- function(model) {
+  check_model(model)
+  model$outputs$shapes
+}
+
+#' @rdname onnx_inputs
+#' @export
+onnx_summary <- function(model) {
+  check_model(model)
+  model$summary
+}
+
+#' The steps that a model runs as, and where they run
+#'
+#' Both describe the latest run. Before one, they use the `input_shapes` of [onnx_load()], or
+#' else 1 for each free axis.
+#'
+#' @inheritParams onnx_run
+#' @param inputs As for [onnx_run()], to describe a run on these.
+#' @return `onnx_plan()` gives a data frame with a row for each step:
+#'
+#'   * `step`, `kind` (`"upload"`, `"compute"`, `"copy"` or `"download"`), and `device`
+#'     (`"vulkan"` or `"cpu"`).
+#'   * `nodes`, a list of the ONNX nodes fused into it, and `shape`, a list of output shapes.
+#'   * `flops`, twice the multiply-adds of a product or convolution, and the `bytes` it moves.
+#'   * `dispatches`, its recorded Vulkan commands, and `barrier`, whether it waits for the
+#'     steps before it.
+#'   * `label`, its line in the perf log.
+#'
+#'   `onnx_device_info()` gives a list: the `backends` in use and `n_backends`; `n_splits`, the
+#'   stretches of steps on one back end; `n_nodes`; `gpu_ops` and `cpu_ops`, the nodes that run
+#'   on each, not counting those that were folded or became views; and `cpu_only_ops`, the
+#'   nodes of a model on a GPU that left it, counted by operator.
+#' @export
+#' @examples
+#' model <- onnx_load(onnx_example("bat_tiny"))
+#' head(onnx_plan(model)[c("kind", "flops", "label")])
+#' onnx_device_info(model)
+onnx_plan <- function(model, inputs = NULL) {
+  check_model(model)
+  if (!is.null(inputs)) {
+    inputs <- as_inputs(model, inputs)
+  }
+  columns <- from_engine(engine_plan(model$handle, inputs))
+  list2DF(columns)
+}
+
+#' @rdname onnx_plan
+#' @export
+onnx_device_info <- function(model) {
+  check_model(model)
+  placement <- from_engine(engine_placement(model$handle))
+  on_gpu <- !is.na(model$gpu)
+  cpu_ops <- sum(placement$cpu_nodes)
+  backends <- c(if (on_gpu) paste("Vulkan:", model$gpu), if (!on_gpu || cpu_ops > 0) "CPU")
+  list(
+    backends = backends,
+    n_backends = length(backends),
+    n_splits = placement$splits,
+    n_nodes = model$summary$n_nodes,
+    gpu_ops = placement$gpu_nodes,
+    cpu_ops = cpu_ops,
+    cpu_only_ops = if (on_gpu) placement$cpu_nodes else placement$cpu_nodes[0]
+  )
+}
+
+#' @export
+print.vulkonnx_model <- function(x, ...) {
+  size <- format(structure(x$weight_bytes, class = "object_size"), units = "auto", standard = "SI")
+  device <- if (is.na(x$gpu)) sprintf("CPU, %d thread(s)", x$threads) else paste("Vulkan,", x$gpu)
+  ports <- function(kind, types) sprintf("%-7s %s: %s", kind, encodeString(names(types)), types)
+  writeLines(c(
+    paste("<vulkonnx_model>", encodeString(x$summary$graph_name)),
+    sprintf("size    %d nodes, %s of weights", x$summary$n_nodes, size),
+    paste("device ", device),
+    ports("input", x$inputs$types),
+    ports("output", x$outputs$types)
+  ))
+  invisible(x)
+}

@@ -1,0 +1,52 @@
+//! The types and shapes of a call, which decide what it is lowered to.
+
+use crate::graph::{Dim, Graph, ValueId};
+use crate::tensor::{DType, Nested, Tensor};
+use crate::{Error, ErrorKind, Result, error};
+
+/// All that lowering depends on, apart from the values that it reads.
+#[derive(Clone, PartialEq)]
+pub struct Signature {
+    inputs: Vec<(ValueId, Outline)>,
+    pub outputs: Vec<ValueId>,
+}
+
+type Outline = Nested<(DType, Vec<usize>)>;
+
+impl Signature {
+    pub fn new(inputs: &[(ValueId, Nested)], outputs: Vec<ValueId>) -> Result<Self> {
+        let mut outline = |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec()));
+        let inputs = inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut outline)?)));
+        Ok(Self { inputs: inputs.collect::<Result<_>>()?, outputs })
+    }
+
+    /// Blames the inputs for a node's failure where free axes of one name have different sizes. That alone is
+    /// no error, because exporters reuse names for axes that may differ.
+    pub fn explain(&self, graph: &Graph, error: Error) -> Error {
+        if error.kind != ErrorKind::Model {
+            return error;
+        }
+        let mut free: Vec<(&str, usize, &str)> = Vec::new();
+        for (id, outline) in &self.inputs {
+            let port = graph.inputs.iter().find(|port| port.value == *id);
+            let (Some(port), Nested::Tensor((_, shape))) = (port, outline) else { continue };
+            for (dim, &size) in port.spec.dims().unwrap_or_default().iter().zip(shape) {
+                let Dim::Free(name) = dim else { continue };
+                let differs =
+                    |known: &&(&str, usize, &str)| !name.is_empty() && known.0 == name && known.1 != size;
+                if let Some((_, other, place)) = free.iter().find(differs) {
+                    return error!(
+                        Input,
+                        "axis `{name}` is {other} in `{place}` and {size} in `{}`", port.name
+                    )
+                    .hint(format!("That fails at {}.", error.message));
+                }
+                free.push((name, size, &port.name));
+            }
+        }
+        if free.is_empty() || error.hint.is_some() {
+            return error;
+        }
+        error.hint("If the model is sound, the sizes of the inputs do not suit it.")
+    }
+}

@@ -1,0 +1,92 @@
+//! Facts about models, plans and devices as R lists, a column an entry.
+
+use std::collections::BTreeSet;
+
+use engine::gpu::DeviceInfo;
+use engine::graph::{Dim, Port};
+use engine::plan::StepInfo;
+use engine::session::{Placement, Session};
+use extendr_api::prelude::*;
+
+use crate::to_r::{named, text, texts};
+
+fn column<T, U>(rows: &[T], cell: impl Fn(&T) -> U) -> Vec<U> {
+    rows.iter().map(cell).collect()
+}
+
+/// What never changes about a loaded model.
+pub fn model(session: &Session) -> Robj {
+    let (model, graph) = (session.model(), &session.model().graph);
+    let ops: BTreeSet<&str> = graph.all_nodes().iter().map(|node| node.origin.op.as_str()).collect();
+    let summary = list!(
+        ir_version = model.ir_version as i32,
+        opset_version = model.opset_version.map(|version| version as i32),
+        producer = text(&model.producer),
+        graph_name = text(&graph.name),
+        n_nodes = graph.nodes.len() as i32,
+        n_initializers = graph.weights.len() as i32,
+        ops = texts(ops.into_iter())
+    );
+    let weights: usize =
+        graph.weights.iter().map(|(_, weight)| (weight.len() * weight.dtype().bits()).div_ceil(8)).sum();
+    let facts = list!(
+        summary = summary,
+        inputs = ports(&graph.inputs),
+        outputs = ports(&graph.outputs),
+        weight_bytes = weights as f64,
+        gpu = session.gpu_name(),
+        threads = session.threads() as i32,
+        is_random = session.is_random()
+    );
+    facts.into()
+}
+
+/// A shape is `NULL` where the rank is open, or the value is not a tensor.
+fn ports(ports: &[Port]) -> List {
+    let size = |dim: &Dim| dim.fixed().and_then(|size| i32::try_from(size).ok());
+    let shapes =
+        column(ports, |port| port.spec.dims().map_or(().into(), |dims| Robj::from(column(dims, size))));
+    let types = column(ports, |port| port.spec.to_string());
+    let names = || texts(ports.iter().map(|port| port.name.as_str()));
+    list!(
+        shapes = named(List::from_values(shapes), names()),
+        types = named(texts(types.iter().map(String::as_str)), names())
+    )
+}
+
+pub fn plan(steps: &[StepInfo]) -> Robj {
+    let nodes = column(steps, |step| texts(step.nodes.iter().map(|node| node.name.as_str())));
+    let columns = list!(
+        step = Vec::from_iter(1..=steps.len() as i32),
+        kind = column(steps, |step| step.kind.name()),
+        device = column(steps, |step| if step.on_gpu { "vulkan" } else { "cpu" }),
+        nodes = List::from_values(nodes),
+        shape = List::from_values(column(steps, |step| column(&step.shape, |&size| size as i32))),
+        flops = column(steps, |step| step.flops),
+        bytes = column(steps, |step| step.bytes),
+        dispatches = column(steps, |step| step.dispatches as i32),
+        barrier = column(steps, |step| step.barrier),
+        label = texts(steps.iter().map(|step| step.label.as_str()))
+    );
+    columns.into()
+}
+
+pub fn placement(placement: &Placement) -> Robj {
+    let counts: Vec<i32> = placement.cpu_nodes.values().map(|&count| count as i32).collect();
+    let cpu_nodes = named(counts, texts(placement.cpu_nodes.keys().map(String::as_str)));
+    list!(splits = placement.splits as i32, gpu_nodes = placement.gpu_nodes as i32, cpu_nodes = cpu_nodes)
+        .into()
+}
+
+pub fn devices(devices: &[DeviceInfo]) -> Robj {
+    let columns = list!(
+        index = Vec::from_iter(1..=devices.len() as i32),
+        name = column(devices, |device| device.name.clone()),
+        kind = column(devices, |device| device.kind.name()),
+        driver = column(devices, |device| device.driver.clone()),
+        memory = column(devices, |device| device.memory as f64),
+        free_memory = column(devices, |device| device.free_memory as f64),
+        api_version = column(devices, |device| device.api_version.clone())
+    );
+    columns.into()
+}

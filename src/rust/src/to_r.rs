@@ -1,0 +1,164 @@
+//! A model's outputs as R's values.
+
+use engine::cpu::Pool;
+use engine::tensor::{DType, Lane, Layout, Nested, Scalar, Tensor};
+use engine::{Error, Result, bail, error};
+use extendr_api::prelude::*;
+
+use crate::reorder::convert;
+
+#[derive(Clone, Copy)]
+pub struct Style<'a> {
+    /// Plain row-major vectors in place of arrays.
+    pub flat: bool,
+    /// bit64's class for 64-bit integers, in place of doubles.
+    pub integer64: bool,
+    pub pool: &'a Pool,
+}
+
+/// R's strings cannot hold a NUL, and R would raise an error over our frames for one.
+pub fn text(text: &str) -> Rstr {
+    text.replace('\0', "\u{fffd}").into()
+}
+
+pub fn texts<'a>(all: impl Iterator<Item = &'a str>) -> Strings {
+    Strings::from_values(all.map(text).collect::<Vec<_>>())
+}
+
+pub fn set(object: &mut Robj, attribute: &str, value: impl Into<Robj>) {
+    object.set_attrib(Symbol::from_string(attribute), value).expect("the attribute fits the object");
+}
+
+pub fn named(values: impl Into<Robj>, names: Strings) -> Robj {
+    let mut object = values.into();
+    set(&mut object, "names", names);
+    object
+}
+
+pub fn outputs(outputs: &[(String, Nested)], style: Style) -> Result<Robj> {
+    let one = |(name, value): &(String, Nested)| {
+        style
+            .value(value)
+            .map_err(|error| Error { message: format!("output `{name}` {}", error.message), ..error })
+    };
+    let values: Vec<Robj> = outputs.iter().map(one).collect::<Result<_>>()?;
+    Ok(named(List::from_values(values), texts(outputs.iter().map(|output| output.0.as_str()))))
+}
+
+/// Errors read on from the output's name.
+impl Style<'_> {
+    fn value(self, value: &Nested) -> Result<Robj> {
+        match value {
+            Nested::Tensor(tensor) => self.tensor(tensor),
+            Nested::Absent => Ok(().into()),
+            Nested::Sequence(items) => match as_table(items) {
+                Some(table) => self.value(&table?),
+                None => Ok(List::from_values(
+                    items.iter().map(|item| self.value(item)).collect::<Result<Vec<_>>>()?,
+                )
+                .into()),
+            },
+            Nested::Map { keys, values } => {
+                let numbers: Vec<String> = keys.values().map(|key| key.to_string()).collect();
+                let names = texts(keys.strings().iter().chain(&numbers).map(String::as_str));
+                let &[rows, columns] = values.shape() else { return Ok(named(self.tensor(values)?, names)) };
+                let column = |index| {
+                    let layout = Layout::dense(values.shape()).slice(1, index, 1, 1).permute(&[0]);
+                    self.tensor(&values.pick(&layout, values.dtype())?)
+                };
+                let mut frame =
+                    named(List::from_values((0..columns).map(column).collect::<Result<Vec<_>>>()?), names);
+                set(&mut frame, "class", "data.frame");
+                // R's compact form of the row names 1 to n.
+                set(
+                    &mut frame,
+                    "row.names",
+                    if rows > 0 { vec![i32::MIN, -(rows as i32)] } else { Vec::new() },
+                );
+                Ok(frame)
+            }
+        }
+    }
+
+    fn tensor(self, tensor: &Tensor) -> Result<Robj> {
+        let is_array = !self.flat && tensor.shape().len() > 1;
+        let reversed: Vec<usize> = tensor.shape().iter().rev().copied().filter(|_| is_array).collect();
+        let mut vector = self.vector(tensor, &reversed)?;
+        if is_array {
+            set(&mut vector, "dim", tensor.shape().iter().map(|&size| size as i32).collect::<Vec<_>>());
+        }
+        Ok(vector)
+    }
+
+    fn vector(self, tensor: &Tensor, order: &[usize]) -> Result<Robj> {
+        let dtype = tensor.dtype();
+        if dtype == DType::Str {
+            if let Some(position) = tensor.strings().iter().position(|text| text.contains('\0')) {
+                bail!(Limit, "has a NUL character in string {}, which R's strings cannot hold", position + 1);
+            }
+            let (all, mut ordered) =
+                (Vec::from_iter(tensor.strings().iter().map(String::as_str)), vec![""; tensor.len()]);
+            convert(&all, &mut ordered, order, self.pool, |&text| text);
+            return Ok(texts(ordered.into_iter()).into());
+        }
+        Ok(match dtype.lane() {
+            Lane::F32 => self.doubles(tensor.as_slice::<f32>(), order, f64::from),
+            Lane::F64 => self.doubles(tensor.as_slice::<f64>(), order, |x| x),
+            Lane::I32 if dtype == DType::Bool => {
+                let mut vector = Logicals::new(tensor.len());
+                convert(tensor.as_slice::<i32>(), &mut vector, order, self.pool, |&x| (x != 0).into());
+                vector.into()
+            }
+            // The least int32 is R's NA.
+            Lane::I32 if tensor.as_slice().contains(&i32::MIN) => {
+                self.doubles(tensor.as_slice::<i32>(), order, f64::from)
+            }
+            Lane::I32 => {
+                let mut vector = Integers::new(tensor.len());
+                convert(tensor.as_slice::<i32>(), &mut vector, order, self.pool, |&x| x.into());
+                vector.into()
+            }
+            _ if self.integer64 && dtype != DType::U32 => {
+                let is_lost = |x: &Scalar| x.to_i64() == i64::MIN || (dtype == DType::U64 && x.to_i64() < 0);
+                if let Some(lost) = tensor.values().find(is_lost) {
+                    bail!(Limit, "holds {lost}, which bit64's integer64 cannot hold");
+                }
+                let mut vector = self.doubles(tensor.as_slice::<u64>(), order, f64::from_bits);
+                set(&mut vector, "class", "integer64");
+                vector
+            }
+            _ => {
+                let exact =
+                    |x: Scalar| if let Scalar::Unsigned(x) = x { i128::from(x) } else { x.to_i64().into() };
+                if let Some(lost) = tensor.values().find(|&x| x.to_f64() as i128 != exact(x)) {
+                    return Err(error!(Limit, "holds {lost}, which a double would round")
+                        .hint("Ask for exact integers with `int64 = \"integer64\"`."));
+                }
+                self.doubles(&tensor.to_f64s(), order, |x| x)
+            }
+        })
+    }
+
+    fn doubles<T: Copy + Sync>(self, values: &[T], order: &[usize], f: impl Fn(T) -> f64 + Sync) -> Robj {
+        let mut vector = Doubles::new(values.len());
+        convert(values, &mut vector, order, self.pool, |&x| f(x).into());
+        vector.into()
+    }
+}
+
+/// A sequence of maps with the same keys, as one map with a row for each.
+fn as_table(items: &[Nested]) -> Option<Result<Nested>> {
+    let Nested::Map { keys, values: first } = items.first()? else { return None };
+    let rows = items.iter().map(|item| match item {
+        Nested::Map { keys: own, values } if own == keys && values.shape() == keys.shape() => Some(values),
+        _ => None,
+    });
+    let (rows, shape) = (rows.collect::<Option<Vec<_>>>()?, [items.len(), keys.len()]);
+    let values = match first.dtype() {
+        DType::Str => {
+            Ok(Tensor::from_strings(&shape, rows.iter().flat_map(|row| row.strings()).cloned().collect()))
+        }
+        dtype => Tensor::from_values(dtype, &shape, rows.iter().flat_map(|row| row.values())),
+    };
+    Some(values.map(|values| Nested::Map { keys: keys.clone(), values }))
+}

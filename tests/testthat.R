@@ -1,0 +1,4 @@
+library(testthat)
+library(vulkonnx)
+
+test_check("vulkonnx")

@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# What tools/demo and tools/test share: installing whatever a Debian or Ubuntu machine lacks.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/vulkonnx
+export VULKONNX_TARGET_DIR=${VULKONNX_TARGET_DIR:-$cache/target}
+export CARGO_TARGET_DIR=$VULKONNX_TARGET_DIR
+export CARGO_BUILD_JOBS=${CARGO_BUILD_JOBS:-$(getconf _NPROCESSORS_ONLN)}
+export PATH=$HOME/.cargo/bin:$PATH
+mkdir -p "$cache"
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+update_package_lists() {
+  [[ -n ${lists_are_fresh:-} ]] || as_root apt-get update -qq
+  lists_are_fresh=1
+}
+
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu, so see to these yourself: $*" >&2
+    return
+  fi
+  local missing=() package
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *" installed" ]] || missing+=("$package")
+  done
+  if ((${#missing[@]})); then
+    echo "Installing with apt: ${missing[*]}"
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  fi
+}
+
+is_at_least() {
+  [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) == "$2" ]]
+}
+
+need_rust() {
+  local needed
+  needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' src/rust/Cargo.toml)
+  if command -v cargo >/dev/null && is_at_least "$(rustc --version | cut -d ' ' -f 2)" "$needed"; then
+    return
+  fi
+  if command -v rustup >/dev/null; then
+    echo "Installing with rustup: the stable Rust toolchain, for these scripts alone"
+    rustup toolchain install stable
+    export RUSTUP_TOOLCHAIN=stable
+    return
+  fi
+  need_packages ca-certificates curl
+  update_package_lists
+  # Debian keeps a recent compiler for its browsers.
+  if is_at_least "$(apt-cache policy rustc-web | sed -n 's/ *Candidate: \([0-9.]*\).*/\1/p')" "$needed"; then
+    need_packages rustc-web cargo-web rustfmt-web rust-web-clippy
+  else
+    echo "Installing from rustup.rs: the stable Rust toolchain, in ~/.cargo and ~/.rustup"
+    curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
+  fi
+}
+
+# R, a C compiler and Rust.
+need_toolchain() {
+  command -v R >/dev/null || need_packages r-base-core
+  { command -v cc && command -v make; } >/dev/null || need_packages build-essential
+  need_rust
+}
+
+# Takes Debian's build of each R package that this R cannot find.
+need_r_packages() {
+  local missing
+  mapfile -t missing < <(Rscript -e 'writeLines(sprintf("r-cran-%s", Filter(function(p) system.file(package = p) == "", commandArgs(TRUE))))' "$@")
+  ((${#missing[@]} == 0)) || need_packages "${missing[@]}"
+}
+
+# The loader and, unless NVIDIA's driver is there, Mesa: its drivers for AMD and Intel, and lavapipe for no GPU at all.
+need_vulkan() {
+  if [[ -e /proc/driver/nvidia ]]; then need_packages libvulkan1; else need_packages libvulkan1 mesa-vulkan-drivers; fi
+}
+
+# Into R's first library if it can be written, and else into the user's. Cargo rebuilds only what has changed.
+install_package() {
+  Rscript -e 'if (file.access(.libPaths()[1], 2) != 0) invisible(dir.create(Sys.getenv("R_LIBS_USER"), FALSE, TRUE))'
+  echo "Installing vulkonnx into $(Rscript -e 'cat(.libPaths()[1])'). The first build takes a few minutes."
+  if ! R CMD INSTALL --preclean --clean . >"$cache/install.log" 2>&1; then
+    cat "$cache/install.log" >&2
+    return 1
+  fi
+}
