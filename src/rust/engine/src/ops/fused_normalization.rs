@@ -3,6 +3,7 @@
 use super::fused::plus;
 use super::normalization::{moments, normalize};
 use super::prelude::*;
+use super::quantization::Scaling;
 use super::rotary::table_rows;
 use crate::program::Reduction;
 
@@ -64,24 +65,31 @@ fn skip(node: &Node, b: &mut Builder, center: bool) -> Result<Vec<Item>> {
     Ok(vec![y.into(), mean, inverse, sum.into()])
 }
 
-/// BERT's embeddings of words, positions and segments, and the length of each sequence.
-fn embed(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+/// BERT's embeddings of words, positions and segments, and the length of each sequence. If they are `quantized`,
+/// inputs 2 to 6 have their scales in inputs 8 to 12 and their zero points in 13 to 17.
+fn embed(node: &Node, b: &mut Builder, quantized: bool) -> Result<Vec<Item>> {
     let words = node.input(0)?;
     let &[batch, tokens] = words.shape() else {
         bail!(Model, "its ids have shape {}, not batch x tokens", show(words.shape()))
     };
-    let table = node.input_from_rank(3, 2)?;
-    let positions = match node.optional(8)? {
-        Some(positions) => table_rows(b, table, positions)?,
-        None if tokens <= table.shape()[0] => table.slice(0, 0, tokens, 1),
-        None => bail!(Input, "it has positions for {} tokens, but is given {tokens}", table.shape()[0]),
+    let has = node.input_from_rank(3, 2)?.shape()[0];
+    let positions = match node.optional(8)?.filter(|_| !quantized) {
+        Some(positions) => positions.clone(),
+        None if tokens <= has => Value::iota(DType::I32, tokens)?,
+        None => bail!(Input, "it has positions for {has} tokens, but is given {tokens}"),
     };
-    let segments = node.optional(1)?.map(|segments| table_rows(b, node.input(4)?, segments)).transpose()?;
-    let sum = table_rows(b, node.input(2)?, words)?;
+    let mut read = |index, ids: Option<&Value>| {
+        let whole = node.input(index)?;
+        let x = ids.map_or(Ok(whole.clone()), |ids| table_rows(b, whole, ids))?;
+        if quantized { Scaling::of(node, index + 6, index + 11, x.dtype())?.dequantize(b, &x) } else { Ok(x) }
+    };
+    let (sum, positions) = (read(2, Some(words))?, read(3, Some(&positions))?);
+    let segments = node.optional(1)?.map(|segments| read(4, Some(segments))).transpose()?;
+    let (gamma, beta) = (read(5, None)?, read(6, None)?);
     let sum = plus(b, &sum, Some(&positions))?;
     let sum = plus(b, &sum, segments.as_ref())?;
-    let y = scaled_normal(b, &sum, 2, node.attr_or("epsilon", 1e-12)?, true, node.input(5)?)?;
-    let y = plus(b, &y, node.optional(6)?)?;
+    let y = scaled_normal(b, &sum, 2, node.attr_or("epsilon", 1e-12)?, true, &gamma)?;
+    let y = plus(b, &y, Some(&beta))?;
 
     let lengths = match node.optional(7)? {
         Some(mask) => {
@@ -94,7 +102,8 @@ fn embed(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 }
 
 pub const OPERATORS: &[Operator] = &[
-    many("EmbedLayerNormalization", 1, embed).domain("com.microsoft"),
+    many("EmbedLayerNormalization", 1, |node, b| embed(node, b, false)).domain("com.microsoft"),
+    many("QEmbedLayerNormalization", 1, |node, b| embed(node, b, true)).domain("com.microsoft"),
     // The optimiser writes it in the default domain.
     many("SimplifiedLayerNormalization", 1, simplified),
     many("SimplifiedLayerNormalization", 1, simplified).domain("com.microsoft"),
