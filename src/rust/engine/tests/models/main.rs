@@ -3,19 +3,26 @@
 mod case;
 mod sketch;
 
+mod algebra;
+mod attention;
 mod cast;
 mod classical;
 mod control;
 mod field;
+mod fourier;
 mod functions;
+mod fused;
 mod fusion;
 mod images;
 mod indexing;
 mod kernels;
 mod loading;
 mod normalization;
+mod quantized;
 mod random;
 mod random_graphs;
+mod random_graphs;
+mod recorded;
 mod recurrent;
 mod text;
 mod trees;
