@@ -27,9 +27,9 @@ fn image_and_regions(node: &Node, b: &mut Builder, width: usize) -> Result<(Valu
 /// The greatest of some counts, and at least 1. It fixes how many samples each bin has room for.
 fn most_samples(b: &mut Builder, counts: &Value) -> Result<usize> {
     let most = b.reduce(Reduction::Max, counts, &(0..counts.rank()).collect::<Vec<_>>())?;
-    let most = b.read(&most)?.get(0).to_f64();
-    ensure!(most <= MOST_SAMPLES as f64, Limit, "a region needs {most} samples along one bin");
-    Ok((most as usize).max(1))
+    let most = b.read(&most)?.get(0).to_f64() as usize;
+    ensure!(most <= MOST_SAMPLES, Limit, "a region needs {most} samples along one bin");
+    Ok(most.max(1))
 }
 
 /// Joins what `pool` gives for each lot of regions, as `[regions, channels, rows, columns]`. It is handed a
