@@ -21,7 +21,6 @@ mod normalization;
 mod quantized;
 mod random;
 mod random_graphs;
-mod random_graphs;
 mod recorded;
 mod recurrent;
 mod text;
