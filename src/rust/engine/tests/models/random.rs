@@ -20,7 +20,7 @@ fn moments(x: &[f64]) -> (f64, f64) {
 #[test]
 fn draws_have_the_right_mean_and_variance() {
     let shape = || ("shape", Attr::Ints(&[COUNT]));
-    let like = [floats(&[COUNT as usize], [0.25; COUNT as usize])];
+    let like = [floats(&[COUNT as usize], vec![0.25; COUNT as usize])];
     let logits = [floats(&[1, 4], [0.0, f32::NEG_INFINITY, 3f32.ln(), f32::NEG_INFINITY])];
     let single =
         |op, attributes: &[(&str, Attr)], inputs: &[Tensor]| Sketch::single(op, 21, attributes, inputs);
