@@ -15,6 +15,7 @@ mod strided;
 mod tile;
 mod vector;
 mod windows;
+mod winograd;
 
 use std::cell::RefCell;
 use std::rc::Rc;

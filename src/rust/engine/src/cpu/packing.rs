@@ -20,14 +20,14 @@ pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> 
     Ok(block)
 }
 
-fn pack<T: Copy + Default + Send + Sync>(
+fn pack<T: bytemuck::Pod + Send + Sync>(
     pool: &Pool,
     source: &[T],
     panels: &Panels,
     width: usize,
     packed: &mut [T],
 ) {
-    pool.for_chunks(packed, panels.depths.len() * width, |index, panel| {
+    pool.for_chunks(packed, panels.chunk_len(width), |index, panel| {
         panels.fill(source, index, width, panel)
     });
 }
@@ -66,7 +66,7 @@ impl Packed {
 
     /// Rows of words in a panel.
     pub fn depth(&self) -> usize {
-        let depth = self.panels.depths.len();
+        let depth = self.panels.depth();
         self.paired_runs.map_or(depth, |run| depth / run * run.div_ceil(2))
     }
 
@@ -74,7 +74,7 @@ impl Packed {
         if self.constant.is_some() {
             0
         } else {
-            self.panels.count(self.width) * self.depth() * self.width * 4
+            self.panels.len(self.width) / self.panels.depth() * self.depth() * 4
         }
     }
 
@@ -93,7 +93,7 @@ impl Packed {
         let Self { ref panels, width, .. } = *self;
         let Some(run) = self.paired_runs else { return pack(pool, source, panels, width, packed) };
         pool.for_chunks(packed, self.depth() * width, |index, panel| {
-            let mut wide = vec![0; panels.depths.len() * width];
+            let mut wide = vec![0; panels.chunk_len(width)];
             panels.fill(source, index, width, &mut wide);
             let pairs = wide.chunks(run * width).flat_map(|run| run.chunks(2 * width));
             for (words, pair) in panel.chunks_mut(width).zip(pairs) {

@@ -43,6 +43,8 @@ pub fn open(row: Option<usize>) -> Result<Arc<Device>> {
 pub struct GpuOptions {
     /// For every matrix product and convolution.
     pub tiling: Option<Tiling>,
+    /// Whether every convolution that can use Winograd's algorithm does, or none.
+    pub winograd: Option<bool>,
     /// Chooses the kernel variants of a real GPU on a software driver too.
     pub as_hardware: bool,
     /// Acts as a device with no 64-bit types.
@@ -51,7 +53,7 @@ pub struct GpuOptions {
 }
 
 impl GpuOptions {
-    /// From `VULKONNX_TILING`, `VULKONNX_AS_HARDWARE`, `VULKONNX_HIDE_FEATURES` and `VULKONNX_MAX_BINDING`.
+    /// From the variables that `CONTRIBUTING.md` lists.
     pub fn from_environment() -> Result<Self> {
         fn setting<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
             let text = std::env::var(name).ok().filter(|text| !text.is_empty());
@@ -60,7 +62,8 @@ impl GpuOptions {
         }
         Ok(Self {
             tiling: setting("VULKONNX_TILING")?,
-            as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
+            winograd: setting::<u8>("VULKONNX_WINOGRAD")?.map(|flag| flag == 1),
+as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
             hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
         })
@@ -71,6 +74,7 @@ impl GpuOptions {
 pub(super) struct Target {
     pub info: DeviceInfo,
     pub tiling: Option<Tiling>,
+    pub winograd: Option<bool>,
     /// Workgroups that run at once at full speed.
     pub cores: usize,
 }
@@ -87,7 +91,7 @@ impl Target {
         info.max_binding_bytes =
             info.max_binding_bytes.min(options.max_binding_bytes.unwrap_or(usize::MAX).max(1024));
         let cores = info.cores.unwrap_or(if info.kind == DeviceKind::Discrete { 40 } else { 10 }) as usize;
-        Self { info, tiling: options.tiling, cores }
+        Self { info, tiling: options.tiling, winograd: options.winograd, cores }
     }
 
     /// The most loop iterations that one invocation may make.

@@ -50,7 +50,7 @@ impl Recorded {
         let scratch = |launches: &Vec<Launch>| {
             let bindings = launches.iter().flat_map(|launch| &launch.bindings);
             bindings
-                .map(|binding| if let Binding::Scratch(bytes) = binding { *bytes } else { 0 })
+                .map(|binding| if let Binding::Scratch(bytes) = binding { bytes.end } else { 0 })
                 .max()
                 .unwrap_or(0)
         };
@@ -208,7 +208,7 @@ impl Binder<'_> {
                 let buffer = self.weight(constant, Some((panels, *width)))?;
                 buffer.slice(0, buffer.size())
             }
-            Binding::Scratch(bytes) => self.arena.slice(self.memory.scratch[step], *bytes),
+            Binding::Scratch(bytes) => self.arena.slice(self.memory.scratch[step] + bytes.start, bytes.len()),
             Binding::Status => {
                 let status = self.stage(16);
                 self.statuses.push((status.clone(), step));

@@ -40,7 +40,7 @@ pub fn launches(step: &Step, grid: &Grid, product: &Product, target: &Target) ->
 
     // Each part of the depth leaves its sums in the scratch space, and a second dispatch adds them up.
     let quads = product.batches * product.rows * product.columns.div_ceil(4);
-    let partial = || Binding::Scratch(splits * quads * 4 * lane.size());
+    let partial = || Binding::Scratch(0..splits * quads * 4 * lane.size());
     launch.bind("partial", partial(), lane, true, true);
     let mut sum = each("gemm_sum", step, grid, 2, width);
     sum.bind("partial", partial(), lane, true, false);

@@ -4,7 +4,7 @@ use minijinja::{Value, context};
 
 use super::device::Target;
 use super::launch::{BINDING_STEP, Binding, Launch, bound_range, is_aligned};
-use super::{formula, gemm};
+use super::{formula, gemm, winograd};
 use crate::plan::{Grid, Product, inner_axes};
 use crate::program::{Binary, Prim, Reduction, RowOp, Step, View, WindowAxis};
 use crate::tensor::{DType, Lane, Scalar};
@@ -58,7 +58,7 @@ pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
                     launch.fact("is_weighted", true);
                     vec![launch]
                 }
-                _ => gemm::launches(step, &grid, &product, target),
+                _ => winograd::launches(step, &grid, &product, target).unwrap_or_else(|| gemm::launches(step, &grid, &product, target)),
             }
         }
     }

@@ -21,8 +21,8 @@ pub enum Binding {
         panels: Panels,
         width: usize,
     },
-    /// The step's scratch space, of this many bytes.
-    Scratch(usize),
+    /// These bytes of the step's scratch space.
+    Scratch(Range<usize>),
     /// Where a kernel reports an index that is out of range.
     Status,
 }

@@ -9,6 +9,7 @@ mod kernels;
 mod launch;
 mod split;
 mod tiling;
+mod winograd;
 
 use std::sync::Arc;
 

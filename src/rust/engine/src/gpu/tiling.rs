@@ -102,6 +102,11 @@ impl Tiling {
         )
     }
 
+    /// The rough time of a product of floats on a real GPU, in microseconds.
+    pub(super) fn best_time(product: &Product, target: &Target) -> f64 {
+        Self::choose(product, Lane::F32, target).estimate(product, target)
+    }
+
     /// A rough time in microseconds.
     fn estimate(self, product: &Product, target: &Target) -> f64 {
         let tiles =

@@ -56,7 +56,7 @@ mod trees;
 mod window;
 
 pub use graph::{Folded, Lowering};
-pub use table::{Operator, check_support, is_random, operators};
+pub use table::{Operator, check_support, is_random, newest_opset, operators};
 
 /// What every file of operators uses.
 mod prelude {

@@ -83,6 +83,11 @@ pub(super) fn find(node: &graph::Node) -> Option<&'static Operator> {
     by_name.get(&(node.domain.as_str(), node.origin.op.as_str())).copied()
 }
 
+/// 0 for a domain that is not known.
+pub fn newest_opset(domain: &str) -> i64 {
+    NEWEST_OPSETS.iter().find(|row| row.0 == domain).map_or(0, |row| row.1)
+}
+
 /// Whether a run needs a seed.
 pub fn is_random(graph: &Graph) -> bool {
     graph.nodes.iter().any(draws)
@@ -98,7 +103,7 @@ pub fn check_support(graph: &Graph) -> Result<()> {
     let mut missing = BTreeSet::new();
     for node in graph.all_nodes() {
         let domain = if node.domain.is_empty() { "ai.onnx" } else { &node.domain };
-        let newest = NEWEST_OPSETS.iter().find(|row| row.0 == node.domain).map_or(i64::MAX, |row| row.1);
+        let newest = newest_opset(&node.domain);
         if find(node).is_none() {
             missing.insert(format!("operator `{}` of {domain}", node.origin.op));
         } else if node.opset > newest {

@@ -3,13 +3,17 @@
 mod describe;
 mod grid;
 mod memory;
+mod panels;
 mod product;
 mod weights;
+pub(crate) mod winograd;
 
 pub use describe::{StepInfo, StepKind};
 pub(crate) use grid::{Grid, inner_axes};
 pub(crate) use memory::Memory;
-pub(crate) use product::{Panels, Product};
+pub(crate) use panels::Panels;
+pub(crate) use product::Product;
+pub(crate) use winograd::Winograd;
 use rustc_hash::FxHashMap;
 pub(crate) use weights::WeightCache;
 

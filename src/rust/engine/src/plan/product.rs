@@ -1,5 +1,6 @@
 //! Matrix products and convolutions as one thing: a batch of `rows x depth` times `depth x columns`.
 
+use super::Panels;
 use crate::program::{Prim, Step, WindowAxis};
 use crate::tensor::{Layout, coalesce};
 
@@ -71,64 +72,3 @@ impl Product {
     }
 }
 
-/// The right matrices, and how they are packed: `[batch][panel][depth][width]`, with zeros after the last column.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Panels {
-    /// Where each matrix starts.
-    pub batches: Layout,
-    /// Where each of its rows starts, from there.
-    pub depths: Layout,
-    pub columns: usize,
-    pub column_stride: isize,
-}
-
-impl Panels {
-    /// The axes before `batch_end` count matrices, and those from `depth_start` to the last but one count rows.
-    fn new(right: &Layout, batch_end: usize, depth_start: usize) -> Self {
-        let last = right.rank() - 1;
-        let mut batches = [right.axes(0..batch_end)];
-        coalesce(&mut batches);
-        let ([batches], depths) = (batches, Layout { offset: 0, ..right.axes(depth_start..last) });
-        Self { batches, depths, columns: right.shape[last], column_stride: right.strides[last] }
-    }
-
-    /// A depthwise convolution's weights as one matrix, with a row for each tap and a column for each channel.
-    pub fn depthwise(&self) -> Self {
-        let column_stride = self.batches.strides.first().copied().unwrap_or(0);
-        Self {
-            batches: self.batches.axes(0..0),
-            depths: self.depths.clone(),
-            columns: self.batches.len(),
-            column_stride,
-        }
-    }
-
-    pub fn count(&self, width: usize) -> usize {
-        self.batches.len() * self.columns.div_ceil(width)
-    }
-
-    /// Elements in all panels.
-    pub fn len(&self, width: usize) -> usize {
-        self.count(width) * self.depths.len() * width
-    }
-
-    /// Writes panel `index`, which has `depth * width` elements.
-    pub fn fill<T: Copy + Default>(&self, source: &[T], index: usize, width: usize, panel: &mut [T]) {
-        let per_batch = self.columns.div_ceil(width);
-        let first = index % per_batch * width;
-        let start = self.batches.offset_of(index / per_batch) + first as isize * self.column_stride;
-        let columns = width.min(self.columns - first);
-        for (row, offset) in panel.chunks_exact_mut(width).zip(self.depths.offsets()) {
-            let (row, padding) = row.split_at_mut(columns);
-            let at = start.wrapping_add_unsigned(offset);
-            if self.column_stride == 1 {
-                row.copy_from_slice(&source[at as usize..][..columns]);
-            } else {
-                row.iter_mut()
-                    .zip(0..)
-                    .for_each(|(to, j)| *to = source[(at + j * self.column_stride) as usize]);
-            }
-            padding.fill(T::default());
-        }
-    }
-}

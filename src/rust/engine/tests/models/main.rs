@@ -8,6 +8,7 @@ mod attention;
 mod cast;
 mod classical;
 mod control;
+mod docs;
 mod field;
 mod fourier;
 mod functions;

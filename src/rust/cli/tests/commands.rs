@@ -1,0 +1,58 @@
+//! The commands, run as a user would run them on the bundled model.
+
+use std::path::Path;
+use std::process::Command;
+
+use engine::onnx::write_value;
+use engine::tensor::{DType, Tensor};
+
+const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../inst/extdata/bat_tiny.onnx");
+
+/// From onnxruntime, as tools/make_bat_tiny.py prints them.
+const LOGITS: [f64; 10] =
+    [-0.6732283, 0.3483829, 0.137018, 1.0927024, -0.6418343, -0.1496309, 0.7439457, 1.0205399, -0.4851803, -1.4026574];
+
+#[track_caller]
+fn expect(arguments: &[&str], status: i32, words: &str) {
+    let output = Command::new(env!("CARGO_BIN_EXE_vulkonnx")).args(arguments).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(output.status.code() == Some(status) && text.contains(words), "{}: {text}", output.status);
+}
+
+fn write_floats(path: &Path, shape: &[usize], values: impl IntoIterator<Item = f64>) {
+    write_value(path, "", &Tensor::from_values(DType::F32, shape, values).unwrap().into()).unwrap();
+}
+
+#[test]
+fn check_tells_right_from_wrong_and_run_writes_what_it_reads() {
+    let case = tempfile::tempdir().unwrap();
+    let data = case.path().join("test_data_set_0");
+    std::fs::create_dir(&data).unwrap();
+    std::fs::copy(MODEL, case.path().join("model.onnx")).unwrap();
+    write_floats(&data.join("input_0.pb"), &[1, 3, 64, 64], (1..=3 * 64 * 64).map(|i| f64::from(i).sin()));
+    write_floats(&data.join("output_0.pb"), &[1, 10], LOGITS);
+    let (case, folder) = (case.path().to_str().unwrap(), data.to_str().unwrap());
+    expect(&["check", case, "--device", "cpu"], 0, "1/1 right");
+    expect(&["check", case, "--device", "vulkan"], 0, "1/1 right (1 with no node on the CPU)");
+
+    write_floats(&data.join("output_0.pb"), &[1, 10], LOGITS.map(|logit| logit * 1.01));
+    expect(&["check", case, "--device", "cpu"], 1, "1 wrong");
+    expect(&["check", case, "--device", "cpu", "--rel", "1e-3", "--min", "0"], 1, "relative error");
+    expect(&["run", MODEL, "--data", folder, "--output", folder], 0, "logits: float32 [1 x 10] -6.732");
+    expect(&["check", case, "--device", "cpu"], 0, "1/1 right");
+}
+
+#[test]
+fn the_other_commands_report() {
+    expect(&["devices"], 0, "vulkan:1");
+    expect(&["inspect", MODEL], 0, "input x: float32 [1 x 3 x 64 x 64]");
+    expect(&["inspect", MODEL, "--plan", "--device", "cpu"], 0, "+bias+silu");
+    expect(&["bench", MODEL, "--seconds", "0", "--steps", "--device", "cpu"], 0, "(median of 3;");
+}
+
+#[test]
+fn mistakes_are_named() {
+    expect(&["run", "absent.onnx"], 1, "file error: cannot read `absent.onnx`");
+    expect(&["run", MODEL, "--shape", "x=1x3"], 1, "has shape 1 x 3, but the model expects 1 x 3 x 64 x 64");
+    expect(&["run", MODEL, "--device", "cuda"], 2, "`cuda` is not a device");
+}

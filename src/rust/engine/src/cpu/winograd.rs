@@ -1,0 +1,266 @@
+//! Winograd convolution. One thread takes a band of tiles through all three stages while it is in the cache.
+
+use std::ops::Range;
+
+use super::epilogue::{Epilogue, Region, with_results};
+use super::kernel::{Context, Kernel, Resources};
+use super::packing::Packed;
+use super::tile::{Rows, Shape, Tile};
+use super::vector::{Routine, Vector};
+use crate::Result;
+use crate::plan::winograd::{POINTS, PRODUCTS};
+use crate::plan::{Product, Winograd};
+use crate::program::Step;
+use crate::tensor::Layout;
+
+/// With fewer tiles, reading four times the weights takes longer than the direct convolution does.
+pub const LEAST_TILES: usize = 12;
+/// Tiles in a band.
+const BAND: usize = 24;
+
+pub struct WinogradConv {
+    geometry: Winograd,
+    product: Product,
+    shape: Shape,
+    right: Packed,
+    epilogue: Epilogue,
+    input: Layout,
+    /// The output's height and width.
+    size: [usize; 2],
+    before: [isize; 2],
+}
+
+impl WinogradConv {
+    pub fn new(step: &Step, product: Product, geometry: Winograd, resources: &mut Resources) -> Result<Self> {
+        let shape = Shape::choose(resources.simd, product.channels, product.columns);
+        let before = |axis: usize| product.window.as_ref().map_or(0, |window| window[axis].before);
+        Ok(Self {
+            right: Packed::new(step, geometry.right.clone(), shape.width(), None, resources)?,
+            epilogue: Epilogue::new(step, resources.simd),
+            input: step.inputs[0].layout.clone(),
+            size: [step.output.shape()[1], step.output.shape()[2]],
+            before: [before(0), before(1)],
+            geometry,
+            product,
+            shape,
+        })
+    }
+
+    /// The image, and the first row and column of the output, of a tile.
+    fn place(&self, tile: usize) -> (usize, usize, usize) {
+        let Winograd { down, across, .. } = self.geometry;
+        (tile / across / down, tile / across % down * 4, tile % across * 4)
+    }
+
+    fn run_band(&self, context: &Context, weights: &[f32], group: usize, tiles: Range<usize>, panels: Range<usize>) {
+        let (Product { channels, columns, .. }, width, simd) = (&self.product, self.shape.width(), self.epilogue.simd);
+        // One matrix follows another at an odd number of cache lines, so that their rows fall in different sets.
+        let pitch = |row_len: usize| (tiles.len() * row_len).next_multiple_of(32) + 16;
+        let (left_pitch, sums_pitch, line_len) = (pitch(*channels), pitch(width), 4 * tiles.len() * width);
+        with_results(PRODUCTS * (left_pitch + sums_pitch) + 4 * line_len, |scratch: &mut [f32]| {
+            let (left, rest) = scratch.split_at_mut(PRODUCTS * left_pitch);
+            let (sums, results) = rest.split_at_mut(PRODUCTS * sums_pitch);
+            for (index, tile) in tiles.clone().enumerate() {
+                let to = left[index * channels..].as_mut_ptr();
+                let patch = self.patch(context.pointer::<f32>(0).wrapping_add(group * channels), tile);
+                // SAFETY: the patch points at pixels of the input, and `left` has a row for the tile in each matrix.
+                unsafe { simd.run(Forward { patch, channels: *channels, to, pitch: left_pitch }) };
+            }
+
+            let (count, panel_len) = (columns.div_ceil(width), channels * width);
+            for panel in panels {
+                let start = |product: usize| ((group * PRODUCTS + product) * count + panel) * panel_len;
+                for product in 0..PRODUCTS {
+                    let right = &weights[start(product)..][..panel_len];
+                    let ahead = weights.get(start(product + 1)..).map_or(right, |next| &next[..panel_len.min(next.len())]);
+                    self.multiply(&left[product * left_pitch..], right, ahead, &mut sums[product * sums_pitch..], tiles.len());
+                }
+
+                let (column, columns) = (group * columns + panel * width, width.min(columns - panel * width));
+                let mut tile = tiles.start;
+                while tile < tiles.end {
+                    // The tiles that are side by side make up to four runs of the output's pixels.
+                    let (image, y, x) = self.place(tile);
+                    let run = (self.geometry.across - x / 4).min(tiles.end - tile);
+                    let from = sums[(tile - tiles.start) * width..].as_ptr();
+                    let to = results.as_mut_ptr();
+                    // SAFETY: `sums` has these tiles in each matrix, and `results` has four lines of them.
+                    unsafe { simd.run(Backward { from, pitch: sums_pitch, width, tiles: run, columns, to, line_len }) };
+                    for line in 0..(self.size[0] - y).min(4) {
+                        let (row, rows) = ((image * self.size[0] + y + line) * self.size[1] + x, (4 * run).min(self.size[1] - x));
+                        self.epilogue.finish(context, Region { row, rows, column, columns }, &results[line * line_len..]);
+                    }
+                    tile += run;
+                }
+            }
+        });
+    }
+
+    /// The 6x6 pixels that a tile reads, with null for padding.
+    fn patch(&self, input: *const f32, tile: usize) -> [[*const f32; 6]; 6] {
+        let ((image, y, x), Layout { shape, strides, offset }) = (self.place(tile), &self.input);
+        let along = |axis: usize, at: usize| {
+            let at = at as isize - self.before[axis];
+            (0..shape[axis + 1] as isize).contains(&at).then(|| at * strides[axis + 1])
+        };
+        let start = input.wrapping_offset(offset + image as isize * strides[0]);
+        let pixel = |i, j| along(0, y + i).zip(along(1, x + j)).map_or(std::ptr::null(), |(a, b)| start.wrapping_offset(a + b));
+        std::array::from_fn(|i| std::array::from_fn(|j| pixel(i, j)))
+    }
+
+    /// One of the 36 products, for one panel.
+    fn multiply(&self, left: &[f32], right: &[f32], ahead: &[f32], sums: &mut [f32], tiles: usize) {
+        let (depth, width) = (self.product.channels, self.shape.width());
+        let mut ahead = ahead.chunks(depth * 16);
+        for row in (0..tiles).step_by(self.shape.rows) {
+            let rows = self.shape.rows.min(tiles - row);
+            let table = std::array::from_fn(|i| left[(row + i.min(rows - 1)) * depth..].as_ptr());
+            let tile = Tile {
+                in_pairs: false,
+                left: &table,
+                runs: 1,
+                run_len: depth,
+                left_step: 1,
+                right: right.as_ptr(),
+                ahead: ahead.next().unwrap_or(right).as_ptr(),
+                addends: [None; 2],
+                bounds: None,
+                output: Rows { start: sums[row * width..].as_mut_ptr(), stride: width as isize },
+                rows,
+                columns: width,
+            };
+            // SAFETY: `left` and `sums` have a row for each tile, and `right` is a whole panel.
+            unsafe { self.shape.run(&tile) };
+        }
+    }
+}
+
+impl Kernel for WinogradConv {
+    fn run(&self, context: &Context) -> Result<()> {
+        let (weights, threads) = (self.right.get(context), context.pool.threads());
+        let (tiles, groups) = (self.geometry.tiles, self.product.batches);
+        let (units, panels) = (tiles.div_ceil(self.shape.rows), self.product.columns.div_ceil(self.shape.width()));
+        let bands = match tiles.div_ceil(BAND) {
+            few if few * groups < threads && panels >= threads => few,
+            bands => bands.next_multiple_of(threads.div_ceil(groups)).min(units),
+        };
+        // With too few bands the threads share out the panels, and each transforms the input for itself.
+        let shares = threads.div_ceil(bands * groups).min(panels);
+        let first_tile = |band: usize| (band * units / bands * self.shape.rows).min(tiles);
+        context.pool.run(groups * bands * shares, &|task| {
+            let (group, band, share) = (task / shares / bands, task / shares % bands, task % shares);
+            let own_panels = share * panels / shares..(share + 1) * panels / shares;
+            self.run_band(context, weights, group, first_tile(band)..first_tile(band + 1), own_panels);
+        });
+        Ok(())
+    }
+}
+
+/// `sum + factor * x`.
+#[inline(always)]
+unsafe fn plus<V: Vector>(sum: V, factor: f32, x: V) -> V {
+    // SAFETY: the caller runs with `V`'s instructions.
+    unsafe { sum.add_product(V::splat(factor), x) }
+}
+
+#[inline(always)]
+unsafe fn forward<V: Vector>(d: [V; 6]) -> [V; 6] {
+    let (a, b) = POINTS;
+    let (both, sum) = (a * a * b * b, a * a + b * b);
+    // SAFETY: the caller runs with `V`'s instructions.
+    unsafe {
+        let (even_a, odd_a) = (plus(d[4], -b * b, d[2]), plus(d[3], -b * b, d[1]));
+        let (even_b, odd_b) = (plus(d[4], -a * a, d[2]), plus(d[3], -a * a, d[1]));
+        let (first, last) = (plus(plus(d[4], both, d[0]), -sum, d[2]), plus(plus(d[5], both, d[1]), -sum, d[3]));
+        [first, plus(even_a, a, odd_a), plus(even_a, -a, odd_a), plus(even_b, b, odd_b), plus(even_b, -b, odd_b), last]
+    }
+}
+
+#[inline(always)]
+unsafe fn backward<V: Vector>(m: [V; 6]) -> [V; 4] {
+    let (a, b) = POINTS;
+    // SAFETY: the caller runs with `V`'s instructions.
+    unsafe {
+        let (even_a, odd_a, even_b, odd_b) = (m[1].add(m[2]), plus(m[1], -1.0, m[2]), m[3].add(m[4]), plus(m[3], -1.0, m[4]));
+        [
+            m[0].add(even_a).add(even_b),
+            plus(plus(V::splat(0.0), a, odd_a), b, odd_b),
+            plus(plus(V::splat(0.0), a * a, even_a), b * b, even_b),
+            plus(plus(m[5], a * a * a, odd_a), b * b * b, odd_b),
+        ]
+    }
+}
+
+/// From one patch to its row of each of the 36 left matrices.
+struct Forward {
+    patch: [[*const f32; 6]; 6],
+    channels: usize,
+    to: *mut f32,
+    pitch: usize,
+}
+
+impl Routine for Forward {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
+    unsafe fn run<V: Vector>(self) {
+        for channel in (0..self.channels).step_by(V::LANES) {
+            let len = V::LANES.min(self.channels - channel);
+            // SAFETY: each pixel and each row has `channels` elements.
+            unsafe {
+                let mut lines = [[V::splat(0.0); 6]; 6];
+                for i in 0..6 {
+                    for j in (0..6).filter(|&j| !self.patch[i][j].is_null()) {
+                        lines[i][j] = V::load(self.patch[i][j].add(channel), len);
+                    }
+                    lines[i] = forward(lines[i]);
+                }
+                for j in 0..6 {
+                    let values = forward([lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]);
+                    for i in 0..6 {
+                        values[i].store(self.to.add((i * 6 + j) * self.pitch + channel), len);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// From the 36 matrices of sums to four lines of pixels, for tiles that are side by side.
+struct Backward {
+    from: *const f32,
+    pitch: usize,
+    width: usize,
+    tiles: usize,
+    columns: usize,
+    to: *mut f32,
+    line_len: usize,
+}
+
+impl Routine for Backward {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
+    unsafe fn run<V: Vector>(self) {
+        for tile in 0..self.tiles {
+            for column in (0..self.columns).step_by(V::LANES) {
+                let len = V::LANES.min(self.columns - column);
+                // SAFETY: a row of sums has `width` elements, and a pixel of results has `columns`.
+                unsafe {
+                    let mut lines = [[V::splat(0.0); 4]; 6];
+                    for i in 0..6 {
+                        let mut sums = [V::splat(0.0); 6];
+                        for j in 0..6 {
+                            sums[j] = V::load(self.from.add((i * 6 + j) * self.pitch + tile * self.width + column), V::LANES);
+                        }
+                        lines[i] = backward(sums);
+                    }
+                    for j in 0..4 {
+                        let values = backward([lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]);
+                        for i in 0..4 {
+                            values[i].store(self.to.add(i * self.line_len + (4 * tile + j) * self.columns + column), len);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+// What Winograd's two transforms share. An invocation takes one channel of one tile, whose 36 values lie one in
+// each matrix of its group. Neighbouring invocations take neighbouring channels.
+
+#include "bindings"
+
+const A = ${points[0]};
+const B = ${points[1]};
+
+@compute @workgroup_size(128)
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let position = group_index(group, groups) * 128 + i32(thread);
+    let tile = quotient(position, ${per_pixel});
+    if tile >= p.tiles {
+        return;
+    }
+    let channel = position - tile * ${per_pixel};
+    let own_group = quotient(channel, ${per_group});
+    let band = quotient(tile, p.across);
+    let image = quotient(band, p.down);
+    let first = (own_group * 36 * p.tiles + tile - own_group) * ${per_group} + channel;
+    transform(image, 4 * (band - image * p.down), 4 * (tile - band * p.across), channel, first, p.tiles * ${per_group});
+}
