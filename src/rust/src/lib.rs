@@ -116,7 +116,8 @@ fn engine_run(handle: Robj, inputs: List, outputs: Robj, flat: bool, integer64: 
 #[extendr]
 fn engine_plan(handle: Robj, inputs: Robj) -> Robj {
     with_model(handle, |model| {
-        let inputs = inputs.as_list().map(|inputs| from_r::inputs(&inputs, &model.session, &model.pool));
+        let given = inputs.as_list().filter(|_| !inputs.is_null());
+        let inputs = given.map(|inputs| from_r::inputs(&inputs, &model.session, &model.pool));
         Ok(tables::plan(&model.session.plan(inputs.transpose()?)?))
     })
 }

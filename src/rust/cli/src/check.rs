@@ -20,6 +20,9 @@ pub struct Check {
     /// Only the cases with these names. A name that ends in * matches the start
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
+    /// Leave out the cases with these names
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    except: Vec<String>,
     /// Succeed if this many cases are right and the others are refused, none being answered wrongly
     #[arg(long, value_name = "COUNT")]
     min: Option<usize>,
@@ -40,7 +43,7 @@ impl Check {
             let name = name_of(case);
             let matches =
                 |only: &String| only.strip_suffix('*').map_or(name == *only, |start| name.starts_with(start));
-            self.only.is_empty() || self.only.iter().any(matches)
+            (self.only.is_empty() || self.only.iter().any(matches)) && !self.except.iter().any(matches)
         };
         let cases: Vec<PathBuf> = find_cases(&self.folder).into_iter().filter(is_chosen).collect();
         ensure!(!cases.is_empty(), File, "there is no such case under `{}`", self.folder.display());

@@ -9,8 +9,10 @@ use engine::tensor::{DType, Tensor};
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../inst/extdata/bat_tiny.onnx");
 
 /// From onnxruntime, as tools/make_bat_tiny.py prints them.
-const LOGITS: [f64; 10] =
-    [-0.6732283, 0.3483829, 0.137018, 1.0927024, -0.6418343, -0.1496309, 0.7439457, 1.0205399, -0.4851803, -1.4026574];
+const LOGITS: [f64; 10] = [
+    -0.6732283, 0.3483829, 0.137018, 1.0927024, -0.6418343, -0.1496309, 0.7439457, 1.0205399, -0.4851803,
+    -1.4026574,
+];
 
 #[track_caller]
 fn expect(arguments: &[&str], status: i32, words: &str) {

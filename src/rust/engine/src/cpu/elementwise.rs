@@ -85,6 +85,13 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: *
                 (Lane::I32, Binary::Add) => binary!(x, y, i32 => i32, |a, b| a.wrapping_add(b)),
                 (Lane::I32, Binary::Sub) => binary!(x, y, i32 => i32, |a, b| a.wrapping_sub(b)),
                 (Lane::I32, Binary::Mul) => binary!(x, y, i32 => i32, |a, b| a.wrapping_mul(b)),
+                (Lane::I32, Binary::Max) => binary!(x, y, i32 => i32, |a, b| a.max(b)),
+                (Lane::I32, Binary::Min) => binary!(x, y, i32 => i32, |a, b| a.min(b)),
+                (Lane::I32, Binary::Equal) => binary!(x, y, i32 => i32, |a, b| (a == b).into()),
+                (Lane::I32, Binary::Less) => binary!(x, y, i32 => i32, |a, b| (a < b).into()),
+                (Lane::I32, Binary::ShiftRight) => {
+                    binary!(x, y, u32 => u32, |a, b| if b < 32 { a >> b } else { 0 })
+                }
                 (Lane::I32, Binary::And) => binary!(x, y, i32 => i32, |a, b| a & b),
                 (Lane::I32, Binary::Or) => binary!(x, y, i32 => i32, |a, b| a | b),
                 (Lane::I32, Binary::Xor) => binary!(x, y, i32 => i32, |a, b| a ^ b),

@@ -161,6 +161,11 @@ impl Gemm {
                     )),
                     stride: grid.row_stride(view),
                 };
+                // The residual and the output are needed only after the sums, which hide their loads.
+                let far = [self.head.addends[0], self.head.addends[1], Some(grid.column_strides.len() - 1)];
+                for view in far.into_iter().flatten().filter(|&view| grid.column_strides[view] == 1) {
+                    rows_of(view).prefetch(rows, region.columns);
+                }
                 let output = match self.is_direct {
                     true => rows_of(grid.column_strides.len() - 1),
                     false => Rows {

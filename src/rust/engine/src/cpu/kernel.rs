@@ -87,10 +87,13 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
             if (is_f32 || gemm::takes_pairs(step)) && (fits_windows || step.prim == Prim::MatMul) =>
         {
             let product = Product::new(step);
-            let geometry = Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
-match (&step.prim, geometry) {
-(_, Some(geometry)) => Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?),
-(Prim::Conv(window), _) if is_f32 && product.is_depthwise() => {
+            let geometry =
+                Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
+            match (&step.prim, geometry) {
+                (_, Some(geometry)) => {
+                    Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?)
+                }
+                (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => {
                     Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?)
                 }
                 _ => Box::new(gemm::Gemm::new(step, product, resources)?),

@@ -27,9 +27,7 @@ fn pack<T: bytemuck::Pod + Send + Sync>(
     width: usize,
     packed: &mut [T],
 ) {
-    pool.for_chunks(packed, panels.chunk_len(width), |index, panel| {
-        panels.fill(source, index, width, panel)
-    });
+    pool.for_chunks(packed, panels.chunk_len(width), |index, panel| panels.fill(source, index, width, panel));
 }
 
 /// A step's second input, in 32-bit lanes: packed once if it is a constant, and else at each run.
@@ -58,7 +56,7 @@ impl Packed {
             packed.constant = Some(weights.get(tensor, Some((&packed.panels, form)), || {
                 let mut block = Block::zeroed(packed.scratch_bytes())?;
                 packed.fill(pool, tensor.as_slice(), bytemuck::cast_slice_mut(&mut block));
-                Ok(block)
+                Ok(Arc::new(block))
             })?);
         }
         Ok(packed)

@@ -13,6 +13,17 @@ pub struct Rows {
     pub stride: isize,
 }
 
+impl Rows {
+    #[inline]
+    pub fn prefetch(self, rows: usize, columns: usize) {
+        for row in 0..if self.stride == 0 { 0 } else { rows as isize } {
+            (0..columns)
+                .step_by(16)
+                .for_each(|at| prefetch(self.start.wrapping_offset(row * self.stride).wrapping_add(at)));
+        }
+    }
+}
+
 /// With `in_pairs`, each `f32` here stands for two int16 in an operand, and for an int32 in the sums.
 pub struct Tile {
     pub in_pairs: bool,

@@ -52,8 +52,16 @@ impl WinogradConv {
         (tile / across / down, tile / across % down * 4, tile % across * 4)
     }
 
-    fn run_band(&self, context: &Context, weights: &[f32], group: usize, tiles: Range<usize>, panels: Range<usize>) {
-        let (Product { channels, columns, .. }, width, simd) = (&self.product, self.shape.width(), self.epilogue.simd);
+    fn run_band(
+        &self,
+        context: &Context,
+        weights: &[f32],
+        group: usize,
+        tiles: Range<usize>,
+        panels: Range<usize>,
+    ) {
+        let (Product { channels, columns, .. }, width, simd) =
+            (&self.product, self.shape.width(), self.epilogue.simd);
         // One matrix follows another at an odd number of cache lines, so that their rows fall in different sets.
         let pitch = |row_len: usize| (tiles.len() * row_len).next_multiple_of(32) + 16;
         let (left_pitch, sums_pitch, line_len) = (pitch(*channels), pitch(width), 4 * tiles.len() * width);
@@ -72,8 +80,16 @@ impl WinogradConv {
                 let start = |product: usize| ((group * PRODUCTS + product) * count + panel) * panel_len;
                 for product in 0..PRODUCTS {
                     let right = &weights[start(product)..][..panel_len];
-                    let ahead = weights.get(start(product + 1)..).map_or(right, |next| &next[..panel_len.min(next.len())]);
-                    self.multiply(&left[product * left_pitch..], right, ahead, &mut sums[product * sums_pitch..], tiles.len());
+                    let ahead = weights
+                        .get(start(product + 1)..)
+                        .map_or(right, |next| &next[..panel_len.min(next.len())]);
+                    self.multiply(
+                        &left[product * left_pitch..],
+                        right,
+                        ahead,
+                        &mut sums[product * sums_pitch..],
+                        tiles.len(),
+                    );
                 }
 
                 let (column, columns) = (group * columns + panel * width, width.min(columns - panel * width));
@@ -85,10 +101,27 @@ impl WinogradConv {
                     let from = sums[(tile - tiles.start) * width..].as_ptr();
                     let to = results.as_mut_ptr();
                     // SAFETY: `sums` has these tiles in each matrix, and `results` has four lines of them.
-                    unsafe { simd.run(Backward { from, pitch: sums_pitch, width, tiles: run, columns, to, line_len }) };
+                    unsafe {
+                        simd.run(Backward {
+                            from,
+                            pitch: sums_pitch,
+                            width,
+                            tiles: run,
+                            columns,
+                            to,
+                            line_len,
+                        })
+                    };
                     for line in 0..(self.size[0] - y).min(4) {
-                        let (row, rows) = ((image * self.size[0] + y + line) * self.size[1] + x, (4 * run).min(self.size[1] - x));
-                        self.epilogue.finish(context, Region { row, rows, column, columns }, &results[line * line_len..]);
+                        let (row, rows) = (
+                            (image * self.size[0] + y + line) * self.size[1] + x,
+                            (4 * run).min(self.size[1] - x),
+                        );
+                        self.epilogue.finish(
+                            context,
+                            Region { row, rows, column, columns },
+                            &results[line * line_len..],
+                        );
                     }
                     tile += run;
                 }
@@ -104,7 +137,11 @@ impl WinogradConv {
             (0..shape[axis + 1] as isize).contains(&at).then(|| at * strides[axis + 1])
         };
         let start = input.wrapping_offset(offset + image as isize * strides[0]);
-        let pixel = |i, j| along(0, y + i).zip(along(1, x + j)).map_or(std::ptr::null(), |(a, b)| start.wrapping_offset(a + b));
+        let pixel = |i, j| {
+            along(0, y + i)
+                .zip(along(1, x + j))
+                .map_or(std::ptr::null(), |(a, b)| start.wrapping_offset(a + b))
+        };
         std::array::from_fn(|i| std::array::from_fn(|j| pixel(i, j)))
     }
 
@@ -139,7 +176,8 @@ impl Kernel for WinogradConv {
     fn run(&self, context: &Context) -> Result<()> {
         let (weights, threads) = (self.right.get(context), context.pool.threads());
         let (tiles, groups) = (self.geometry.tiles, self.product.batches);
-        let (units, panels) = (tiles.div_ceil(self.shape.rows), self.product.columns.div_ceil(self.shape.width()));
+        let (units, panels) =
+            (tiles.div_ceil(self.shape.rows), self.product.columns.div_ceil(self.shape.width()));
         let bands = match tiles.div_ceil(BAND) {
             few if few * groups < threads && panels >= threads => few,
             bands => bands.next_multiple_of(threads.div_ceil(groups)).min(units),
@@ -171,8 +209,16 @@ unsafe fn forward<V: Vector>(d: [V; 6]) -> [V; 6] {
     unsafe {
         let (even_a, odd_a) = (plus(d[4], -b * b, d[2]), plus(d[3], -b * b, d[1]));
         let (even_b, odd_b) = (plus(d[4], -a * a, d[2]), plus(d[3], -a * a, d[1]));
-        let (first, last) = (plus(plus(d[4], both, d[0]), -sum, d[2]), plus(plus(d[5], both, d[1]), -sum, d[3]));
-        [first, plus(even_a, a, odd_a), plus(even_a, -a, odd_a), plus(even_b, b, odd_b), plus(even_b, -b, odd_b), last]
+        let (first, last) =
+            (plus(plus(d[4], both, d[0]), -sum, d[2]), plus(plus(d[5], both, d[1]), -sum, d[3]));
+        [
+            first,
+            plus(even_a, a, odd_a),
+            plus(even_a, -a, odd_a),
+            plus(even_b, b, odd_b),
+            plus(even_b, -b, odd_b),
+            last,
+        ]
     }
 }
 
@@ -181,7 +227,8 @@ unsafe fn backward<V: Vector>(m: [V; 6]) -> [V; 4] {
     let (a, b) = POINTS;
     // SAFETY: the caller runs with `V`'s instructions.
     unsafe {
-        let (even_a, odd_a, even_b, odd_b) = (m[1].add(m[2]), plus(m[1], -1.0, m[2]), m[3].add(m[4]), plus(m[3], -1.0, m[4]));
+        let (even_a, odd_a, even_b, odd_b) =
+            (m[1].add(m[2]), plus(m[1], -1.0, m[2]), m[3].add(m[4]), plus(m[3], -1.0, m[4]));
         [
             m[0].add(even_a).add(even_b),
             plus(plus(V::splat(0.0), a, odd_a), b, odd_b),
@@ -215,7 +262,14 @@ impl Routine for Forward {
                     lines[i] = forward(lines[i]);
                 }
                 for j in 0..6 {
-                    let values = forward([lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]);
+                    let values = forward([
+                        lines[0][j],
+                        lines[1][j],
+                        lines[2][j],
+                        lines[3][j],
+                        lines[4][j],
+                        lines[5][j],
+                    ]);
                     for i in 0..6 {
                         values[i].store(self.to.add((i * 6 + j) * self.pitch + channel), len);
                     }
@@ -249,14 +303,27 @@ impl Routine for Backward {
                     for i in 0..6 {
                         let mut sums = [V::splat(0.0); 6];
                         for j in 0..6 {
-                            sums[j] = V::load(self.from.add((i * 6 + j) * self.pitch + tile * self.width + column), V::LANES);
+                            sums[j] = V::load(
+                                self.from.add((i * 6 + j) * self.pitch + tile * self.width + column),
+                                V::LANES,
+                            );
                         }
                         lines[i] = backward(sums);
                     }
                     for j in 0..4 {
-                        let values = backward([lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]);
+                        let values = backward([
+                            lines[0][j],
+                            lines[1][j],
+                            lines[2][j],
+                            lines[3][j],
+                            lines[4][j],
+                            lines[5][j],
+                        ]);
                         for i in 0..4 {
-                            values[i].store(self.to.add(i * self.line_len + (4 * tile + j) * self.columns + column), len);
+                            values[i].store(
+                                self.to.add(i * self.line_len + (4 * tile + j) * self.columns + column),
+                                len,
+                            );
                         }
                     }
                 }

@@ -30,7 +30,9 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     environment.set_syntax(syntax.expect("the delimiters are distinct"));
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_keep_trailing_newline(true);
-    let parts = templates!("bindings", "each", "epilogue", "indexing", "math", "operands", "tree", "window", "winograd");
+    let parts = templates!(
+        "bindings", "each", "epilogue", "indexing", "math", "operands", "tree", "window", "winograd"
+    );
     let kernels = templates!(
         "gather",
         "gemm_direct",
@@ -41,7 +43,10 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
         "rows",
         "scan",
         "scatter",
-        "sliding", "winograd_input", "winograd_output");
+        "sliding",
+        "winograd_input",
+        "winograd_output"
+    );
     for (name, source) in parts.into_iter().chain(kernels) {
         environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error}"));
     }

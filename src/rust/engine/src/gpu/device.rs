@@ -63,7 +63,7 @@ impl GpuOptions {
         Ok(Self {
             tiling: setting("VULKONNX_TILING")?,
             winograd: setting::<u8>("VULKONNX_WINOGRAD")?.map(|flag| flag == 1),
-as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
+            as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
             hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
         })

@@ -37,7 +37,6 @@ pub struct Recorded {
     statuses: Vec<(Slice, usize)>,
     /// The plain one and the timed one, each made when it is first needed.
     recordings: [Option<Recording>; 2],
-    _weights: Vec<Arc<Arc<Buffer>>>,
 }
 
 impl Recorded {
@@ -63,8 +62,7 @@ impl Recorded {
         let staging = gpu.staging.at_least(&gpu.device, staged + statuses * STAGING_STEP)?;
 
         let work_a_submission = WORK_A_CORE * gpu.target.cores as f64;
-        let mut binder =
-            Binder { gpu, memory, arena, staging, staged: 0, weights: Vec::new(), statuses: Vec::new() };
+        let mut binder = Binder { gpu, memory, arena, staging, staged: 0, statuses: Vec::new() };
         let staged: Vec<Slice> = ports.iter().map(|port| binder.stage(port.bytes())).collect();
         let mut rows = Vec::new();
         for (index, (port, host)) in ports.iter().zip(staged.iter().cloned()).enumerate() {
@@ -83,18 +81,9 @@ impl Recorded {
         }
         rows.sort_by_key(|row| row.wave);
 
-        let Binder { gpu, weights, statuses, .. } = binder;
+        let Binder { gpu, statuses, .. } = binder;
         let (device, recordings) = (gpu.device.clone(), [None, None]);
-        Ok(Self {
-            device,
-            plan,
-            rows,
-            work_a_submission,
-            ports: staged,
-            statuses,
-            recordings,
-            _weights: weights,
-        })
+        Ok(Self { device, plan, rows, work_a_submission, ports: staged, statuses, recordings })
     }
 
     /// Where `timed`, each row runs alone between two timestamps. Otherwise the rows of a wave overlap.
@@ -165,7 +154,6 @@ struct Binder<'a> {
     staging: Arc<Buffer>,
     /// Bytes of the staging buffer that are taken.
     staged: usize,
-    weights: Vec<Arc<Arc<Buffer>>>,
     statuses: Vec<(Slice, usize)>,
 }
 
@@ -219,12 +207,10 @@ impl Binder<'_> {
 
     fn weight(&mut self, constant: &Tensor, packing: Option<(&Panels, usize)>) -> Result<Arc<Buffer>> {
         let Gpu { weights, device, pool, .. } = self.gpu;
-        let shared = weights.get(constant, packing, || {
+        weights.get(constant, packing, || {
             let packed =
                 packing.map(|(panels, width)| cpu::packed(pool, constant, panels, width)).transpose()?;
             Ok(Buffer::with_data(device, packed.as_deref().unwrap_or(constant.bytes()))?)
-        })?;
-        self.weights.push(shared.clone());
-        Ok(Arc::clone(&shared))
+        })
     }
 }

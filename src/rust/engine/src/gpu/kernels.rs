@@ -58,7 +58,8 @@ pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
                     launch.fact("is_weighted", true);
                     vec![launch]
                 }
-                _ => winograd::launches(step, &grid, &product, target).unwrap_or_else(|| gemm::launches(step, &grid, &product, target)),
+                _ => winograd::launches(step, &grid, &product, target)
+                    .unwrap_or_else(|| gemm::launches(step, &grid, &product, target)),
             }
         }
     }

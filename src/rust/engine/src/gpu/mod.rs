@@ -29,7 +29,7 @@ pub(crate) struct Gpu {
     target: Target,
     /// For packing weights and compiling shaders.
     pool: Arc<Pool>,
-    weights: WeightCache<Arc<Buffer>>,
+    weights: WeightCache<Buffer>,
     arena: Growing,
     staging: Growing,
 }

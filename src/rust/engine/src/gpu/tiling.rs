@@ -49,7 +49,7 @@ const TILED: &[Tiling] = &[
 impl Tiling {
     /// Every variant that the rule can pick, unsplit.
     pub fn variants() -> Vec<Self> {
-        [TILED, &[direct(8, 4, 16), direct(8, 1, 32), direct(8, 4, 4)]].concat()
+        [TILED, &[direct(8, 4, 16), direct(8, 2, 32), direct(8, 1, 32), direct(8, 4, 4)]].concat()
     }
 
     pub fn with_splits(self, splits: usize) -> Self {
@@ -91,7 +91,8 @@ impl Tiling {
         let chosen = chosen.unwrap_or_else(|| match (product.rows, product.columns) {
             (_, ..=4) => direct(8, 4, 4),
             (..=8, _) => direct(8, 1, 32),
-            _ => direct(8, 4, 16),
+            (_, ..=16) => direct(8, 4, 16),
+            _ => direct(8, 2, 32),
         });
         // The partial sums must fit one binding, and no loop may run longer than the driver allows.
         let partial_bytes =

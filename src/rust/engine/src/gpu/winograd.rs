@@ -14,14 +14,29 @@ use crate::tensor::{DType, Lane, Layout};
 pub fn launches(step: &Step, grid: &Grid, direct: &Product, target: &Target) -> Option<Vec<Launch>> {
     let Winograd { down, across, tiles, right } = Winograd::of(step, direct)?;
     let (batches, channels, filters) = (PRODUCTS * direct.batches, direct.channels, direct.columns);
-    let (left, sums) = (Layout::dense(&[batches, tiles, channels]), Layout::dense(&[batches, tiles, filters]));
+    let (left, sums) =
+        (Layout::dense(&[batches, tiles, channels]), Layout::dense(&[batches, tiles, filters]));
     let left_rows = Layout::dense(&[batches * tiles, channels]).axes(0..1);
-    let product = Product { batches, rows: tiles, columns: filters, depth: channels, is_grouped: false, window: None, left_rows, left_step: 1, channels, right };
+    let product = Product {
+        batches,
+        rows: tiles,
+        columns: filters,
+        depth: channels,
+        is_grouped: false,
+        window: None,
+        left_rows,
+        left_step: 1,
+        channels,
+        right,
+    };
 
     let largest = left.len().max(sums.len()).max(product.right.len(panel_width(&product)));
     let is_faster = match target.info.is_software() {
         true => tiles >= 12,
-        false => Tiling::best_time(&product, target) + transform_time(left.len() + sums.len(), target) < Tiling::best_time(direct, target),
+        false => {
+            Tiling::best_time(&product, target) + transform_time(left.len() + sums.len(), target)
+                < Tiling::best_time(direct, target)
+        }
     };
     if 4 * largest > target.info.max_binding_bytes || !target.winograd.unwrap_or(is_faster) {
         return None;
@@ -65,7 +80,9 @@ pub fn launches(step: &Step, grid: &Grid, direct: &Product, target: &Target) -> 
     for binding in launches.iter_mut().flat_map(|launch| &mut launch.bindings) {
         match binding {
             Binding::Scratch(own) => *own = 4 * len + own.start..4 * len + own.end,
-            Binding::Part(view, range) if view.source == source => *binding = Binding::Scratch(4 * range.start..4 * range.end),
+            Binding::Part(view, range) if view.source == source => {
+                *binding = Binding::Scratch(4 * range.start..4 * range.end)
+            }
             _ => {}
         }
     }

@@ -37,8 +37,8 @@ pub(super) fn convert(node: &Node, b: &mut Builder, x: &Value, to: DType) -> Res
     let saturate = node.attr_or("saturate", true)?;
     let x = match x {
         x if x.dtype() == to => return Ok(x.clone()),
-        x if to == DType::Str => return on_host(node, b, x, |x| Ok(print(x))),
-        x if x.dtype() == DType::Str => on_host(node, b, x, move |x| parse(x, to))?,
+        x if to == DType::Str => return on_host(b, x, |x| Ok(print(x))),
+        x if x.dtype() == DType::Str => on_host(b, x, move |x| parse(x, to))?,
         x => x.clone(),
     };
     match to {
@@ -81,13 +81,11 @@ fn power_of_two(b: &mut Builder, x: &Value, mode: &str, saturate: bool) -> Resul
 }
 
 fn on_host(
-    node: &Node,
     b: &mut Builder,
     x: &Value,
     function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Value> {
-    let origin = node.node.origin.clone();
-    Ok(b.host(&[x], move |inputs| Ok(vec![function(&inputs[0]).map_err(|e| e.at(&origin))?]))?.remove(0))
+    Ok(b.host(&[x], move |inputs| Ok(vec![function(&inputs[0])?]))?.remove(0))
 }
 
 /// The shortest plain decimal that reads back as the same number.
@@ -123,7 +121,7 @@ fn bit_cast(node: &Node, b: &mut Builder) -> Result<Value> {
     if from == to || !(from.is_float() || to.is_float()) {
         return b.cast(x, to);
     }
-    on_host(node, b, x, move |x| match (from.minifloat(), to.minifloat()) {
+    on_host(b, x, move |x| match (from.minifloat(), to.minifloat()) {
         (None, None) if from.lane().size() == to.lane().size() => {
             Tensor::build(to, x.shape(), |bytes: &mut [u8]| {
                 bytes.copy_from_slice(x.bytes());

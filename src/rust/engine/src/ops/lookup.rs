@@ -55,12 +55,12 @@ fn positions(
 ) -> Result<(Value, usize)> {
     let table = node.prepared(|| Ok(Positions::of(&listed(node, names)?)))?;
     table.require_fit(x.dtype())?;
-    let (len, origin) = (table.len, node.node.origin.clone());
+    let len = table.len;
     let found = b.host(&[x], move |inputs| {
         let x = &inputs[0];
         if must_find && let Some(at) = table.find(x).position(|position| position == len) {
             let key = x.strings().get(at).cloned().unwrap_or_else(|| x.get(at).to_string());
-            return Err(error!(Input, "`{key}` is not one of its categories").at(&origin));
+            return Err(error!(Input, "`{key}` is not one of its categories"));
         }
         Ok(vec![Tensor::from_values(DType::I32, x.shape(), table.find(x))?])
     });

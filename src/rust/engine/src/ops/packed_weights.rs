@@ -106,8 +106,8 @@ fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
         if checked_len(&[columns, depth])? == 0 || node.input(1)?.is_empty() {
             return Value::filled(DType::F32, &[columns, depth], 0);
         }
-        let origin = node.node.origin.clone();
-        let unpack = move |inputs: &[Tensor]| Ok(vec![packing.unpack(inputs).map_err(|e| e.at(&origin))?]);
+
+        let unpack = move |inputs: &[Tensor]| Ok(vec![packing.unpack(inputs)?]);
         Ok(b.host(&packing.checked_inputs(node)?.each_ref(), unpack)?.remove(0))
     })?;
     let y = b.matmul(node.input(0)?, &weights.permute(&[1, 0]))?;

@@ -13,9 +13,9 @@ pub(crate) use grid::{Grid, inner_axes};
 pub(crate) use memory::Memory;
 pub(crate) use panels::Panels;
 pub(crate) use product::Product;
-pub(crate) use winograd::Winograd;
 use rustc_hash::FxHashMap;
 pub(crate) use weights::WeightCache;
+pub(crate) use winograd::Winograd;
 
 use crate::Result;
 use crate::program::{Buffer, Program, Slots, Step, View};

@@ -23,7 +23,13 @@ impl Panels {
         let mut batches = [right.axes(0..batch_end)];
         coalesce(&mut batches);
         let ([batches], depths) = (batches, Layout { offset: 0, ..right.axes(depth_start..last) });
-        Self { batches, depths, columns: right.shape[last], column_stride: right.strides[last], is_transformed: false }
+        Self {
+            batches,
+            depths,
+            columns: right.shape[last],
+            column_stride: right.strides[last],
+            is_transformed: false,
+        }
     }
 
     /// A depthwise convolution's weights as one matrix, with a row for each tap and a column for each channel.
@@ -43,12 +49,15 @@ impl Panels {
 
     /// Elements in all panels.
     pub fn len(&self, width: usize) -> usize {
-        self.batches.len() * self.chunk_len(width) * if self.is_transformed { 1 } else { self.columns.div_ceil(width) }
+        self.batches.len()
+            * self.chunk_len(width)
+            * if self.is_transformed { 1 } else { self.columns.div_ceil(width) }
     }
 
     /// The elements that one call of `fill` writes: a panel, or all that one filter becomes.
     pub fn chunk_len(&self, width: usize) -> usize {
-        self.depth() * if self.is_transformed { PRODUCTS * self.columns.next_multiple_of(width) } else { width }
+        self.depth()
+            * if self.is_transformed { PRODUCTS * self.columns.next_multiple_of(width) } else { width }
     }
 
     pub fn fill<T: bytemuck::Pod>(&self, source: &[T], chunk: usize, width: usize, packed: &mut [T]) {
@@ -62,7 +71,8 @@ impl Panels {
             for product in 0..PRODUCTS {
                 let sums = &mut packed[(product * panels + panel) * len..][..len];
                 sums.fill(0.0);
-                for (tap, weight) in taps.chunks(len).zip(tap_weights(product)).filter(|entry| entry.1 != 0.0) {
+                for (tap, weight) in taps.chunks(len).zip(tap_weights(product)).filter(|entry| entry.1 != 0.0)
+                {
                     sums.iter_mut().zip(tap).for_each(|(sum, value)| *sum += weight * value);
                 }
             }
@@ -80,7 +90,9 @@ impl Panels {
             if self.column_stride == 1 {
                 row.copy_from_slice(&source[at as usize..][..columns]);
             } else {
-                row.iter_mut().zip(0..).for_each(|(to, j)| *to = source[(at + j * self.column_stride) as usize]);
+                row.iter_mut()
+                    .zip(0..)
+                    .for_each(|(to, j)| *to = source[(at + j * self.column_stride) as usize]);
             }
             padding.fill(T::zeroed());
         }

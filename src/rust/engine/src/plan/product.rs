@@ -71,4 +71,3 @@ impl Product {
         self.is_grouped && self.channels == 1 && self.columns == 1
     }
 }
-

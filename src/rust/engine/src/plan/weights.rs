@@ -27,7 +27,7 @@ impl<T> WeightCache<T> {
         &mut self,
         constant: &Tensor,
         packing: Option<(&Panels, usize)>,
-        make: impl FnOnce() -> Result<T>,
+        make: impl FnOnce() -> Result<Arc<T>>,
     ) -> Result<Arc<T>> {
         let key = (constant.identity(), packing.map(|(panels, width)| (panels.clone(), width)));
         if let Some(known) = self.entries.get(&key).and_then(Weak::upgrade) {
@@ -36,7 +36,7 @@ impl<T> WeightCache<T> {
         if self.entries.len() == self.entries.capacity() {
             self.entries.retain(|_, entry| entry.strong_count() > 0);
         }
-        let made = Arc::new(make()?);
+        let made = make()?;
         self.entries.insert(key, Arc::downgrade(&made));
         Ok(made)
     }

@@ -27,21 +27,29 @@ pub struct Winograd {
 impl Winograd {
     /// `None` unless the step is such a convolution, of constant weights, where it halves the work at least.
     pub fn of(step: &Step, product: &Product) -> Option<Self> {
-        let (Some(window), &[images, height, width, _]) = (&product.window, step.output.shape()) else { return None };
+        let (Some(window), &[images, height, width, _]) = (&product.window, step.output.shape()) else {
+            return None;
+        };
         let (down, across) = (height.div_ceil(4), width.div_ceil(4));
         let suits = window.iter().all(|axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1))
             && step.inputs[1].lane() == Lane::F32
             && step.inputs[1].constant().is_some()
             && product.channels.min(product.columns) >= LEAST_CHANNELS
             && 2 * PRODUCTS * down * across <= 9 * height * width;
-        suits.then(|| Self { down, across, tiles: images * down * across, right: product.right.transformed() })
+        suits.then(|| Self {
+            down,
+            across,
+            tiles: images * down * across,
+            right: product.right.transformed(),
+        })
     }
 }
 
 /// What each of a filter's nine taps adds to its value in one of the products.
 pub fn tap_weights(product: usize) -> [f32; 9] {
     let (a, b) = (f64::from(POINTS.0), f64::from(POINTS.1));
-    let at = |x: f64, other: f64| [1.0, x, x * x].map(|power| power / (2.0 * x * x * (x * x - other * other)));
+    let at =
+        |x: f64, other: f64| [1.0, x, x * x].map(|power| power / (2.0 * x * x * (x * x - other * other)));
     let axis = [[1.0 / (a * a * b * b), 0.0, 0.0], at(a, b), at(-a, b), at(b, a), at(-b, a), [0.0, 0.0, 1.0]];
     std::array::from_fn(|tap| (axis[product / 6][tap / 3] * axis[product % 6][tap % 3]) as f32)
 }

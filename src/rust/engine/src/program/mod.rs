@@ -151,10 +151,7 @@ impl Step {
 
     /// Names the node that an error at run time belongs to: the one that indexes, where several are fused.
     pub fn blame(&self, error: crate::Error) -> crate::Error {
-        match self.nodes.first() {
-            Some(node) => error.at(node),
-            None => error,
-        }
+        self.nodes.first().into_iter().fold(error, crate::Error::at)
     }
 
     /// Whether it moves or casts data and computes nothing.

@@ -17,7 +17,7 @@ use crate::plan::{Backend, Executable, StepInfo};
 use crate::profile::Span;
 use crate::program::{Buffer, Program, Slots, View, reference};
 use crate::tensor::{Nested, Tensor};
-use crate::{Result, passes};
+use crate::{Error, Result, passes};
 
 pub struct Backends {
     /// Without it, the reference primitives.
@@ -104,6 +104,8 @@ struct Progress<'a> {
     /// Stages that lowering has asked for.
     lowered: usize,
     spans: Option<Vec<Span>>,
+    /// A stage's error, before lowering has added the node that happened to be waiting for it.
+    failure: Option<Error>,
 }
 
 impl Trace {
@@ -116,13 +118,15 @@ impl Trace {
             .map(|(id, &tensor)| (buffer_for(id, tensor), tensor.clone()))
             .collect();
         let spans = call.timed.then(Vec::new);
-        let mut progress = Progress { stages: &mut self.stages, backends, slots, done: 0, lowered: 0, spans };
+        let mut progress =
+            Progress { stages: &mut self.stages, backends, slots, done: 0, lowered: 0, spans, failure: None };
 
         let last_guard = progress.stages.iter().rposition(|stage| !matches!(stage, Stage::Segment { .. }));
         let holds = progress.run_until(last_guard.map_or(0, |last| last + 1))?;
         let outputs = match self.outputs.take().filter(|_| holds) {
             Some(outputs) => outputs,
-            None => lower(&call, tensors.len(), &mut progress)?,
+            None => lower(&call, tensors.len(), &mut progress)
+                .map_err(|error| progress.failure.take().unwrap_or(error))?,
         };
         let outputs = self.outputs.insert(outputs);
         if !call.to_the_end {
@@ -182,7 +186,7 @@ impl Progress<'_> {
         self.lowered += 1;
         if self.lowered > self.stages.len() {
             self.stages.push(new);
-            self.run_until(self.lowered)?;
+            self.run_until(self.lowered).inspect_err(|error| self.failure = Some(error.clone()))?;
         }
         Ok(&self.stages[self.lowered - 1])
     }
@@ -230,7 +234,9 @@ impl Stage {
                 let inputs: Vec<Tensor> =
                     call.inputs.iter().map(|view| view.read(slots)).collect::<Result<_>>()?;
                 let before = std::mem::take(results);
-                for (id, tensor) in (call.first_id..).zip((call.function)(&inputs)?) {
+                let outputs =
+                    (call.function)(&inputs).map_err(|error| call.node.iter().fold(error, Error::at))?;
+                for (id, tensor) in (call.first_id..).zip(outputs) {
                     results.push((buffer_for(id, &tensor), tensor.shape().to_vec()));
                     slots.insert(buffer_for(id, &tensor), tensor);
                 }

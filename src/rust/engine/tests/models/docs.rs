@@ -14,7 +14,8 @@ fn operator_table_is_current() {
         table += &format!("\n## {domain}\n\n| operator | opsets | with a GPU, runs on |\n|---|---|---|\n");
         for row in rows {
             let newest = newest_opset(row.domain);
-            let opsets = if newest > row.since { format!("{} to {newest}", row.since) } else { newest.to_string() };
+            let opsets =
+                if newest > row.since { format!("{} to {newest}", row.since) } else { newest.to_string() };
             table += &format!("| {} | {opsets} | {} |\n", row.name, if row.on_host { "host" } else { "GPU" });
         }
     }

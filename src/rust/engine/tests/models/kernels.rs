@@ -21,7 +21,7 @@ const CONVS: &[Conv] = &[
     (&[1, 4, 3, 3], &[4, 4, 1, 1], 1, 1, 2),
     (&[2, 32, 18, 21], &[48, 32, 3, 3], 1, 1, 1),
     (&[1, 64, 15, 16], &[64, 32, 3, 3], 1, 1, 0),
-(&[1, 19, 14, 14], &[201, 19, 3, 3], 1, 1, 1),
+    (&[1, 19, 14, 14], &[201, 19, 3, 3], 1, 1, 1),
 ];
 
 const PRODUCTS: &[(&[usize], &[usize])] = &[
@@ -102,7 +102,10 @@ fn products_are_right_on_vulkan_and_when_cut_to_a_tiny_binding_range() {
 fn winograd_is_right_with_a_gpus_products() {
     let tiling = Some(Tiling::variants()[3].with_splits(2));
     for case in &CONVS[9..] {
-        agree(&conv(case, true), [on_vulkan(GpuOptions { winograd: Some(true), tiling, ..GpuOptions::default() })]);
+        agree(
+            &conv(case, true),
+            [on_vulkan(GpuOptions { winograd: Some(true), tiling, ..GpuOptions::default() })],
+        );
     }
 }
 

@@ -32,6 +32,7 @@ pub fn noise(shape: &[usize], random: &mut fastrand::Rng) -> Tensor {
 }
 
 /// An attribute's value.
+#[allow(clippy::large_enum_variant)]
 pub enum Attr<'a> {
     Int(i64),
     Float(f32),
