@@ -78,7 +78,8 @@ onnx_example <- function(name = NULL) {
     return(known)
   }
   if (!rlang::is_string(name, known)) {
-    abort_as("file", "There is no bundled model of that name.", paste("Choose from:", toString(known)))
+    hint <- paste("Choose from:", toString(known))
+    abort_as("file", "There is no bundled model of that name.", hint)
   }
   file.path(folder, paste0(name, ".onnx"))
 }

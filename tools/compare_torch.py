@@ -38,7 +38,9 @@ def time_torch(name: str, batch: int) -> tuple[float, float]:
 
 def time_vulkonnx(command: Path, case: Path) -> float:
     def call(*arguments: str | Path) -> str:
-        return subprocess.run([command, *arguments, "--device", "vulkan"], check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            [command, *arguments, "--device", "vulkan"], check=True, capture_output=True, text=True
+        ).stdout
 
     call("check", case, "--rel", "1e-3")
     return float(re.findall(r"warm run: (\S+)", call("bench", case / "model.onnx", "--seconds", "0.5"))[0])

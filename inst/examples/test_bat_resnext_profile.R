@@ -62,7 +62,8 @@ runs <- list("optimize = FALSE" = profile(FALSE), "optimize = TRUE" = profile(TR
 logs <- lapply(runs, function(run) read_steps(run$log_file))
 tags <- c("[contig]", "[5d]", "[4d]")
 
-cat("Model: ", path, "\nDevice: ", onnx_device_info(runs[[2]]$model)$backends[[1]], "\n\n", sep = "")
+device <- onnx_device_info(runs[[2]]$model)$backends[[1]]
+cat("Model: ", path, "\nDevice: ", device, "\n\n", sep = "")
 side_by_side <- sapply(logs, function(steps) {
   by_tag <- vapply(tags, function(tag) tally(copies(steps, tag)), character(1))
   c("all steps" = tally(steps), "CPY, CONT and DUP" = tally(copies(steps)), by_tag)

@@ -48,6 +48,14 @@ test_that("a run leaves R's random numbers alone", {
   expect_identical(.Random.seed, before)
 })
 
+test_on_both("random operators follow set.seed()", function(device) {
+  model <- one_node("RandomNormalLike", x = tensor_of("float"), device = device)
+  draw <- function(seed) withr::with_seed(seed, onnx_run(model, double(2000))$y)
+  expect_identical(draw(1), draw(1))
+  expect_lt(abs(cor(draw(1), draw(2))), 0.1)
+  expect_gt(ks.test(draw(1), "pnorm")$p.value, 0.001)
+})
+
 test_on_both("the plan counts work, and follows the latest run", function(device) {
   model <- one_node(
     "MatMul",
