@@ -25,9 +25,15 @@ fn quotient(a: i32, b: i32) -> i32 {
     return i32(u32(a) / u32(b));
 }
 
+struct Invocation {
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) thread: u32,
+}
+
 // More workgroups than one axis allows are folded onto two, which may add a few that have nothing to do.
-fn group_index(group: vec3<u32>, groups: vec3<u32>) -> i32 {
-    return i32(group.y * groups.x + group.x);
+fn group_index(id: Invocation) -> i32 {
+    return i32(id.group.y * id.groups.x + id.group.x);
 }
 
 #for layout in layouts

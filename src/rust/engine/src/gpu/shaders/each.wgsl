@@ -2,12 +2,8 @@
 // calls the kernel's own `element`.
 
 @compute @workgroup_size(128)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let position = (group_index(group, groups) * 128 + i32(thread)) * ${width};
+fn main(id: Invocation) {
+    let position = (group_index(id) * 128 + i32(id.thread)) * ${width};
     let row = quotient(position, p.columns);
     if row < p.rows {
         element(locate(row), row, position - row * p.columns);

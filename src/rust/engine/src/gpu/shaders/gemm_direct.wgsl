@@ -5,12 +5,8 @@
 #include "operands"
 
 @compute @workgroup_size(${tile.threads})
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let job = job_of(group_index(group, groups));
+fn main(id: Invocation) {
+    let job = job_of(group_index(id));
     if job.is_spare {
         return;
     }
@@ -18,7 +14,7 @@ fn main(
     let columns${j} = right_columns(job, ${4 * j});
 #endfor
 #for i in range(tile.thread_rows)
-    let row${i} = left_row(job, i32(thread) + ${i * tile.threads});
+    let row${i} = left_row(job, i32(id.thread) + ${i * tile.threads});
 #for j in range(tile.thread_quads)
     var sum${i}_${j} = Quad();
 #endfor
@@ -47,7 +43,7 @@ fn main(
 #endfor
     );
     for (var i = 0; i < ${tile.thread_rows}; i++) {
-        let row = i32(thread) + i * ${tile.threads};
+        let row = i32(id.thread) + i * ${tile.threads};
         if job.row + row < p.m {
             let place = destination(job, row);
             for (var j = 0; j < ${tile.thread_quads}; j++) {

@@ -16,12 +16,9 @@ const RIGHT = ${tile.rows} * PITCH;
 var<workgroup> tiles: array<Quad, ${tile.shared}>;
 
 @compute @workgroup_size(${tile.threads})
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let job = job_of(group_index(group, groups));
+fn main(id: Invocation) {
+    let thread = id.thread;
+    let job = job_of(group_index(id));
     if job.is_spare {
         return;
     }

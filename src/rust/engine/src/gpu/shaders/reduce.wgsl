@@ -35,13 +35,9 @@ fn merge(a: Partial, b: Partial) -> Partial {
 #endif
 
 @compute @workgroup_size(128)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) local: u32,
-) {
-    let thread = i32(local);
-    let output = group_index(group, groups) * TEAMS + team_of(thread);
+fn main(id: Invocation) {
+    let thread = i32(id.thread);
+    let output = group_index(id) * TEAMS + team_of(thread);
     let position = min(output, p.rows * p.columns - 1);
     let row = quotient(position, p.columns);
     let column = position - row * p.columns;

@@ -13,13 +13,9 @@ fn merge(a: Partial, b: Partial) -> Partial {
 }
 
 @compute @workgroup_size(128)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) local: u32,
-) {
-    let thread = i32(local);
-    let row = group_index(group, groups) * TEAMS + team_of(thread);
+fn main(id: Invocation) {
+    let thread = i32(id.thread);
+    let row = group_index(id) * TEAMS + team_of(thread);
     let places = locate(min(row, p.rows - 1));
     let stretch = quotient(p.columns + ${team - 1}, ${team});
     let first = member_of(thread) * stretch;

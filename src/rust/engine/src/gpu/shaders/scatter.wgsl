@@ -8,12 +8,8 @@
 #set output = views[-1]
 
 @compute @workgroup_size(128)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let invocation = group_index(group, groups) * 128 + i32(thread);
+fn main(id: Invocation) {
+    let invocation = group_index(id) * 128 + i32(id.thread);
     if invocation >= quotient(p.rows * p.columns, p.run) {
         return;
     }

@@ -7,12 +7,8 @@ const A = ${points[0]};
 const B = ${points[1]};
 
 @compute @workgroup_size(128)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let position = group_index(group, groups) * 128 + i32(thread);
+fn main(id: Invocation) {
+    let position = group_index(id) * 128 + i32(id.thread);
     let tile = quotient(position, ${per_pixel});
     if tile >= p.tiles {
         return;
