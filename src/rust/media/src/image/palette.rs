@@ -1,0 +1,46 @@
+//! TIFF with a palette, which the decoder refuses. It can read the same file as grey, and the greys are the indices.
+
+use std::io::Cursor;
+
+use image::{DynamicImage, ImageBuffer, Rgb};
+use tiff::decoder::Decoder;
+use tiff::tags::{PhotometricInterpretation, Tag};
+
+use crate::Result;
+
+/// All reds, then all greens, then all blues.
+pub struct Palette(Vec<u16>);
+
+impl Palette {
+    /// If the file has a palette, returns it and marks the file as grey.
+    pub fn take(file: &mut [u8]) -> Result<Option<Self>> {
+        let mut decoder = Decoder::new(Cursor::new(&*file))?;
+        let kind: Option<u16> = decoder.find_tag_unsigned(Tag::PhotometricInterpretation)?;
+        if kind != Some(PhotometricInterpretation::RGBPalette.to_u16()) {
+            return Ok(None);
+        }
+        let colours = decoder.get_tag_u16_vec(Tag::ColorMap)?;
+        let directory = decoder.ifd_pointer().map_or(0, |pointer| pointer.0 as usize);
+
+        // The directory's entry: the tag 262, one value of 16 bits, and that value.
+        let (entry, value) = if file.starts_with(b"II") {
+            ([6, 1, 3, 0, 1, 0, 0, 0, 3, 0], 8)
+        } else {
+            ([1, 6, 0, 3, 0, 0, 0, 1, 0, 3], 9)
+        };
+        let found = file[directory..].windows(entry.len()).position(|bytes| bytes == entry);
+        let found = found.filter(|_| [3 * 2, 3 * 256].contains(&colours.len()));
+        let found = found.ok_or("its palette is not a plain TIFF's of 1 or 8 bits")?;
+        file[directory + found + value] = PhotometricInterpretation::BlackIsZero.to_u16() as u8;
+        Ok(Some(Self(colours)))
+    }
+
+    pub fn paint(&self, greys: DynamicImage) -> DynamicImage {
+        let (greys, count) = (greys.into_luma8(), self.0.len() / 3);
+        let colour = |x, y| {
+            let index = usize::from(greys[(x, y)][0]) * (count - 1) / 255;
+            Rgb([0, 1, 2].map(|channel| (self.0[channel * count + index] >> 8) as u8))
+        };
+        ImageBuffer::from_fn(greys.width(), greys.height(), colour).into()
+    }
+}
