@@ -4,6 +4,7 @@
 //! of class `vulkonnx_failure`, and the R code raises it.
 
 mod from_r;
+mod recording;
 mod reorder;
 mod tables;
 mod to_r;
@@ -100,13 +101,17 @@ fn engine_load(
 fn engine_run(handle: Robj, inputs: List, outputs: Robj, flat: bool, integer64: bool, seed: i32) -> Robj {
     with_model(handle, |model| {
         let frequency = PerfLog::requested();
+        let mut watch = recording::start(frequency.is_some());
         let outputs = outputs.as_str_iter().map(|names| names.map(String::from).collect());
-        let request = Request { outputs, timed: frequency.is_some(), seed: seed.into() };
-        let answer = model.session.run(from_r::inputs(&inputs, &model.session, &model.pool)?, &request)?;
+        let request = Request { outputs, seed: seed.into() };
+        let outcome = from_r::inputs(&inputs, &model.session, &model.pool)
+            .and_then(|inputs| model.session.run_timed(inputs, &request, &mut watch))
+            .and_then(|answer| to_r::outputs(&answer.outputs, Style { flat, integer64, pool: &model.pool }));
+        recording::stop(&mut watch, &model.session, outcome.as_ref().err());
 
-        let mut outputs = to_r::outputs(&answer.outputs, Style { flat, integer64, pool: &model.pool })?;
+        let mut outputs = outcome?;
         let on_gpu = model.session.gpu_name().is_some();
-        if let Some(block) = frequency.and_then(|frequency| model.log.add(&answer.spans, on_gpu, frequency)) {
+        if let Some(block) = frequency.and_then(|frequency| model.log.add(&watch, on_gpu, frequency)) {
             to_r::set(&mut outputs, "log", block);
         }
         Ok(outputs)

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use clap::Args;
 use engine::Result;
-use engine::plan::StepInfo;
+use engine::plan::{StepInfo, Stopwatch, Timing};
 use engine::session::Request;
 
 use crate::Load;
@@ -32,22 +32,21 @@ impl Bench {
         let mut session = self.inputs.session(&self.load)?;
         let loading = start.elapsed().as_secs_f64();
         let values = self.inputs.values(&session)?;
-        let mut timed_run = |timed| {
-            let start = Instant::now();
-            let answer = session.run(values.clone(), &Request { timed, ..Request::default() })?;
-            Ok((start.elapsed().as_secs_f64(), answer.spans))
+        let mut timed_run = |timing| {
+            let (start, mut watch) = (Instant::now(), Stopwatch::start(timing));
+            let _answer = session.run_timed(values.clone(), &Request::default(), &mut watch)?;
+            Ok((start.elapsed().as_secs_f64(), watch))
         };
-        let first = loading + timed_run(false)?.0;
+        let first = loading + timed_run(Timing::Off)?.0;
 
-        let times: Vec<f64> = self.repeat(|| timed_run(false))?.into_iter().map(|run| run.0 * 1e3).collect();
+        let times: Vec<f64> =
+            self.repeat(|| timed_run(Timing::Off))?.into_iter().map(|run| run.0 * 1e3).collect();
         if self.steps {
-            let runs = self.repeat(|| timed_run(true))?;
-            for (index, span) in runs[0].1.iter().enumerate() {
-                let micros = quantile(
-                    runs.iter().filter_map(|run| run.1.get(index)).map(|span| span.micros).collect(),
-                    0.5,
-                );
-                print_step(index, &span.step, micros);
+            let runs = self.repeat(|| timed_run(Timing::Steps))?;
+            let runs: Vec<Vec<_>> = runs.iter().map(|run| run.1.steps().collect()).collect();
+            for (index, (step, _)) in runs[0].iter().enumerate() {
+                let times = runs.iter().filter_map(|run| run.get(index)).map(|timed| timed.1);
+                print_step(index, step, quantile(times.collect(), 0.5));
             }
         }
         let [low, median, high] = [0.1, 0.5, 0.9].map(|share| quantile(times.clone(), share));

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use engine::Result;
+use engine::plan::{Stopwatch, Timing};
 use engine::profile::PerfLog;
 use engine::session::{Device, Options, Request, Session};
 use inputs::Inputs;
@@ -74,13 +75,10 @@ impl Load {
 
 fn run(inputs: &Inputs, output: Option<PathBuf>, load: &Load) -> Result<()> {
     let mut session = inputs.session(load)?;
-    let request = Request { timed: PerfLog::requested().is_some(), ..Request::default() };
-    let answer = session.run(inputs.values(&session)?, &request)?;
-    if request.timed {
-        print!(
-            "{}",
-            PerfLog::default().add(&answer.spans, session.gpu_name().is_some(), 1).unwrap_or_default()
-        );
+    let mut watch = Stopwatch::start(PerfLog::requested().map_or(Timing::Off, |_| Timing::Steps));
+    let answer = session.run_timed(inputs.values(&session)?, &Request::default(), &mut watch)?;
+    if watch.timing() == Timing::Steps {
+        print!("{}", PerfLog::default().add(&watch, session.gpu_name().is_some(), 1).unwrap_or_default());
     }
     for (index, (name, value)) in answer.outputs.iter().enumerate() {
         println!("{name}: {}", report::value(value));

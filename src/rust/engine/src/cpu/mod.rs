@@ -20,7 +20,6 @@ mod winograd;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use kernel::{Context, Kernel, Resources};
 pub(crate) use packing::packed;
@@ -28,7 +27,7 @@ pub use pool::Pool;
 pub use vector::Simd;
 
 use crate::Result;
-use crate::plan::{Backend, Executable, Memory, Plan, StepInfo};
+use crate::plan::{Backend, Executable, Memory, Plan, StepInfo, Stopwatch};
 use crate::program::{Buffer, Program, Slots, Source, Step, Strings, View};
 use crate::tensor::{Block, DType, Tensor};
 
@@ -100,7 +99,7 @@ struct Compiled {
 }
 
 impl Executable for Compiled {
-    fn run(&mut self, slots: &mut Slots, timed: bool) -> Result<Vec<f64>> {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
         let mut arena = self.arena.borrow_mut();
         if arena.len() < self.memory.size {
             *arena = Block::zeroed(self.memory.size.max(arena.len() * 3 / 2))?;
@@ -121,9 +120,9 @@ impl Executable for Compiled {
         let export_pointers: Vec<*mut u8> = exports.iter_mut().map(|block| block.as_mut_ptr()).collect();
         let arena = arena.as_mut_ptr();
 
-        let (mut times, mut pointers) = (Vec::new(), Vec::new());
+        let mut pointers = Vec::new();
         for (index, (step, kernel)) in self.plan.steps.iter().zip(&self.kernels).enumerate() {
-            let start = timed.then(Instant::now);
+            watch.begin_step(index);
             pointers.clear();
             pointers.extend(self.locations[index].iter().map(|&location| match location {
                 Location::Arena(offset) => arena.wrapping_add(offset),
@@ -135,7 +134,6 @@ impl Executable for Compiled {
             // and the passes keep so. The memory plan keeps the output and the scratch apart from the rest.
             let context = unsafe { Context::new(&pointers, scratch, &self.pool) };
             kernel.run(&context).map_err(|error| step.blame(error))?;
-            times.extend(start.map(|start| start.elapsed().as_secs_f64() * 1e6));
         }
 
         for (&buffer, block) in self.plan.exports.iter().zip(exports) {
@@ -147,7 +145,7 @@ impl Executable for Compiled {
             };
             slots.insert(buffer, tensor);
         }
-        Ok(times)
+        Ok(())
     }
 
     fn describe(&self) -> Vec<StepInfo> {

@@ -6,7 +6,7 @@ use vulkan::{Buffer, Command, Device, Pipeline, Recording, Slice};
 
 use super::launch::{Binding, Launch};
 use super::{Gpu, compiler, kernels};
-use crate::plan::{Executable, Memory, Panels, Plan, StepInfo, StepKind};
+use crate::plan::{Activity, Executable, Memory, Panels, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Source, Strings, reference};
 use crate::tensor::Tensor;
 use crate::{Result, cpu};
@@ -35,8 +35,8 @@ pub struct Recorded {
     ports: Vec<Slice>,
     /// In the staging buffer, with the step that reports there.
     statuses: Vec<(Slice, usize)>,
-    /// The plain one and the timed one, each made when it is first needed.
-    recordings: [Option<Recording>; 2],
+    /// One for each `Timing`, made when it is first needed, with the intervals between its timestamps.
+    recordings: [Option<(Recording, Vec<Option<usize>>)>; 3],
 }
 
 impl Recorded {
@@ -82,41 +82,58 @@ impl Recorded {
         rows.sort_by_key(|row| row.wave);
 
         let Binder { gpu, statuses, .. } = binder;
-        let (device, recordings) = (gpu.device.clone(), [None, None]);
+        let (device, recordings) = (gpu.device.clone(), [None, None, None]);
         Ok(Self { device, plan, rows, work_a_submission, ports: staged, statuses, recordings })
     }
 
-    /// Where `timed`, each row runs alone between two timestamps. Otherwise the rows of a wave overlap.
-    fn commands(&self, timed: bool) -> Vec<Command> {
-        let (mut commands, mut work) = (Vec::from_iter(timed.then_some(Command::Timestamp)), 0.0);
-        for (index, wave) in self.rows.chunk_by(|a, b| a.wave == b.wave && !timed).enumerate() {
+    /// The rows of a wave overlap, unless each is timed. Each interval between two timestamps comes with its
+    /// row, or with none if it is the pause between two submissions.
+    fn record(&self, timing: Timing) -> Result<(Recording, Vec<Option<usize>>)> {
+        let (mut commands, mut intervals, mut work) = (Vec::new(), Vec::new(), 0.0);
+        commands.extend((timing != Timing::Off).then_some(Command::Timestamp));
+        let mut end_interval = |commands: &mut Vec<Command>, is_wanted: bool, row: Option<usize>| {
+            commands.extend(is_wanted.then_some(Command::Timestamp));
+            intervals.extend(is_wanted.then_some(row));
+        };
+        let (whole, each) = (timing == Timing::Whole, timing == Timing::Steps);
+        for (index, wave) in self.rows.chunk_by(|a, b| a.wave == b.wave && !each).enumerate() {
             if work > self.work_a_submission {
+                end_interval(&mut commands, whole, Some(0));
                 commands.push(Command::Cut);
+                end_interval(&mut commands, whole || each, None);
                 work = 0.0;
             }
             for phase in 0..wave.iter().map(|row| row.commands.len()).max().unwrap_or(0) {
                 commands.extend((index + phase > 0).then_some(Command::Barrier));
                 commands.extend(wave.iter().filter_map(|row| row.commands.get(phase)).cloned());
             }
-            commands.extend(timed.then_some(Command::Timestamp));
+            end_interval(&mut commands, each, Some(index));
             work += wave.iter().map(|row| row.work).sum::<f64>();
         }
-        commands
+        end_interval(&mut commands, whole, Some(0));
+        Ok((Recording::new(&self.device, commands)?, intervals))
     }
 }
 
 impl Executable for Recorded {
-    fn run(&mut self, slots: &mut Slots, timed: bool) -> Result<Vec<f64>> {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
         self.device.usable()?;
+        let timing = watch.timing();
+        let recording = self.recordings[timing as usize].take().map(Ok).unwrap_or_else(|| {
+            watch.begin(Activity::Compile);
+            self.record(timing)
+        })?;
+        let (recording, intervals) = self.recordings[timing as usize].insert(recording);
+
         let (uploads, downloads) = self.ports.split_at(self.plan.imports.len());
-        for (buffer, staged) in self.plan.imports.iter().zip(uploads) {
+        for (row, (buffer, staged)) in self.plan.imports.iter().zip(uploads).enumerate() {
+            watch.begin_step(row);
             staged.access(|bytes| bytes.copy_from_slice(slots[buffer].bytes()));
         }
         self.statuses.iter().for_each(|(status, _)| status.access(|bytes| bytes.fill(0)));
 
-        let known = self.recordings[usize::from(timed)].take();
-        let recording = known.map_or_else(|| Recording::new(&self.device, self.commands(timed)), Ok)?;
-        let times = self.recordings[usize::from(timed)].insert(recording).run()?;
+        watch.begin(Activity::Wait);
+        watch.device_ran(intervals, &recording.run()?);
 
         for (status, step) in &self.statuses {
             let [size, _, low, high]: [u32; 4] = status.access(|bytes| bytemuck::pod_read_unaligned(bytes));
@@ -125,10 +142,13 @@ impl Executable for Recorded {
                 return Err(self.plan.steps[*step].blame(reference::index_error(index, size as usize)));
             }
         }
-        for (&buffer, staged) in self.plan.exports.iter().zip(downloads) {
+        for (row, (&buffer, staged)) in
+            (self.rows.len() - downloads.len()..).zip(self.plan.exports.iter().zip(downloads))
+        {
+            watch.begin_step(row);
             slots.insert(buffer, staged.access(|bytes| Strings::default().decode(buffer, bytes))?);
         }
-        Ok(times)
+        Ok(())
     }
 
     fn describe(&self) -> Vec<StepInfo> {

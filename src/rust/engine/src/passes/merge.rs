@@ -31,8 +31,9 @@ pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
         return None;
     }
 
+    // The node with the primitive stays first, since errors and profiles name the step after it.
     let mut nodes = [&producer.nodes[..], &map.nodes].concat();
-    nodes.sort_by_key(|node| node.id);
+    nodes.sort_by_key(|node| (Some(node.id) != producer.nodes.first().map(|lead| lead.id), node.id));
     nodes.dedup_by_key(|node| node.id);
     let (prim, inputs) = (producer.prim.clone(), producer.inputs.clone());
     Some(Step { prim, inputs, expr: expr.finish(root), operands, output: map.output.clone(), nodes })

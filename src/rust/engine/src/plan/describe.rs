@@ -25,6 +25,19 @@ impl StepKind {
     }
 }
 
+/// A tensor that steps pass on. Its id is unique in a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle {
+    pub id: usize,
+    pub bytes: usize,
+}
+
+impl From<Buffer> for Handle {
+    fn from(buffer: Buffer) -> Self {
+        Self { id: buffer.id, bytes: buffer.bytes() }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct StepInfo {
     pub kind: StepKind,
@@ -42,6 +55,9 @@ pub struct StepInfo {
     pub dispatches: usize,
     /// Whether it waits for the steps before it.
     pub barrier: bool,
+    /// Constants are left out. A transfer reads its tensor, and writes nothing.
+    pub reads: Vec<Handle>,
+    pub writes: Vec<Handle>,
 }
 
 impl StepInfo {
@@ -58,12 +74,15 @@ impl StepInfo {
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
             _ => view.layout.distinct_len(),
         } * view.lane().size();
+        let updated = matches!(step.prim, Prim::Scatter(_)).then(|| step.target());
         Self {
             kind: if moves { StepKind::Copy } else { StepKind::Compute },
             label: if step.is_copy() { copy_label(step) } else { compute_label(step) },
             nodes: step.nodes.clone(),
             flops: 2.0 * step.multiply_adds(),
             bytes: step.views().enumerate().map(elements).sum::<usize>() as f64,
+            reads: step.reads().filter_map(View::buffer).chain(updated).map(Handle::from).collect(),
+            writes: vec![step.target().into()],
             ..Self::bare(shape)
         }
     }
@@ -77,6 +96,7 @@ impl StepInfo {
             bytes: buffer.bytes() as f64,
             on_gpu: true,
             dispatches: 1,
+            reads: vec![buffer.into()],
             ..Self::bare(vec![buffer.len])
         }
     }
@@ -99,6 +119,8 @@ impl StepInfo {
             bytes: 0.0,
             dispatches: 0,
             barrier: false,
+            reads: Vec::new(),
+            writes: Vec::new(),
         }
     }
 }

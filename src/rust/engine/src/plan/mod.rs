@@ -5,15 +5,17 @@ mod grid;
 mod memory;
 mod panels;
 mod product;
+mod stopwatch;
 mod weights;
 pub(crate) mod winograd;
 
-pub use describe::{StepInfo, StepKind};
+pub use describe::{Handle, StepInfo, StepKind};
 pub(crate) use grid::{Grid, inner_axes};
 pub(crate) use memory::Memory;
 pub(crate) use panels::Panels;
 pub(crate) use product::Product;
 use rustc_hash::FxHashMap;
+pub use stopwatch::{Activity, Lap, Stopwatch, Timing};
 pub(crate) use weights::WeightCache;
 pub(crate) use winograd::Winograd;
 
@@ -27,9 +29,8 @@ pub(crate) trait Backend {
 }
 
 pub(crate) trait Executable {
-    /// Takes its imports from `slots` and leaves its exports there. Where `timed`, it returns the
-    /// microseconds of each row of `describe`.
-    fn run(&mut self, slots: &mut Slots, timed: bool) -> Result<Vec<f64>>;
+    /// Takes its imports from `slots` and leaves its exports there. It tells `watch` of each row of `describe`.
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()>;
     fn describe(&self) -> Vec<StepInfo>;
 }
 

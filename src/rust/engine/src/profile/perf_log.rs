@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::Span;
+use crate::plan::Stopwatch;
 
 /// Gathers runs until a block is due.
 #[derive(Default)]
@@ -32,8 +32,8 @@ impl PerfLog {
     }
 
     /// Adds a run, and returns the block once it holds `frequency` of them.
-    pub fn add(&mut self, spans: &[Span], on_gpu: bool, frequency: usize) -> Option<String> {
-        for Span { step, micros } in spans {
+    pub fn add(&mut self, watch: &Stopwatch, on_gpu: bool, frequency: usize) -> Option<String> {
+        for (step, micros) in watch.steps() {
             let mark = if on_gpu && !step.on_gpu { " on CPU" } else { "" };
             let line = self.lines.entry(format!("{}{mark}", step.label)).or_default();
             line.calls += 1;

@@ -14,8 +14,7 @@ use crate::cpu::{Cpu, Simd};
 use crate::gpu::{Gpu, GpuOptions};
 use crate::graph::{Model, Port, ValueId};
 use crate::ops::{self, Folded};
-use crate::plan::StepInfo;
-use crate::profile::Span;
+use crate::plan::{Activity, StepInfo, Stopwatch};
 use crate::tensor::{DType, Nested, Tensor};
 use crate::{Error, Result, ensure, error};
 
@@ -40,16 +39,12 @@ pub struct Session {
 pub struct Request {
     /// Any tensors of the graph. Without it, the graph's outputs.
     pub outputs: Option<Vec<String>>,
-    /// Whether to time each step.
-    pub timed: bool,
     /// For a model with random operators.
     pub seed: i64,
 }
 
 pub struct Answer {
     pub outputs: Vec<(String, Nested)>,
-    /// Empty unless the run was timed.
-    pub spans: Vec<Span>,
 }
 
 impl Session {
@@ -83,6 +78,10 @@ impl Session {
         &self.model
     }
 
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     pub fn threads(&self) -> usize {
         self.options.threads
     }
@@ -108,12 +107,23 @@ impl Session {
     }
 
     pub fn run(&mut self, inputs: Vec<(String, Nested)>, request: &Request) -> Result<Answer> {
-        let (outputs, spans) = self.advance(inputs, request, true)?;
+        self.run_timed(inputs, request, &mut Stopwatch::default())
+    }
+
+    /// The caller starts and stops `watch`, so that it covers the conversion of values, and outlives an error.
+    pub fn run_timed(
+        &mut self,
+        inputs: Vec<(String, Nested)>,
+        request: &Request,
+        watch: &mut Stopwatch,
+    ) -> Result<Answer> {
+        watch.begin(Activity::Prepare);
+        let outputs = self.advance(inputs, request, true, watch)?;
         let names = match &request.outputs {
             Some(names) => names.clone(),
             None => self.model.graph.outputs.iter().map(|port| port.name.clone()).collect(),
         };
-        Ok(Answer { outputs: names.into_iter().zip(outputs).collect(), spans })
+        Ok(Answer { outputs: names.into_iter().zip(outputs).collect() })
     }
 
     /// The steps for `inputs`, or else those of the latest run, or else those for placeholder inputs.
@@ -127,7 +137,7 @@ impl Session {
             (None, Some((_, trace))) => return Ok(trace.describe()),
             (None, None) => self.model.graph.inputs.iter().map(placeholder).collect::<Result<_>>()?,
         };
-        self.advance(inputs, &Request::default(), false)?;
+        self.advance(inputs, &Request::default(), false, &mut Stopwatch::default())?;
         Ok(self.traces[self.traces.len() - 1].1.describe())
     }
 
@@ -141,7 +151,8 @@ impl Session {
         inputs: Vec<(String, Nested)>,
         request: &Request,
         to_the_end: bool,
-    ) -> Result<(Vec<Nested>, Vec<Span>)> {
+        watch: &mut Stopwatch,
+    ) -> Result<Vec<Nested>> {
         let inputs = self.check_inputs(inputs)?;
         let signature = Signature::new(&inputs, self.wanted(request)?)?;
         let known = self.traces.iter().rposition(|entry| entry.0 == signature);
@@ -155,11 +166,11 @@ impl Session {
             inputs,
             seed,
             wanted: &signature.outputs,
-            timed: request.timed,
             to_the_end,
         };
-        let answer =
-            trace.run(call, &mut self.backends).map_err(|error| signature.explain(&self.model.graph, error));
+        let answer = trace
+            .run(call, &mut self.backends, watch)
+            .map_err(|error| signature.explain(&self.model.graph, error));
         if to_the_end && answer.is_ok() {
             self.latest_run = Some(signature.clone());
         }

@@ -5,7 +5,8 @@
 //! stages while the guards hold. At the first that does not, the graph is lowered again. Lowering is
 //! deterministic, so it asks for the same stages up to that point, and those are neither compiled nor run twice.
 
-use std::time::Instant;
+use std::cell::OnceCell;
+use std::sync::Arc;
 
 use super::{Device, Options};
 use crate::cpu::Cpu;
@@ -13,8 +14,7 @@ use crate::gpu::Gpu;
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, HostCall, Item, Runner, Value};
 use crate::ops::{Folded, Lowering};
-use crate::plan::{Backend, Executable, StepInfo};
-use crate::profile::Span;
+use crate::plan::{Activity, Backend, Executable, Handle, StepInfo, Stopwatch};
 use crate::program::{Buffer, Program, Slots, View, reference};
 use crate::tensor::{Nested, Tensor};
 use crate::{Error, Result, passes};
@@ -35,7 +35,7 @@ impl Backends {
         }
     }
 
-    fn compile(&mut self, program: Program) -> Result<Vec<Box<dyn Executable>>> {
+    fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
         let program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
         let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
         let compile = |(on_gpu, program)| match (&mut self.gpu, &mut self.cpu) {
@@ -43,14 +43,18 @@ impl Backends {
             (_, Some(cpu)) => cpu.compile(program),
             _ => Ok(Box::new(program) as Box<dyn Executable>),
         };
-        stretches.into_iter().map(compile).collect()
+        stretches
+            .into_iter()
+            .map(compile)
+            .map(|made| Ok(Part { executable: made?, steps: OnceCell::new() }))
+            .collect()
     }
 }
 
 /// A program run by the reference primitives, which have no timers.
 impl Executable for Program {
-    fn run(&mut self, slots: &mut Slots, _: bool) -> Result<Vec<f64>> {
-        reference::run_program(self, slots).map(|()| Vec::new())
+    fn run(&mut self, slots: &mut Slots, _: &mut Stopwatch) -> Result<()> {
+        reference::run_program(self, slots)
     }
 
     fn describe(&self) -> Vec<StepInfo> {
@@ -58,9 +62,23 @@ impl Executable for Program {
     }
 }
 
+struct Part {
+    executable: Box<dyn Executable>,
+    /// Made by the first timed run, and shared by the later ones.
+    steps: OnceCell<Arc<[StepInfo]>>,
+}
+
+impl Part {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        let outcome = self.executable.run(slots, watch);
+        watch.end_part(|| self.steps.get_or_init(|| self.executable.describe().into()).clone());
+        outcome
+    }
+}
+
 enum Stage {
     Segment {
-        parts: Vec<Box<dyn Executable>>,
+        parts: Vec<Part>,
         dead: Vec<Buffer>,
     },
     /// The later stages hold only while the view has this data.
@@ -82,7 +100,6 @@ pub struct Call<'a> {
     pub inputs: Vec<(ValueId, Nested)>,
     pub seed: Option<Tensor>,
     pub wanted: &'a [ValueId],
-    pub timed: bool,
     /// Without it, only what lowering needs is run, and there are no outputs.
     pub to_the_end: bool,
 }
@@ -103,23 +120,23 @@ struct Progress<'a> {
     done: usize,
     /// Stages that lowering has asked for.
     lowered: usize,
-    spans: Option<Vec<Span>>,
+    watch: &'a mut Stopwatch,
     /// A stage's error, before lowering has added the node that happened to be waiting for it.
     failure: Option<Error>,
 }
 
 impl Trace {
-    pub fn run(&mut self, call: Call, backends: &mut Backends) -> Result<(Vec<Nested>, Vec<Span>)> {
+    pub fn run(&mut self, call: Call, backends: &mut Backends, watch: &mut Stopwatch) -> Result<Vec<Nested>> {
         let tensors: Vec<&Tensor> =
             call.inputs.iter().flat_map(|input| input.1.leaves()).chain(&call.seed).collect();
-        let slots = tensors
+        let slots: Slots = tensors
             .iter()
             .enumerate()
             .map(|(id, &tensor)| (buffer_for(id, tensor), tensor.clone()))
             .collect();
-        let spans = call.timed.then(Vec::new);
+        watch.note_inputs(slots.keys().copied());
         let mut progress =
-            Progress { stages: &mut self.stages, backends, slots, done: 0, lowered: 0, spans, failure: None };
+            Progress { stages: &mut self.stages, backends, slots, done: 0, lowered: 0, watch, failure: None };
 
         let last_guard = progress.stages.iter().rposition(|stage| !matches!(stage, Stage::Segment { .. }));
         let holds = progress.run_until(last_guard.map_or(0, |last| last + 1))?;
@@ -133,8 +150,9 @@ impl Trace {
             return Ok(Default::default());
         }
         progress.run_until(progress.stages.len())?;
+        progress.watch.begin_outputs(outputs.iter().flat_map(Nested::leaves).filter_map(View::buffer));
         let read = |output: &Nested<View>| output.try_map(&mut |view| view.read(&progress.slots));
-        Ok((outputs.iter().map(read).collect::<Result<_>>()?, progress.spans.unwrap_or_default()))
+        outputs.iter().map(read).collect()
     }
 
     pub fn describe(&self) -> Vec<StepInfo> {
@@ -147,6 +165,7 @@ fn buffer_for(id: usize, tensor: &Tensor) -> Buffer {
 }
 
 fn lower(call: &Call, inputs: usize, progress: &mut Progress) -> Result<Vec<Nested<View>>> {
+    progress.watch.begin(Activity::Compile);
     let optimize = progress.backends.optimize;
     let mut b = Builder::new(progress, inputs);
     let mut ids = 0..;
@@ -171,7 +190,7 @@ impl Progress<'_> {
     /// Runs the stages before `end`. If one finds something new, it drops those after it and returns false.
     fn run_until(&mut self, end: usize) -> Result<bool> {
         while self.done < end {
-            let holds = self.stages[self.done].run(&mut self.slots, &mut self.spans)?;
+            let holds = self.stages[self.done].run(&mut self.slots, self.watch)?;
             self.done += 1;
             if !holds {
                 self.stages.truncate(self.done);
@@ -187,6 +206,7 @@ impl Progress<'_> {
         if self.lowered > self.stages.len() {
             self.stages.push(new);
             self.run_until(self.lowered).inspect_err(|error| self.failure = Some(error.clone()))?;
+            self.watch.begin(Activity::Compile);
         }
         Ok(&self.stages[self.lowered - 1])
     }
@@ -218,48 +238,53 @@ impl Runner for Progress<'_> {
 
 impl Stage {
     /// Returns whether it found what it found the time before.
-    fn run(&mut self, slots: &mut Slots, spans: &mut Option<Vec<Span>>) -> Result<bool> {
-        let mut times = Vec::new();
-        let holds = match self {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<bool> {
+        watch.begin(Activity::Prepare);
+        match self {
             Self::Segment { parts, dead } => {
-                for part in parts {
-                    times.extend(part.run(slots, spans.is_some())?);
-                }
+                parts.iter_mut().try_for_each(|part| part.run(slots, watch))?;
                 dead.iter().for_each(|buffer| drop(slots.remove(buffer)));
-                true
+                Ok(true)
             }
-            Self::Guard { view, seen } => seen.replace(view.read(slots)?) == *seen,
+            Self::Guard { view, seen } => {
+                watch.begin(Activity::Guard(view.buffer().map(Handle::from)));
+                Ok(seen.replace(view.read(slots)?) == *seen)
+            }
             Self::Host { call, results } => {
-                let start = spans.is_some().then(Instant::now);
-                let inputs: Vec<Tensor> =
-                    call.inputs.iter().map(|view| view.read(slots)).collect::<Result<_>>()?;
-                let before = std::mem::take(results);
-                let outputs =
-                    (call.function)(&inputs).map_err(|error| call.node.iter().fold(error, Error::at))?;
-                for (id, tensor) in (call.first_id..).zip(outputs) {
-                    results.push((buffer_for(id, &tensor), tensor.shape().to_vec()));
-                    slots.insert(buffer_for(id, &tensor), tensor);
-                }
-                times.extend(start.map(|start| start.elapsed().as_secs_f64() * 1e6));
-                before == *results
+                watch.begin_step(0);
+                let holds = run_host(call, slots).map(|found| std::mem::replace(results, found) == *results);
+                watch.end_part(|| self.describe().into());
+                holds
             }
-        };
-        if let Some(spans) = spans {
-            spans.extend(self.describe().into_iter().zip(times).map(|(step, micros)| Span { step, micros }));
         }
-        Ok(holds)
     }
 
     fn describe(&self) -> Vec<StepInfo> {
         match self {
-            Self::Segment { parts, .. } => parts.iter().flat_map(|part| part.describe()).collect(),
+            Self::Segment { parts, .. } => parts.iter().flat_map(|part| part.executable.describe()).collect(),
             Self::Guard { .. } => Vec::new(),
             Self::Host { call, results } => {
                 let read: usize = call.inputs.iter().map(|view| view.layout.len() * view.lane().size()).sum();
                 let written: usize = results.iter().map(|result| result.0.bytes()).sum();
                 let shape = results.first().map(|result| result.1.clone()).unwrap_or_default();
-                vec![StepInfo::host(call.node.as_ref(), shape, read + written)]
+                vec![StepInfo {
+                    reads: call.inputs.iter().filter_map(View::buffer).map(Handle::from).collect(),
+                    writes: results.iter().map(|result| result.0.into()).collect(),
+                    ..StepInfo::host(call.node.as_ref(), shape, read + written)
+                }]
             }
         }
     }
+}
+
+/// Leaves the results in `slots`, and returns the buffer and the shape of each.
+fn run_host(call: &HostCall, slots: &mut Slots) -> Result<Vec<(Buffer, Vec<usize>)>> {
+    let inputs: Vec<Tensor> = call.inputs.iter().map(|view| view.read(slots)).collect::<Result<_>>()?;
+    let outputs = (call.function)(&inputs).map_err(|error| call.node.iter().fold(error, Error::at))?;
+    let keep = |(id, tensor): (usize, Tensor)| {
+        let result = (buffer_for(id, &tensor), tensor.shape().to_vec());
+        slots.insert(result.0, tensor);
+        result
+    };
+    Ok((call.first_id..).zip(outputs).map(keep).collect())
 }
