@@ -7,6 +7,7 @@ pub mod cpu;
 pub mod error;
 pub mod gpu;
 pub mod graph;
+pub mod interrupt;
 mod lower;
 pub mod onnx;
 pub mod ops;

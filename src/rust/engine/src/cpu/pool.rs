@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::interrupt;
+
 /// Steps take tens of microseconds and waking a thread takes as long, so workers wait actively this long.
 const SPIN: Duration = Duration::from_micros(300);
 
@@ -75,8 +77,24 @@ impl Pool {
         self.threads
     }
 
-    /// Calls `task` once with each index below `count`, and returns when all calls have.
+    /// Calls `task` once with each index below `count`, and returns when all calls have. Only within
+    /// [`interrupt::skipping_tasks`] may some be left out.
     pub fn run(&self, count: usize, task: &Task) {
+        if !interrupt::may_skip_tasks() {
+            return self.run_all(count, task);
+        }
+        // Only the caller's thread learns of an interrupt.
+        let is_stopped = AtomicBool::new(interrupt::check().is_err());
+        self.run_all(count, &|index| {
+            if interrupt::check().is_err() {
+                is_stopped.store(true, Relaxed);
+            } else if !is_stopped.load(Relaxed) {
+                task(index);
+            }
+        });
+    }
+
+    fn run_all(&self, count: usize, task: &Task) {
         if count < 2 || self.threads < 2 {
             return (0..count).for_each(task);
         }
