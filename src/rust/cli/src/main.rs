@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod inputs;
+mod profile;
 mod report;
 
 use std::path::PathBuf;
@@ -42,6 +43,8 @@ enum Cli {
     },
     /// Judge folders in the ONNX test layout
     Check(check::Check),
+    /// Say where the time of a run goes, and what to try
+    Profile(profile::Profile),
     /// Time a model's first answer and its warm runs
     Bench(bench::Bench),
 }
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
         Cli::Inspect { inputs, plan, load } => report::model(&inputs, &load, plan).map(|()| true),
         Cli::Run { inputs, output, load } => run(&inputs, output, &load).map(|()| true),
         Cli::Check(check) => check.run(),
+        Cli::Profile(profile) => profile.run().map(|()| true),
         Cli::Bench(bench) => bench.run().map(|()| true),
     };
     match outcome {

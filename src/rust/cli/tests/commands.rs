@@ -53,6 +53,19 @@ fn the_other_commands_report() {
 }
 
 #[test]
+fn a_profile_is_written_and_read_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, folder) = (folder.path().join("trace.json"), folder.path().to_str().unwrap());
+    let file = file.to_str().unwrap();
+    let arguments =
+        ["profile", MODEL, "--device", "cpu", "--runs", "3", "--chrome", file, "--starpu", folder];
+    expect(&arguments, 0, "Dearest steps");
+    expect(&["profile", "--read", file], 0, "(median of 3;");
+    expect(&["profile", "--read", folder], 0, "(median of 3;");
+    expect(&["profile", "--read", MODEL], 1, "is not a trace");
+}
+
+#[test]
 fn mistakes_are_named() {
     expect(&["run", "absent.onnx"], 1, "file error: cannot read `absent.onnx`");
     expect(&["run", MODEL, "--shape", "x=1x3"], 1, "has shape 1 x 3, but the model expects 1 x 3 x 64 x 64");

@@ -1,0 +1,161 @@
+//! The answer to "why is it slow?" in one screen, for R and for the command line.
+
+use super::advice::advice;
+use super::runs::{median_run, workloads};
+use super::summary::quartiles;
+use super::units::{count, figure, paragraph, percent, shown, shown_from_start, time};
+use super::{By, Group, Schedule, critical_path, summary};
+use crate::{Kind, Source, Span, Trace};
+
+const WIDTH: usize = 80;
+const DEAREST_STEPS: usize = 7;
+const OP_WIDTH: usize = 10;
+const SUBJECTS: usize = 3;
+
+pub fn report(trace: &Trace) -> Vec<String> {
+    let about = &trace.about;
+    let mut heading = count(about.runs.len() as u64, "run");
+    if about.source != Source::Vulkonnx {
+        heading += &format!(" ({})", about.source.name());
+    }
+    if about.unsampled > 0 {
+        let all = about.unsampled.saturating_add(about.dropped).saturating_add(about.runs.len() as u64);
+        heading += &format!(", sampled from {all}");
+    }
+    if about.dropped > 0 {
+        heading += &format!(", after {} made room", count(about.dropped, "older run"));
+    }
+    let mut lines = vec![heading];
+    lines.extend(
+        about.warnings.iter().flat_map(|warning| fact("Warning", &format!("{}.", shown(warning, 400)))),
+    );
+    let failures: Vec<(usize, &String)> =
+        about.runs.iter().enumerate().filter_map(|(index, run)| Some((index, run.error.as_ref()?))).collect();
+    if let Some((run, error)) = failures.last() {
+        let failed = count(failures.len() as u64, "run");
+        lines.extend(fact("Failed", &format!("{failed}. Run {}: {}.", run + 1, shown(error, 400))));
+    }
+
+    let workloads = workloads(trace);
+    for (index, runs) in workloads.iter().take(SUBJECTS).enumerate() {
+        lines.extend((index > 0).then(String::new));
+        lines.extend(workload(trace, runs));
+    }
+    if workloads.len() > SUBJECTS {
+        let rest = count((workloads.len() - SUBJECTS) as u64, "model");
+        lines.extend([String::new(), format!("Not shown: {rest} with less time.")]);
+    }
+    lines
+}
+
+fn fact(heading: &str, text: &str) -> Vec<String> {
+    paragraph(&format!("{heading:10}"), text, WIDTH)
+}
+
+/// The steady runs of one subject.
+fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
+    let subject_row = trace.about.runs[runs[0]].subject;
+    let (subject, walls) = (&trace.about.subjects[subject_row], trace.walls());
+    let mut lines = Vec::new();
+    if subject.nodes > 0 {
+        lines.extend(fact(
+            "Model",
+            &format!("{}, {}", shown(&subject.model, 50), count(subject.nodes as u64, "node")),
+        ));
+    }
+    if !subject.device.is_empty() {
+        lines.extend(fact("Device", &shown(&subject.device, 200)));
+    }
+    if let Some(peaks) = subject.peaks {
+        lines.extend(fact(
+            "Peaks",
+            &format!("{} GFLOP/s and {} GB/s, as measured", figure(peaks.gflops), figure(peaks.gbps)),
+        ));
+    }
+
+    let [low, median, high] = quartiles(runs.iter().map(|&run| walls[run]));
+    let mut wall = time(median);
+    if runs.len() > 1 {
+        wall += &format!(" (median of {}; quartiles {} and {})", runs.len(), time(low), time(high));
+    }
+    let is_left_out = |&run: &usize| {
+        let facts = &trace.about.runs[run];
+        facts.subject == subject_row && facts.is_warm_up && facts.error.is_none() && !runs.contains(&run)
+    };
+    if let Some(warm_up) = (0..walls.len()).find(is_left_out) {
+        wall += &format!(", after a warm-up run of {}", time(walls[warm_up]));
+    }
+    lines.extend(fact("Wall time", &wall));
+
+    let kinds = summary(trace, By::Kind, runs);
+    let shares: Vec<String> =
+        kinds.iter().map(|kind| format!("{} {}", kind.key, percent(kind.share))).collect();
+    lines.extend(fact("Spent on", &shares.join(", ")));
+    lines.extend(Schedule::of(trace, runs).notes().iter().flat_map(|(heading, text)| fact(heading, text)));
+    lines.extend(path(trace, median_run(trace, runs)).iter().flat_map(|text| fact("Path", text)));
+
+    let steps = summary(trace, By::Step, runs);
+    lines.push(String::new());
+    lines.extend(table(&steps));
+    let advice = advice(trace, runs, &kinds, &steps);
+    if !advice.is_empty() {
+        lines.extend([String::new(), "What to try".into()]);
+        lines.extend(advice.iter().flat_map(|text| paragraph("* ", text, WIDTH)));
+    }
+    lines
+}
+
+fn path(trace: &Trace, run: usize) -> Option<String> {
+    let path = critical_path(trace, run).ok()?;
+    let is_work = |span: &&Span| span.run == run && trace.step(span).kind.is_work();
+    let on_path: Vec<f64> =
+        path.iter().map(|&span| &trace.spans[span]).filter(is_work).map(|span| span.duration_us).collect();
+    let all: Vec<f64> = trace.spans.iter().filter(is_work).map(|span| span.duration_us).collect();
+    let share = on_path.iter().sum::<f64>() / all.iter().sum::<f64>();
+    (share > 0.0).then(|| {
+        let steps = count(all.len() as u64, "step");
+        format!(
+            "{} of {steps} are on the critical path, with {} of their time",
+            on_path.len(),
+            percent(share)
+        )
+    })
+}
+
+/// By their medians, so that one slow run puts no step here.
+fn table(steps: &[Group]) -> Vec<String> {
+    let median = |step: &Group| step.quartiles_us[1];
+    let all_us = steps.iter().map(median).sum::<f64>().max(f64::MIN_POSITIVE);
+    let mut steps = Vec::from_iter(steps);
+    steps.sort_by(|a, b| median(b).total_cmp(&median(a)));
+    steps.truncate(DEAREST_STEPS);
+
+    let has_nodes = steps.iter().any(|step| !step.nodes.is_empty());
+    let has_bounds = steps.iter().any(|step| step.bound.is_some());
+    let width = if has_bounds { 37 } else { 51 };
+    let title = |name: &str, op: &str| format!("{name:0$} {op}", width - OP_WIDTH - 1);
+    let row = |[title, time, share, rate, bound]: [&str; 5]| {
+        format!("{title:width$} {time:>7} {share:>5} {rate:>13} {bound}").trim_end().to_string()
+    };
+    let heading = title("Dearest steps", if has_nodes { "op" } else { "" });
+    let mut lines =
+        vec![row([&heading, "median", "share", "rate", if has_bounds { "bound, of peak" } else { "" }])];
+    for step in steps {
+        let rates = [(step.gflops, "GFLOP/s"), (step.gbps, "GB/s")];
+        let rate =
+            rates.iter().find(|rate| rate.0 > 0.0).map(|(rate, unit)| format!("{} {unit}", figure(*rate)));
+        let bound = step.bound.map(|bound| format!("{} {}", bound.name(), percent(step.of_peak)));
+        // PyTorch ends a node's name with its operator, which has a column of its own.
+        let op = if step.step.kind == Kind::Copy { "copy" } else { &step.step.op };
+        let name = step.key.strip_suffix(&format!("/{op}")).filter(|name| name.len() > 1);
+        let title = match has_nodes {
+            true => {
+                title(&shown(name.unwrap_or(step.key), width - OP_WIDTH - 1), &shown_from_start(op, OP_WIDTH))
+            }
+            false => shown_from_start(step.key, width),
+        };
+        let (time, share) = (time(median(step)), percent(median(step) / all_us));
+        lines.push(row([&title, &time, &share, &rate.unwrap_or_default(), &bound.unwrap_or_default()]));
+    }
+    lines
+}

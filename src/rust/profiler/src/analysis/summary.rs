@@ -1,0 +1,204 @@
+//! The leaves of a trace in groups, with their times over the runs and their place under the roofline.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{Kind, Peaks, Span, Step, Trace, Worker};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum By {
+    Op,
+    Node,
+    /// As `Node`, with a node's copies apart from its arithmetic.
+    Step,
+    Kind,
+    /// The line of the perf log.
+    Label,
+}
+
+/// What would take longest if the steps ran at the device's peaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    Compute,
+    Memory,
+    /// Starting the steps.
+    Overhead,
+}
+
+pub struct Group<'a> {
+    pub key: &'a str,
+    /// The one that took longest.
+    pub step: &'a Step,
+    pub nodes: Vec<&'a str>,
+    pub calls: f64,
+    pub total_us: f64,
+    /// The quartiles of its time in a run, over the runs of the subjects that have it.
+    pub quartiles_us: [f64; 3],
+    /// Of the time of all leaves.
+    pub share: f64,
+    /// The rates are medians over the runs, and NaN where the trace does not say.
+    pub gflops: f64,
+    pub gbps: f64,
+    pub bound: Option<Bound>,
+    /// Its time at the peaks, over the time that it took.
+    pub of_peak: f64,
+}
+
+#[derive(Default)]
+struct Tally {
+    calls: f64,
+    /// Only the runs that have it.
+    runs: Vec<InRun>,
+    /// Microseconds at the peaks, in the order of `Bound`.
+    least_us: Option<[f64; 3]>,
+}
+
+#[derive(Default)]
+struct InRun {
+    run: usize,
+    micros: f64,
+    flops: Rate,
+    bytes: Rate,
+    ideal_us: Rate,
+}
+
+/// An amount, and the time of the spans for which it is known.
+#[derive(Clone, Copy, Default)]
+struct Rate(f64, f64);
+
+/// The dearest first. Only the `runs` count.
+pub fn summary<'a>(trace: &'a Trace, by: By, runs: &[usize]) -> Vec<Group<'a>> {
+    let mut keys = FxHashMap::default();
+    let mut group_for = |step: &'a Step| {
+        let next = keys.len();
+        // A node may be named like something that is no node.
+        let is_no_node = matches!(by, By::Node | By::Step) && step.nodes.is_empty();
+        *keys.entry((by.key(step), is_no_node, (by == By::Step).then_some(step.kind))).or_insert(next)
+    };
+    let group_of: Vec<usize> = trace.steps.iter().map(&mut group_for).collect();
+    let mut tallies: Vec<Tally> = std::iter::repeat_with(Tally::default).take(keys.len()).collect();
+    let mut step_times: Vec<Option<f64>> = vec![None; trace.steps.len()];
+    let chosen: FxHashSet<usize> = runs.iter().copied().collect();
+    for span in trace.leaves().filter(|span| chosen.contains(&span.run)) {
+        tallies[group_of[span.step]].add(span, peaks_for(trace, span));
+        *step_times[span.step].get_or_insert(0.0) += span.duration_us;
+    }
+
+    let mut members: Vec<Vec<(&Step, f64)>> = vec![Vec::new(); tallies.len()];
+    for ((step, time), &group) in trace.steps.iter().zip(&step_times).zip(&group_of) {
+        members[group].extend(time.map(|time| (step, time)));
+    }
+    let mut runs_of = vec![0; trace.about.subjects.len()];
+    chosen.iter().for_each(|&run| runs_of[trace.about.runs[run].subject] += 1);
+    let all_us: f64 = step_times.iter().flatten().sum();
+
+    let group = |(tally, steps): (Tally, Vec<(&'a Step, f64)>)| {
+        let (step, _) = *steps.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let mut seen = FxHashSet::default();
+        let nodes = steps.iter().flat_map(|(step, _)| &step.nodes).map(String::as_str);
+        let subjects: FxHashSet<usize> =
+            tally.runs.iter().map(|part| trace.about.runs[part.run].subject).collect();
+        let without = subjects.iter().map(|&subject| runs_of[subject]).sum::<usize>() - tally.runs.len();
+        let times: Vec<f64> = tally.runs.iter().map(|part| part.micros).collect();
+        let total_us: f64 = times.iter().sum();
+        Some(Group {
+            key: by.key(step),
+            step,
+            nodes: nodes.filter(|&node| seen.insert(node)).collect(),
+            calls: tally.calls,
+            total_us,
+            quartiles_us: quartiles_with_zeros(times, without),
+            share: if all_us > 0.0 { total_us / all_us } else { 0.0 },
+            gflops: tally.a_microsecond(|part| part.flops) / 1e3,
+            gbps: tally.a_microsecond(|part| part.bytes) / 1e3,
+            bound: tally.bound(),
+            of_peak: tally.a_microsecond(|part| part.ideal_us),
+        })
+    };
+    let mut groups: Vec<Group> = tallies.into_iter().zip(members).filter_map(group).collect();
+    groups.sort_by(|a, b| b.total_us.total_cmp(&a.total_us));
+    groups
+}
+
+/// The peaks are those of the subject's back end, and say nothing of a step that left it.
+fn peaks_for(trace: &Trace, span: &Span) -> Option<Peaks> {
+    let subject = trace.subject(span.run);
+    let is_at_home = subject.on_gpu == (trace.rank(span) == Worker::DEVICE_RANK);
+    subject.peaks.filter(|_| is_at_home && trace.step(span).kind.is_work())
+}
+
+/// As R's `quantile()` gives them, and NaN for no values.
+pub(super) fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    quartiles_with_zeros(values.collect(), 0)
+}
+
+fn quartiles_with_zeros(mut values: Vec<f64>, zeros: usize) -> [f64; 3] {
+    if values.is_empty() {
+        return [f64::NAN; 3];
+    }
+    values.sort_by(f64::total_cmp);
+    let at = |place: f64| (place as usize).checked_sub(zeros).map_or(0.0, |index| values[index]);
+    [0.25, 0.5, 0.75].map(|share| {
+        let place = (values.len() + zeros - 1) as f64 * share;
+        at(place) + (at(place.ceil()) - at(place)) * place.fract()
+    })
+}
+
+/// Of the groups that pass a test.
+pub(super) fn share_of(groups: &[Group], test: impl Fn(&Group) -> bool) -> f64 {
+    groups.iter().filter(|group| test(group)).fold(0.0, |share, group| share + group.share)
+}
+
+impl By {
+    fn key(self, step: &Step) -> &str {
+        match self {
+            Self::Op => &step.op,
+            Self::Node | Self::Step => &step.name,
+            Self::Kind => Kind::name(step.kind),
+            Self::Label => &step.label,
+        }
+    }
+}
+
+impl Bound {
+    pub fn name(self) -> &'static str {
+        ["compute", "memory", "overhead"][self as usize]
+    }
+}
+
+impl Tally {
+    fn add(&mut self, span: &Span, peaks: Option<Peaks>) {
+        self.calls += span.calls;
+        let mut part = self.runs.pop_if(|part| part.run == span.run).unwrap_or_default();
+        (part.run, part.micros) = (span.run, part.micros + span.duration_us);
+        part.flops.add(span.flops, span.duration_us);
+        part.bytes.add(span.bytes, span.duration_us);
+        if let Some(peaks) = peaks {
+            let least = [span.flops / peaks.gflops / 1e3, span.bytes / peaks.gbps / 1e3, peaks.launch_us];
+            self.least_us
+                .get_or_insert_default()
+                .iter_mut()
+                .zip(least)
+                .for_each(|(sum, micros)| *sum += micros);
+            part.ideal_us.add(least[0].max(least[1]), span.duration_us);
+        }
+        self.runs.push(part);
+    }
+
+    fn a_microsecond(&self, rate: fn(&InRun) -> Rate) -> f64 {
+        let known = self.runs.iter().map(rate).filter(|&Rate(_, micros)| micros > 0.0);
+        quartiles(known.map(|Rate(amount, micros)| amount / micros))[1]
+    }
+
+    fn bound(&self) -> Option<Bound> {
+        let limits = [Bound::Compute, Bound::Memory, Bound::Overhead].into_iter().zip(self.least_us?);
+        limits.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(bound, _)| bound)
+    }
+}
+
+impl Rate {
+    fn add(&mut self, amount: f64, micros: f64) {
+        if !amount.is_nan() {
+            *self = Self(self.0 + amount, self.1 + micros);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Our traces in Chrome's trace format: a slice for each span, and a flow arrow for each link.
+//!
+//! The header is `otherData.vulkonnx`. A slice's `cat` is its kind, and its `args` hold the rest of the span.
+
+use std::io::{self, Write};
+
+use engine::{Result, error};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::draft::{Draft, Extent, Task};
+use super::events::{amount, items, text, time};
+use crate::builder::Leaf;
+use crate::trace::nanos;
+use crate::{About, Kind, Mode, Side, Span, Step, Trace, Transfer};
+
+/// A row of the viewer, whose slices must nest. A worker has several only if its chains or runs overlap.
+struct Lane {
+    worker: usize,
+    /// In nanoseconds.
+    free_at: i64,
+    /// The run that it shows last, and when that has room for another chain.
+    run: Option<(usize, i64)>,
+}
+
+/// The lanes, and the one of each span.
+fn lanes(trace: &Trace) -> (Vec<Lane>, Vec<usize>) {
+    let (mut lanes, mut lane_of) = (Vec::<Lane>::new(), Vec::<usize>::with_capacity(trace.spans.len()));
+    let mut of_worker = FxHashMap::<usize, Vec<usize>>::default();
+    for span in &trace.spans {
+        let kind = trace.step(span).kind;
+        if let Some(chain) = span.parent.filter(|_| kind.is_leaf()) {
+            lane_of.push(lane_of[chain]);
+            continue;
+        }
+        let (start, end) = (nanos(span.start_us), nanos(span.end_us()));
+        let has_room = |&lane: &usize| match lanes[lane].run {
+            Some((run, free_at)) if run == span.run => free_at <= start,
+            _ => lanes[lane].free_at <= start,
+        };
+        let own = of_worker.entry(span.worker).or_default();
+        let index = own.iter().copied().find(has_room).unwrap_or(lanes.len());
+        if index == lanes.len() {
+            own.push(index);
+            lanes.push(Lane { worker: span.worker, free_at: end, run: None });
+        }
+        let lane = &mut lanes[index];
+        lane.free_at = lane.free_at.max(end);
+        lane.run = match kind {
+            Kind::Run => Some((span.run, start)),
+            _ => lane.run.filter(|&(run, _)| run == span.run).map(|(run, _)| (run, end)),
+        };
+        lane_of.push(index);
+    }
+    (lanes, lane_of)
+}
+
+fn micros(nanos: i64) -> f64 {
+    nanos as f64 / 1e3
+}
+
+pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
+    const PROCESS: usize = 1;
+    write!(out, "{{\"otherData\":{},\n\"traceEvents\":[", json!({ "vulkonnx": trace.about.to_json() }))?;
+    let mut separator = "";
+    let mut emit = |lane: usize, mut event: Value| {
+        (event["pid"], event["tid"]) = (PROCESS.into(), (PROCESS + 1 + lane).into());
+        write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","))
+    };
+    let naming =
+        |what: &str, name: &str| json!({ "ph": "M", "ts": 0, "name": what, "args": { "name": name } });
+
+    let (lanes, lane_of) = lanes(trace);
+    emit(0, naming("process_name", trace.about.source.name()))?;
+    for (index, lane) in lanes.iter().enumerate() {
+        emit(index, naming("thread_name", &trace.about.workers[lane.worker].name))?;
+    }
+    for (index, span) in trace.spans.iter().enumerate() {
+        emit(lane_of[index], slice(trace, index, span))?;
+    }
+    for (id, link) in (1u64..).zip(&trace.links) {
+        for (phase, index) in [("s", link.from), ("f", link.to)] {
+            // An arrow belongs to the innermost slice at its time.
+            let middle = micros(nanos(trace.spans[index].start_us + trace.spans[index].duration_us / 2.0));
+            let end =
+                json!({ "ph": phase, "ts": middle, "id": id, "name": "data", "cat": "flow", "bp": "e" });
+            emit(lane_of[index], end)?;
+        }
+    }
+    for transfer in &trace.transfers {
+        let side = |side: Side| json!({ "rank": side.rank, "ts": micros(nanos(side.time_us)), "handle": trace.handles[side.handle] });
+        let args =
+            json!({ "send": side(transfer.send), "recv": side(transfer.recv), "bytes": transfer.bytes });
+        let ts = micros(nanos(transfer.recv.time_us));
+        emit(
+            0,
+            json!({ "ph": "i", "s": "p", "ts": ts, "name": "transfer", "cat": "transfer", "args": args }),
+        )?;
+    }
+    out.write_all(b"\n]}\n")
+}
+
+/// Runs and spans count from 1, as they do in R.
+fn slice(trace: &Trace, index: usize, span: &Span) -> Value {
+    let (step, start) = (trace.step(span), nanos(span.start_us));
+    let mut args = json!({ "run": span.run + 1, "span": index + 1, "worker": span.worker + 1 });
+    if let Some(parent) = span.parent {
+        args["parent"] = (parent + 1).into();
+    }
+    if step.kind.is_leaf() {
+        let uses = trace.uses_of(index).iter();
+        let uses = uses.map(|used| json!([trace.handles[used.handle], used.mode.name(), used.bytes]));
+        (args["op"], args["label"], args["nodes"]) = (json!(step.op), json!(step.label), json!(step.nodes));
+        (args["flops"], args["bytes"], args["calls"]) =
+            (json!(span.flops), json!(span.bytes), json!(span.calls));
+        (args["needs"], args["uses"]) =
+            (trace.needs_of(index).map(|need| need + 1).collect(), uses.collect());
+    }
+    let (ts, dur) = (micros(start), micros(nanos(span.end_us()) - start));
+    json!({ "ph": "X", "ts": ts, "dur": dur, "name": step.name, "cat": step.kind.name(), "args": args })
+}
+
+pub struct Reader {
+    pub draft: Draft,
+}
+
+impl Reader {
+    /// None if the file is another program's.
+    pub fn new(other_data: &Value) -> Result<Option<Self>> {
+        let about = other_data.get("vulkonnx").map(About::from_json).transpose()?;
+        Ok(about.map(|about| Self { draft: Draft::new(about) }))
+    }
+
+    /// Chains and arrows follow from the leaves.
+    pub fn add(&mut self, event: &Value) -> Result<()> {
+        let (args, category) = (&event["args"], text(&event["cat"]));
+        match (text(&event["ph"]), Kind::named(category)) {
+            ("i", _) if category == "transfer" => {
+                let (send, recv) = (self.side(&args["send"])?, self.side(&args["recv"])?);
+                self.draft.builder.trace.transfers.push(Transfer { send, recv, bytes: size(&args["bytes"]) });
+            }
+            ("X", None) => return Err(error!(File, "`cat` is not a kind of span")),
+            ("X", Some(Kind::Run)) => _ = self.draft.runs.insert(row(args, "run")?, extent(event)?),
+            ("X", Some(kind)) if kind.is_leaf() => self.add_leaf(event, kind)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_leaf(&mut self, event: &Value, kind: Kind) -> Result<()> {
+        let (args, builder) = (&event["args"], &mut self.draft.builder);
+        let own = |value: &Value| text(value).to_string();
+        let (name, op, label) = (own(&event["name"]), own(&args["op"]), own(&args["label"]));
+        let step = builder.step(Step {
+            kind,
+            name,
+            op,
+            label,
+            nodes: items(&args["nodes"]).iter().map(own).collect(),
+        });
+        let Extent { worker, start_us, duration_us } = extent(event)?;
+        let (flops, bytes, calls) =
+            (size(&args["flops"]), size(&args["bytes"]), amount(&args["calls"]).unwrap_or(1.0));
+        let used =
+            |used: &Value| (builder.handle(text(&used[0])), Mode::named(text(&used[1])), size(&used[2]));
+        self.draft.tasks.push(Task {
+            run: row(args, "run")?,
+            leaf: Leaf { step, worker, start_us, duration_us, flops, bytes, calls },
+            chain: Some(row(args, "parent")?),
+            id: Some(row(args, "span")?),
+            needs: items(&args["needs"]).iter().filter_map(from_one).collect(),
+            uses: items(&args["uses"]).iter().map(used).collect(),
+        });
+        Ok(())
+    }
+
+    fn side(&mut self, side: &Value) -> Result<Side> {
+        let rank = side["rank"].as_i64().and_then(|rank| i32::try_from(rank).ok());
+        let rank = rank.ok_or_else(|| error!(File, "a transfer has no `rank`"))?;
+        Ok(Side {
+            rank,
+            time_us: time(side, "ts")?,
+            handle: self.draft.builder.handle(text(&side["handle"])),
+        })
+    }
+}
+
+fn extent(event: &Value) -> Result<Extent> {
+    Ok(Extent {
+        worker: row(&event["args"], "worker")?,
+        start_us: time(event, "ts")?,
+        duration_us: time(event, "dur")?,
+    })
+}
+
+fn size(value: &Value) -> f64 {
+    amount(value).unwrap_or(f64::NAN)
+}
+
+fn from_one(value: &Value) -> Option<usize> {
+    amount(value).filter(|number| number.fract() == 0.0).and_then(|number| (number as usize).checked_sub(1))
+}
+
+fn row(args: &Value, key: &str) -> Result<usize> {
+    from_one(&args[key]).ok_or_else(|| error!(File, "`args.{key}` is not a count from 1"))
+}

@@ -1,0 +1,130 @@
+//! What a reader has found, in the file's order, and the trace that it makes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use engine::{Result, ensure, error, interrupt};
+use rustc_hash::FxHashMap;
+
+use crate::builder::{Builder, Leaf};
+use crate::trace::nanos;
+use crate::{About, Link, Mode, Source, Subject, Trace, Use};
+
+/// Runs go by the file's numbers, which are rows of `about.runs` where it has any.
+pub struct Draft {
+    pub builder: Builder,
+    /// A run that is not here lasts from its first task to its last.
+    pub runs: BTreeMap<usize, Extent>,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub worker: usize,
+    pub start_us: f64,
+    pub duration_us: f64,
+}
+
+pub struct Task {
+    pub run: usize,
+    pub leaf: Leaf,
+    /// Without it, it goes on with any chain of its worker that has come to rest.
+    pub chain: Option<usize>,
+    /// What other tasks' `needs` call it.
+    pub id: Option<usize>,
+    pub needs: Vec<usize>,
+    /// Handles, with their modes and bytes.
+    pub uses: Vec<(usize, Mode, f64)>,
+}
+
+impl Task {
+    pub fn new(run: usize, leaf: Leaf) -> Self {
+        Self { run, leaf, chain: None, id: None, needs: Vec::new(), uses: Vec::new() }
+    }
+}
+
+impl Draft {
+    pub fn new(about: About) -> Self {
+        Self { builder: Builder::new(about), runs: BTreeMap::new(), tasks: Vec::new() }
+    }
+
+    /// For a file of another program, which says little about what it ran.
+    pub fn foreign(source: Source) -> Self {
+        Self::new(About { source, subjects: vec![Subject::default()], ..About::default() })
+    }
+
+    pub fn about(&mut self) -> &mut About {
+        &mut self.builder.trace.about
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.about().warnings.push(warning.into());
+    }
+
+    pub fn finish(self) -> Result<Trace> {
+        let Self { mut builder, mut runs, tasks } = self;
+        let mut order: Vec<&Task> = tasks.iter().collect();
+        order.sort_by(|a, b| a.run.cmp(&b.run).then(a.leaf.start_us.total_cmp(&b.leaf.start_us)));
+        for tasks in order.chunk_by(|a, b| a.run == b.run) {
+            let Leaf { worker, start_us, .. } = tasks[0].leaf;
+            let run = runs.entry(tasks[0].run).or_insert(Extent { worker, start_us, duration_us: 0.0 });
+            run.duration_us += (run.start_us - start_us).max(0.0);
+            run.start_us = run.start_us.min(start_us);
+        }
+
+        let facts = std::mem::take(&mut builder.trace.about.runs);
+        let mut order = order.into_iter().peekable();
+        for (number, Extent { worker, start_us, duration_us }) in runs {
+            builder.begin_run(facts.get(number).cloned().unwrap_or_default(), worker, start_us, duration_us);
+            let (mut chains, mut spans) = (Chains::default(), FxHashMap::default());
+            while let Some(task) = order.next_if(|task| task.run == number) {
+                let to = builder.leaf(task.leaf, task.chain.unwrap_or_else(|| chains.place(&task.leaf)));
+                let trace = &mut builder.trace;
+                trace
+                    .links
+                    .extend(task.needs.iter().filter_map(|id| Some(Link { from: *spans.get(id)?, to })));
+                trace.uses.extend(task.uses.iter().map(|&(handle, mode, bytes)| Use {
+                    span: to,
+                    handle,
+                    mode,
+                    bytes,
+                }));
+                spans.extend(task.id.map(|id| (id, to)));
+                pause(to)?;
+            }
+        }
+        ensure!(builder.trace.is_sound(), File, "the trace is damaged: its times or its parts do not fit");
+        Ok(builder.trace)
+    }
+}
+
+/// For each worker, its chains with their ends. It has several only if its leaves overlap.
+#[derive(Default)]
+struct Chains(FxHashMap<usize, BinaryHeap<Reverse<(i64, usize)>>>);
+
+impl Chains {
+    fn place(&mut self, leaf: &Leaf) -> usize {
+        let open = self.0.entry(leaf.worker).or_default();
+        let follows = open.peek().is_some_and(|Reverse((end, _))| *end <= nanos(leaf.start_us));
+        let resting = if follows { open.pop() } else { None };
+        let chain = resting.map_or(open.len(), |Reverse((_, chain))| chain);
+        open.push(Reverse((nanos(leaf.end_us()), chain)));
+        chain
+    }
+}
+
+/// Lets the user interrupt, at some of the counts of a long loop.
+pub fn pause(count: usize) -> Result<()> {
+    if count.is_multiple_of(4096) { interrupt::check() } else { Ok(()) }
+}
+
+/// A finite number that is not negative, such as a duration.
+pub fn amount(text: &str) -> Result<f64> {
+    let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0);
+    value.ok_or_else(|| not_a_number(text))
+}
+
+pub fn not_a_number(text: &str) -> engine::Error {
+    error!(File, "`{}` is not a valid number here", crate::analysis::shown(text, 40))
+        .hint("Numbers have a decimal point, and no separators or units.")
+}

@@ -1,0 +1,110 @@
+//! The events of a file in Chrome's trace format, one at a time, so that a long or a cut file can be read.
+
+use std::fmt;
+
+use engine::{Error, Result, error};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::draft::pause;
+
+pub enum Item {
+    OtherData(Value),
+    Event(Value),
+}
+
+pub fn are_in(text: &str) -> bool {
+    let text = text.trim_start();
+    text.starts_with('{')
+        || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']))
+}
+
+/// The file is an array of events, or an object with one as `traceEvents`. Returns whether it ends early.
+pub fn read(text: &str, take: &mut dyn FnMut(Item) -> Result<()>) -> Result<bool> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    let mut sink = Sink { take, events: 0, refusal: None };
+    match ((&mut sink).deserialize(&mut json).and_then(|()| json.end()), sink.refusal) {
+        (_, Some(refusal)) => Err(refusal),
+        (Ok(()), _) => Ok(false),
+        (Err(cause), _) if cause.is_eof() && sink.events > 0 => Ok(true),
+        (Err(cause), _) => Err(error!(File, "the JSON is damaged: {cause}")),
+    }
+}
+
+/// A number, which some programs write as text.
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| number.is_finite())
+}
+
+/// A size or a count.
+pub fn amount(value: &Value) -> Option<f64> {
+    number(value).filter(|&number| number >= 0.0)
+}
+
+/// An event's `ts` or `dur`.
+pub fn time(event: &Value, key: &str) -> Result<f64> {
+    let time = number(&event[key]).filter(|&time| time >= 0.0 || key == "ts");
+    time.ok_or_else(|| error!(File, "`{key}` is not a number of microseconds"))
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+struct Sink<'a> {
+    take: &'a mut dyn FnMut(Item) -> Result<()>,
+    events: usize,
+    refusal: Option<Error>,
+}
+
+impl Sink<'_> {
+    /// serde's errors cannot carry ours, which waits in `refusal`.
+    fn keep<E: de::Error>(&mut self, outcome: Result<()>) -> std::result::Result<(), E> {
+        outcome.map_err(|error| E::custom(self.refusal.insert(error)))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Sink<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> std::result::Result<(), D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Sink<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of events")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> std::result::Result<(), A::Error> {
+        while let Some(event) = events.next_element()? {
+            self.events += 1;
+            let count = self.events;
+            let taken =
+                (self.take)(Item::Event(event)).map_err(|error| error.at(format_args!("event {count}")));
+            self.keep(taken.and(pause(count)))?;
+        }
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<(), A::Error> {
+        while let Some(key) = entries.next_key::<String>()? {
+            match key.as_str() {
+                "traceEvents" => entries.next_value_seed(&mut *self)?,
+                "otherData" => {
+                    let taken = (self.take)(Item::OtherData(entries.next_value()?));
+                    self.keep(taken)?;
+                }
+                _ => _ = entries.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! A stopwatch's laps as spans, with the dependencies and the transfers that their tensors imply.
+
+use engine::plan::{Activity, Handle, Lap, StepInfo, StepKind, Stopwatch};
+use rustc_hash::FxHashMap;
+
+use crate::builder::{Builder, Leaf};
+use crate::{Kind, Link, Mode, Run, Side, Step, Trace, Transfer, Use, Worker};
+
+/// Times are multiples of this. It is exact both as a double and in nanoseconds, so that spans meet and nest
+/// exactly in every program that reads them.
+const TICK_US: f64 = 0.125;
+/// A transfer has arrived in the last nanosecond of its span, and so before the next span starts.
+const NANOSECOND_US: f64 = 1e-3;
+
+#[derive(Default)]
+pub struct Transcriber {
+    builder: Builder,
+    /// By address, since the stopwatches outlive it and share their rows.
+    steps: FxHashMap<*const StepInfo, usize>,
+    end_us: f64,
+    run: Flow,
+}
+
+/// What is known of one run's data so far.
+#[derive(Default)]
+struct Flow {
+    /// The trace's handle for each tensor.
+    handles: FxHashMap<usize, usize>,
+    /// By tensor, and by whether the copy is the device's.
+    copies: FxHashMap<(usize, bool), Written>,
+    /// By part and row, a transfer of which one half has run, and the span of that half.
+    halves: FxHashMap<(usize, usize), (usize, usize)>,
+    /// The latest value that the host read, which all later steps were planned for.
+    guard: Option<usize>,
+    /// The latest leaf, whether it is the device's, and whether it did the model's work.
+    previous: Option<(usize, bool, bool)>,
+    chain: usize,
+}
+
+#[derive(Default)]
+struct Written {
+    /// Several steps may each fill a part.
+    by: Vec<usize>,
+    was_read: bool,
+}
+
+impl Transcriber {
+    pub fn add(&mut self, watch: &Stopwatch, run: Run, since_us: f64) {
+        let on_tick = |micros: f64| ((since_us + micros) / TICK_US).round() * TICK_US;
+        let mut start_us = on_tick(0.0).max(self.end_us);
+        let host = self.builder.host_or_device(false);
+        self.builder.begin_run(run, host, start_us, 0.0);
+        self.run = Flow::default();
+        for lap in watch.laps() {
+            let end_us = on_tick(lap.end_us).max(start_us + TICK_US);
+            self.add_lap(watch, &Lap { start_us, end_us, ..*lap });
+            start_us = end_us;
+        }
+        self.end_us = start_us;
+    }
+
+    pub fn finish(self) -> Trace {
+        self.builder.trace
+    }
+
+    fn add_lap(&mut self, watch: &Stopwatch, lap: &Lap) {
+        let info = watch.step_of(lap);
+        let step = match info {
+            Some(info) => *self.steps.entry(info).or_insert_with(|| self.builder.step(describe(info))),
+            None => self.builder.step(describe_overhead(lap.activity)),
+        };
+        let (reads, writes): (&[Handle], &[Handle]) = match (&lap.activity, info) {
+            (_, Some(info)) => (&info.reads, &info.writes),
+            (Activity::Inputs, _) => (&[], &watch.inputs),
+            (Activity::Outputs, _) => (&watch.outputs, &[]),
+            (Activity::Guard(handle), _) => (handle.as_slice(), &[]),
+            _ => (&[], &[]),
+        };
+        let touched = || reads.iter().chain(writes).map(|handle| handle.bytes).sum::<usize>() as f64;
+        let leaf = Leaf {
+            step,
+            worker: self.builder.host_or_device(lap.on_device),
+            start_us: lap.start_us,
+            duration_us: lap.end_us - lap.start_us,
+            flops: info.map_or(0.0, |info| info.flops),
+            bytes: info.map_or_else(touched, |info| info.bytes),
+            calls: 1.0,
+        };
+        match (self.builder.trace.steps[step].kind, lap.activity, reads) {
+            (kind @ (Kind::Upload | Kind::Download), Activity::Step { part, row }, &[tensor]) => {
+                self.add_transfer(leaf, lap, (part, row), tensor, kind == Kind::Upload);
+            }
+            _ => self.add_task(leaf, lap, reads, writes),
+        }
+    }
+
+    fn add_task(&mut self, leaf: Leaf, lap: &Lap, reads: &[Handle], writes: &[Handle]) {
+        let mut needs: Vec<usize> =
+            reads.iter().flat_map(|&tensor| self.run.read(tensor, lap.on_device)).collect();
+        if !reads.is_empty() || !writes.is_empty() {
+            needs.extend(self.run.guard.filter(|guard| needs.iter().all(|need| need < guard)));
+        }
+        let span = self.push(leaf, lap, needs);
+        if let Activity::Guard(Some(_)) = lap.activity {
+            self.run.guard = Some(span);
+        }
+        for tensor in writes {
+            let copy = self.run.copies.entry((tensor.id, lap.on_device)).or_default();
+            if copy.was_read {
+                *copy = Written::default();
+            }
+            copy.by.push(span);
+        }
+
+        let mut tensors = [reads, writes].concat();
+        tensors.sort_by_key(|tensor| tensor.id);
+        tensors.dedup();
+        for tensor in tensors {
+            let mode = match (reads.contains(&tensor), writes.contains(&tensor)) {
+                (true, true) => Mode::Update,
+                (true, false) => Mode::Read,
+                (false, _) => Mode::Write,
+            };
+            let handle = self.handle(tensor);
+            self.builder.trace.uses.push(Use { span, handle, mode, bytes: tensor.bytes as f64 });
+        }
+    }
+
+    /// The host copies to or from a staging buffer, and the device does the rest. Both halves are one transfer.
+    fn add_transfer(&mut self, leaf: Leaf, lap: &Lap, row: (usize, usize), tensor: Handle, to_device: bool) {
+        let first_half = self.run.halves.remove(&row);
+        let needs = first_half.map_or_else(|| self.run.read(tensor, !to_device), |(_, span)| vec![span]);
+        let span = self.push(leaf, lap, needs);
+        self.run.copies.insert((tensor.id, to_device), Written { by: vec![span], was_read: false });
+
+        let handle = self.handle(tensor);
+        let side = |is_device, time_us| Side { rank: Worker::rank_of(is_device), time_us, handle };
+        let (transfers, recv) =
+            (&mut self.builder.trace.transfers, side(to_device, lap.end_us - NANOSECOND_US));
+        if let Some((transfer, _)) = first_half {
+            transfers[transfer].recv = recv;
+        } else {
+            self.run.halves.insert(row, (transfers.len(), span));
+            transfers.push(Transfer {
+                send: side(!to_device, lap.start_us),
+                recv,
+                bytes: tensor.bytes as f64,
+            });
+        }
+    }
+
+    /// A step goes on with the chain if it needs the step before it. What lies between steps has chains of its own.
+    fn push(&mut self, leaf: Leaf, lap: &Lap, mut needs: Vec<usize>) -> usize {
+        let is_work = self.builder.trace.steps[leaf.step].kind.is_work();
+        let goes_on = self.run.previous.is_some_and(|(previous, on_device, was_work)| {
+            on_device == lap.on_device && was_work == is_work && (!is_work || needs.contains(&previous))
+        });
+        self.run.chain += usize::from(!goes_on);
+        let to = self.builder.leaf(leaf, self.run.chain);
+        self.run.previous = Some((to, lap.on_device, is_work));
+        needs.sort_unstable();
+        needs.dedup();
+        self.builder.trace.links.extend(needs.into_iter().map(|from| Link { from, to }));
+        to
+    }
+
+    /// Each tensor of each run has its own. The names have one width and a letter, as StarPU's tools need.
+    fn handle(&mut self, tensor: Handle) -> usize {
+        let names = &mut self.builder.trace.handles;
+        *self.run.handles.entry(tensor.id).or_insert_with(|| {
+            names.push(format!("a{:011x}", names.len()));
+            names.len() - 1
+        })
+    }
+}
+
+impl Flow {
+    /// The spans that made this copy of the tensor.
+    fn read(&mut self, tensor: Handle, on_device: bool) -> Vec<usize> {
+        let copy = self.copies.entry((tensor.id, on_device)).or_default();
+        copy.was_read = true;
+        copy.by.clone()
+    }
+}
+
+fn describe(info: &StepInfo) -> Step {
+    let kind = match info.kind {
+        StepKind::Upload => Kind::Upload,
+        StepKind::Compute => Kind::Compute,
+        StepKind::Copy => Kind::Copy,
+        StepKind::Download => Kind::Download,
+    };
+    let Some(lead) = info.nodes.first() else { return Step::plain(kind, &info.label) };
+    let nodes = info.nodes.iter().map(|node| node.name.clone()).collect();
+    Step { kind, name: lead.name.clone(), op: lead.op.clone(), label: info.label.clone(), nodes }
+}
+
+fn describe_overhead(activity: Activity) -> Step {
+    match activity {
+        Activity::Inputs => Step::plain(Kind::Convert, "(inputs)"),
+        Activity::Outputs => Step::plain(Kind::Convert, "(outputs)"),
+        Activity::Compile => Step::plain(Kind::Plan, Step::COMPILE),
+        Activity::Guard(_) => Step::plain(Kind::Plan, "(read a value)"),
+        Activity::Wait => Step::plain(Kind::Wait, "(wait)"),
+        Activity::Prepare | Activity::Step { .. } => Step::plain(Kind::Plan, "(prepare)"),
+    }
+}
