@@ -15,6 +15,20 @@ check_argument <- function(value, is_valid, expected, call = caller_env()) {
 
 check_model <- function(model, call = caller_env()) {
   check_argument(model, inherits(model, "vulkonnx_model"), "a model from `onnx_load()`", call)
+  check_format(model, call)
+}
+
+check_flag <- function(value, call = caller_env()) {
+  if (!rlang::is_bool(value)) {
+    abort_argument(deparse1(substitute(value)), "`TRUE` or `FALSE`", value, call)
+  }
+}
+
+need_package <- function(package, purpose, call = caller_env()) {
+  if (!requireNamespace(package, quietly = TRUE)) {
+    hint <- sprintf("Install it with `install.packages(\"%s\")`.", package)
+    abort_as("input", sprintf("%s needs the %s package.", purpose, package), hint, call)
+  }
 }
 
 # As `match.arg()`, with a classed error and no partial matching.
@@ -28,6 +42,11 @@ choose_one <- function(value, choices, call = caller_env()) {
   }
   value
 }
+
+is_text <- function(x) is.character(x) || is.factor(x)
+
+# R reads a column with no values as logical.
+is_blank <- function(x) is.logical(x) && all(is.na(x))
 
 are_sizes <- function(x) {
   is.numeric(x) && !anyNA(x) && all(x >= 0 & x <= .Machine$integer.max & x == trunc(x))

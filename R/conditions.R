@@ -19,12 +19,31 @@ NULL
 
 abort_as <- function(kind, message, hint = character(), call = caller_env()) {
   classes <- c(paste0("vulkonnx_error_", kind), "vulkonnx_error")
-  rlang::abort(c(message, i = hint), class = classes, call = call)
+  hint <- rlang::set_names(hint, rep("i", length(hint)))
+  rlang::abort(c(message, hint), class = classes, call = call)
+}
+
+# The value of `code`, whose errors name the caller and not the helper that raised them.
+on_behalf <- function(code, call = caller_env()) {
+  force(call)
+  withCallingHandlers(code, vulkonnx_error = function(error) {
+    error$call <- rlang::error_call(call)
+    stop(error)
+  })
+}
+
+# For a message, which a table of a thousand columns must not flood.
+quoted <- function(names) {
+  shown <- encodeString(utils::head(names, 20), quote = "`")
+  toString(c(shown, if (length(names) > 20) sprintf("and %d more", length(names) - 20)))
 }
 
 # The engine returns its errors as values, since raising one there would skip its clean-up.
 from_engine <- function(result, call = caller_env()) {
   if (inherits(result, "vulkonnx_failure")) {
+    if (result$kind == "interrupt") {
+      .External(vulkonnx_resume_interrupt)
+    }
     abort_as(result$kind, paste0(result$message, "."), result$hint, call)
   }
   result

@@ -1,7 +1,23 @@
 # The functions of src/rust/src/lib.rs. Pass their results through `from_engine()`.
 
-engine_load <- function(source, is_path, device, input_shapes, threads, optimize) {
-  .Call(wrap__engine_load, source, is_path, device, input_shapes, threads, optimize)
+engine_load <- function(source, copies, device, input_shapes, threads, optimize) {
+  .Call(wrap__engine_load, source, copies, device, input_shapes, threads, optimize)
+}
+
+engine_cores <- function() .Call(wrap__engine_cores)
+
+engine_external_files <- function(path, name) .Call(wrap__engine_external_files, path, name)
+
+engine_tokenizer <- function(json, name) .Call(wrap__engine_tokenizer, json, name)
+
+engine_encode <- function(handle, texts, numbers, max_length, special, threads) {
+  .Call(wrap__engine_encode, handle, texts, numbers, max_length, special, threads)
+}
+
+engine_decode <- function(handle, ids, special) .Call(wrap__engine_decode, handle, ids, special)
+
+engine_images <- function(paths, frame, mean, sd, threads) {
+  .Call(wrap__engine_images, paths, frame, mean, sd, threads)
 }
 
 engine_run <- function(handle, inputs, outputs, flat, integer64, seed) {

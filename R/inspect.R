@@ -63,7 +63,7 @@ onnx_plan <- function(model, inputs = NULL) {
   if (!is.null(inputs)) {
     inputs <- as_inputs(model, inputs)
   }
-  columns <- from_engine(engine_plan(model$handle, inputs))
+  columns <- from_engine(engine_plan(engine_of(model)$handle, inputs))
   list2DF(columns)
 }
 
@@ -71,10 +71,11 @@ onnx_plan <- function(model, inputs = NULL) {
 #' @export
 onnx_device_info <- function(model) {
   check_model(model)
-  placement <- from_engine(engine_placement(model$handle))
-  on_gpu <- !is.na(model$gpu)
+  engine <- engine_of(model)
+  placement <- from_engine(engine_placement(engine$handle))
+  on_gpu <- !is.na(engine$gpu)
   cpu_ops <- sum(placement$cpu_nodes)
-  backends <- c(if (on_gpu) paste("Vulkan:", model$gpu), if (!on_gpu || cpu_ops > 0) "CPU")
+  backends <- c(if (on_gpu) paste("Vulkan:", engine$gpu), if (!on_gpu || cpu_ops > 0) "CPU")
   list(
     backends = backends,
     n_backends = length(backends),
@@ -88,8 +89,16 @@ onnx_device_info <- function(model) {
 
 #' @export
 print.vulkonnx_model <- function(x, ...) {
+  check_format(x)
   size <- format(structure(x$weight_bytes, class = "object_size"), units = "auto", standard = "SI")
-  device <- if (is.na(x$gpu)) sprintf("CPU, %d thread(s)", x$threads) else paste("Vulkan,", x$gpu)
+  engine <- live_engine(x)
+  device <- if (is.null(engine)) {
+    sprintf("%s, once it is first used here", x$options$device %||% "a GPU or else the CPU")
+  } else if (is.na(engine$gpu)) {
+    sprintf("CPU, %d thread(s)", engine$threads)
+  } else {
+    paste("Vulkan,", engine$gpu)
+  }
   ports <- function(kind, types) sprintf("%-7s %s: %s", kind, encodeString(names(types)), types)
   writeLines(c(
     paste("<vulkonnx_model>", encodeString(x$summary$graph_name)),

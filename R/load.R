@@ -3,6 +3,17 @@
 #' Reads the model and its external data, and checks that every operator is supported. The
 #' files may change or go afterwards. Kernels are compiled at the first run.
 #'
+#' @section Saving and sending:
+#' A model is an ordinary R value. It survives [saveRDS()], and travels to the workers of
+#' future, mirai and parallel, also to those that cannot see its files. It carries its weights,
+#' its external data and its tokenizer, and loads itself again at its first use in a process,
+#' on the device that `device` means there. A process keeps the last eight models that reached
+#' it, so a worker loads each once. Later versions of vulkonnx read what this one saves.
+#'
+#' Until it is saved or sent, the model's copy of its files lies under [tempdir()], and takes
+#' no memory. With `self_contained = FALSE` there is no copy: the model keeps the path and a hash
+#' of each file, and refuses to load again if they have changed.
+#'
 #' @param path A file, or a raw vector with its bytes. External data is found beside the path
 #'   as it is given. A location that is absolute or climbs out with `..` is refused.
 #' @param device `NULL` takes a real GPU if there is one, and else the CPU. It never takes a
@@ -14,13 +25,18 @@
 #' @param dtype `"f16"` allows half-precision storage with float32 sums. No kernel takes up
 #'   that offer at present, so both compute in float32.
 #' @param optimize `FALSE` runs each node as its own steps, with no fusion and no copy removed.
-#' @return A model of class `vulkonnx_model`. It lasts for the R session that loaded it.
-#' @seealso [onnx_run()], [onnx_inputs()], [vulkonnx_error]
+#' @param self_contained `FALSE` makes a model that is small to save and send, but that needs
+#'   its files at the same path wherever it goes.
+#' @return A model of class `vulkonnx_model`.
+#' @seealso [onnx_run()], [predict.vulkonnx_model()], [onnx_inputs()], [vulkonnx_error]
 #' @export
 #' @examples
-#' onnx_load(onnx_example("bat_tiny"))
+#' model <- onnx_load(onnx_example("bat_tiny"))
+#' file <- tempfile(fileext = ".rds")
+#' saveRDS(model, file)
+#' readRDS(file)
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32",
-                      optimize = TRUE) {
+                      optimize = TRUE, self_contained = TRUE) {
   check_argument(path, is.raw(path) || rlang::is_string(path), "one path or a raw vector")
   if (!is.null(device) && !rlang::is_string(device)) {
     abort_as("device", "`device` must be `NULL`, \"cpu\", \"vulkan\" or \"vulkan:N\".")
@@ -28,22 +44,31 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   are_shapes <- is.list(input_shapes) && rlang::is_dictionaryish(input_shapes) &&
     all(vapply(input_shapes, are_sizes, logical(1)))
   check_argument(input_shapes, is.null(input_shapes) || are_shapes, "a named list of sizes")
-  is_count <- is.null(n_threads) || is_size_between(n_threads, 1, 1024)
-  check_argument(n_threads, is_count, "a whole number from 1 to 1024")
+  check_threads(n_threads)
   # The last two are ggmlR's other spellings.
   is_dtype <- rlang::is_string(dtype, c("f32", "f16", "fp16", "float16"))
   check_argument(dtype, is_dtype, "\"f32\" or \"f16\"")
-  check_argument(optimize, rlang::is_bool(optimize), "`TRUE` or `FALSE`")
+  check_flag(optimize)
+  check_flag(self_contained)
+  check_argument(path, self_contained || !is.raw(path), "a file with `self_contained = FALSE`")
 
-  loaded <- from_engine(engine_load(
-    source = if (is.raw(path)) path else path_bytes(path),
-    is_path = !is.raw(path),
+  options <- list(
     device = device,
     input_shapes = for_engine(lapply(input_shapes, as.integer)),
-    threads = thread_count(n_threads),
+    n_threads = n_threads,
+    dtype = if (dtype == "f32") "f32" else "f16",
     optimize = optimize
-  ))
-  structure(c(loaded["handle"], loaded$facts), class = "vulkonnx_model")
+  )
+  if (is.raw(path)) {
+    return(new_model(start_engine(list(path), options), options))
+  }
+  engine <- start_engine(path, options, keeps_files = self_contained)
+  new_model(
+    engine, options,
+    links = if (!self_contained) link_files(path, names(engine$files)[-1]),
+    tokenizer = find_tokenizer(path, self_contained),
+    settings = read_settings(path)
+  )
 }
 
 # A file's name is bytes to the system, and need not be text in any encoding.
@@ -51,10 +76,17 @@ path_bytes <- function(path) {
   charToRaw(path.expand(if (Encoding(path) == "latin1") enc2utf8(path) else path))
 }
 
-# R CMD check allows two cores.
+check_threads <- function(n_threads, call = caller_env()) {
+  is_count <- is.null(n_threads) || is_size_between(n_threads, 1, 1024)
+  check_argument(n_threads, is_count, "a whole number from 1 to 1024", call)
+}
+
+# `NULL` for all cores. A worker keeps to its share of them, and R CMD check allows two.
 thread_count <- function(n_threads) {
   if (!is.null(n_threads)) {
     as.integer(n_threads)
+  } else if (!is.null(process$threads)) {
+    as.integer(process$threads)
   } else if (!tolower(Sys.getenv("_R_CHECK_LIMIT_CORES_")) %in% c("", "false")) {
     2L
   }
@@ -62,8 +94,15 @@ thread_count <- function(n_threads) {
 
 #' Bundled models
 #'
-#' `"bat_tiny"` is a small network with the blocks of BAT-ResNeXt26ts and seeded weights. Its
-#' input `x` is 1 x 3 x 64 x 64, and its output `logits` is 1 x 10.
+#' They are a few hundred kilobytes at most, for examples and tests, and good for nothing else.
+#'
+#' | name | what it is |
+#' |---|---|
+#' | `"bat_tiny"` | The blocks of BAT-ResNeXt26ts, with seeded weights. `x` is 1 x 3 x 64 x 64. |
+#' | `"iris_forest"` | A scikit-learn pipeline that tells the species of [iris]. |
+#' | `"shapes_tiny"` | Tells circles, squares and triangles. A picture of each lies beside it. |
+#' | `"story_tiny"` | A text decoder with a cache, which has learnt a few sentences by heart. |
+#' | `"text_tiny"` | A BERT with seeded weights. Texts that share words get near embeddings. |
 #'
 #' @param name A model's name.
 #' @return The model's path, or without a name the names of all models.
@@ -73,7 +112,9 @@ thread_count <- function(n_threads) {
 #' onnx_example("bat_tiny")
 onnx_example <- function(name = NULL) {
   folder <- system.file("extdata", package = "vulkonnx")
-  known <- sub("[.]onnx$", "", list.files(folder, "[.]onnx$"))
+  files <- list.files(folder, "[.]onnx$", recursive = TRUE)
+  # A model with side files has a folder of its own.
+  known <- sub("(/model)?[.]onnx$", "", files)
   if (is.null(name)) {
     return(known)
   }
@@ -81,5 +122,5 @@ onnx_example <- function(name = NULL) {
     hint <- paste("Choose from:", toString(known))
     abort_as("file", "There is no bundled model of that name.", hint)
   }
-  file.path(folder, paste0(name, ".onnx"))
+  file.path(folder, files[known == name])
 }

@@ -63,7 +63,8 @@ onnx_run <- function(model, inputs, outputs = NULL, layout = c("array", "flat"),
   # Only a model with random operators moves R's generator.
   seed <- if (model$is_random) sample.int(.Machine$integer.max, 1) else 0L
 
-  result <- from_engine(engine_run(model$handle, inputs, outputs, is_flat, is_exact, seed))
+  handle <- engine_of(model)$handle
+  result <- from_engine(engine_run(handle, inputs, outputs, is_flat, is_exact, seed))
   if (!is.null(attr(result, "log"))) {
     cat(attr(result, "log"))
     attr(result, "log") <- NULL

@@ -13,8 +13,17 @@ onnx_example(name = NULL)
 The model's path, or without a name the names of all models.
 }
 \description{
-\code{"bat_tiny"} is a small network with the blocks of BAT-ResNeXt26ts and seeded weights. Its
-input \code{x} is 1 x 3 x 64 x 64, and its output \code{logits} is 1 x 10.
+They are a few hundred kilobytes at most, for examples and tests, and good for nothing else.
+}
+\details{
+\tabular{ll}{
+   name \tab what it is \cr
+   \code{"bat_tiny"} \tab The blocks of BAT-ResNeXt26ts, with seeded weights. \code{x} is 1 x 3 x 64 x 64. \cr
+   \code{"iris_forest"} \tab A scikit-learn pipeline that tells the species of \link{iris}. \cr
+   \code{"shapes_tiny"} \tab Tells circles, squares and triangles. A picture of each lies beside it. \cr
+   \code{"story_tiny"} \tab A text decoder with a cache, which has learnt a few sentences by heart. \cr
+   \code{"text_tiny"} \tab A BERT with seeded weights. Texts that share words get near embeddings. \cr
+}
 }
 \examples{
 onnx_example()

@@ -10,7 +10,8 @@ onnx_load(
   input_shapes = NULL,
   n_threads = NULL,
   dtype = "f32",
-  optimize = TRUE
+  optimize = TRUE,
+  self_contained = TRUE
 )
 }
 \arguments{
@@ -30,17 +31,36 @@ It pins nothing: an array's \code{dim} wins, and each run may bring another batc
 that offer at present, so both compute in float32.}
 
 \item{optimize}{\code{FALSE} runs each node as its own steps, with no fusion and no copy removed.}
+
+\item{self_contained}{\code{FALSE} makes a model that is small to save and send, but that needs
+its files at the same path wherever it goes.}
 }
 \value{
-A model of class \code{vulkonnx_model}. It lasts for the R session that loaded it.
+A model of class \code{vulkonnx_model}.
 }
 \description{
 Reads the model and its external data, and checks that every operator is supported. The
 files may change or go afterwards. Kernels are compiled at the first run.
 }
+\section{Saving and sending}{
+
+A model is an ordinary R value. It survives \code{\link[=saveRDS]{saveRDS()}}, and travels to the workers of
+future, mirai and parallel, also to those that cannot see its files. It carries its weights,
+its external data and its tokenizer, and loads itself again at its first use in a process,
+on the device that \code{device} means there. A process keeps the last eight models that reached
+it, so a worker loads each once. Later versions of vulkonnx read what this one saves.
+
+Until it is saved or sent, the model's copy of its files lies under \code{\link[=tempdir]{tempdir()}}, and takes
+no memory. With \code{self_contained = FALSE} there is no copy: the model keeps the path and a hash
+of each file, and refuses to load again if they have changed.
+}
+
 \examples{
-onnx_load(onnx_example("bat_tiny"))
+model <- onnx_load(onnx_example("bat_tiny"))
+file <- tempfile(fileext = ".rds")
+saveRDS(model, file)
+readRDS(file)
 }
 \seealso{
-\code{\link[=onnx_run]{onnx_run()}}, \code{\link[=onnx_inputs]{onnx_inputs()}}, \link{vulkonnx_error}
+\code{\link[=onnx_run]{onnx_run()}}, \code{\link[=predict.vulkonnx_model]{predict.vulkonnx_model()}}, \code{\link[=onnx_inputs]{onnx_inputs()}}, \link{vulkonnx_error}
 }

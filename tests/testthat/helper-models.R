@@ -37,18 +37,78 @@ node <- function(op, inputs, outputs) {
   c(fields(1, inputs), fields(2, outputs), field(4, op))
 }
 
-# `inputs` is a named list of types. The outputs' types are left open.
-model_bytes <- function(nodes, inputs, outputs = "y") {
-  ports <- Map(function(name, type) c(field(1, name), field(2, type)), names(inputs), inputs)
-  results <- lapply(outputs, field, number = 1)
-  graph <- c(fields(1, nodes), field(2, "test"), fields(11, ports), fields(12, results))
+float_bytes <- function(values) writeBin(as.double(values), raw(), size = 4, endian = "little")
+
+# A float32 weight with its row-major `values`, or with the `location` of a file that has them.
+weight <- function(name, shape, values = NULL, location = NULL) {
+  data <- if (is.null(location)) {
+    field(9, float_bytes(values))
+  } else {
+    c(field(13, c(field(1, "location"), field(2, location))), field(14, 1))
+  }
+  c(fields(1, shape), field(2, 1), field(8, name), data)
+}
+
+# `inputs` is a named list of types. So is `outputs`, or just names, whose types are left open.
+model_bytes <- function(nodes, inputs, outputs = "y", weights = list()) {
+  port <- function(name, type) c(field(1, name), field(2, type))
+  ports <- function(types) Map(port, names(types), types)
+  results <- if (is.list(outputs)) ports(outputs) else lapply(outputs, field, number = 1)
+  graph <- c(
+    fields(1, nodes), field(2, "test"), fields(5, weights), fields(11, ports(inputs)),
+    fields(12, results)
+  )
   c(field(1, 10), field(7, graph), field(8, field(2, 21)))
+}
+
+# Writes a model that multiplies two numbers by 3 and 5, which lie in `location`.
+write_external_model <- function(folder, location = "weights.bin") {
+  dir.create(folder, showWarnings = FALSE, recursive = TRUE)
+  bytes <- model_bytes(
+    list(node("Mul", c("x", "w"), "y")), list(x = tensor_of("float", 2)),
+    weights = list(weight("w", 2, location = location))
+  )
+  writeBin(bytes, file.path(folder, "model.onnx"))
+  writeBin(float_bytes(c(3, 5)), file.path(folder, "weights.bin"))
+  file.path(folder, "model.onnx")
+}
+
+# The path of a bundled model in a copy of its folder, which lasts as long as the caller.
+local_example <- function(name, env = parent.frame()) {
+  folder <- withr::local_tempdir(.local_envir = env)
+  file.copy(dirname(onnx_example(name)), folder, recursive = TRUE, copy.mode = FALSE)
+  file.path(folder, name, "model.onnx")
+}
+
+# What other runtimes and libraries gave, as the scripts tools/make_*.py record it.
+answers_in <- function(...) jsonlite::fromJSON(testthat::test_path("fixtures", ...))
+
+expect_close <- function(actual, expected, within) {
+  testthat::expect_identical(length(actual), length(expected))
+  testthat::expect_lt(max(abs(actual - expected)), within)
 }
 
 one_node <- function(op, ..., device = "cpu", input_shapes = NULL) {
   inputs <- list(...)
   bytes <- model_bytes(list(node(op, names(inputs), "y")), inputs)
   onnx_load(bytes, device = device, input_shapes = input_shapes)
+}
+
+# y = x %*% w, for a matrix `w`.
+linear <- function(w, rows = NA, then = "Identity") {
+  onnx_load(device = "cpu", model_bytes(
+    list(node("MatMul", c("x", "w"), "product"), node(then, "product", "y")),
+    inputs = list(x = tensor_of("float", c(rows, nrow(w)))),
+    outputs = list(y = tensor_of("float", c(rows, ncol(w)))),
+    weights = list(weight("w", dim(w), t(w)))
+  ))
+}
+
+# Squares a matrix 400 times: most of a teraflop at 1024 x 1024, and nothing at 1 x 1.
+slow_model <- function(device) {
+  square <- function(step) node("MatMul", rep(paste0("x", step - 1), 2), paste0("x", step))
+  bytes <- model_bytes(lapply(1:400, square), list(x0 = tensor_of("float", c(NA, NA))), "x400")
+  onnx_load(bytes, device = device)
 }
 
 # What a value becomes on its way into a model and out again.

@@ -6,8 +6,51 @@ test_that("a file that is no model is named for what it is", {
   expect_refusal(onnx_load(path), "file", "is empty")
   writeBin(readBin(onnx_example("bat_tiny"), "raw", 5000), path)
   expect_refusal(onnx_load(path), "file", "cut short")
-  writeLines("height,weight", path)
-  expect_refusal(onnx_load(path), "file", "is not an ONNX model")
+  impostors <- list(
+    "is not an ONNX model" = charToRaw("height,weight\n"),
+    "Git LFS pointer" = charToRaw("version https://git-lfs.github.com/spec/v1\noid sha256:0a\n"),
+    "web page" = charToRaw("\n<!DOCTYPE html><title>404</title>"),
+    "web page" = charToRaw("\ufeff<html></html>"),
+    "JSON" = charToRaw('{"error": "Entry not found"}'),
+    "safetensors" = c(as.raw(c(9, rep(0, 7))), charToRaw('{"a": {}}')),
+    "GGUF" = charToRaw("GGUF\003"),
+    "HDF5" = c(as.raw(0x89), charToRaw("HDF\r\n")),
+    "torch.onnx.export()" = as.raw(c(0x50, 0x4b, 3, 4, 0)),
+    "pickle" = as.raw(c(0x80, 2, 0x8a, 10))
+  )
+  for (index in seq_along(impostors)) {
+    writeBin(impostors[[index]], path)
+    expect_refusal(onnx_load(path), "file", names(impostors)[[index]])
+  }
+  saveRDS(1, path)
+  expect_refusal(onnx_load(path), "file", "readRDS()")
+})
+
+test_that("external data comes from beside the model, and may then be overwritten", {
+  folder <- withr::local_tempdir()
+  path <- write_external_model(folder)
+  models <- lapply(c(TRUE, FALSE), function(flag) onnx_load(path, self_contained = flag))
+  data <- file.path(folder, "weights.bin")
+  writeBin(raw(4), data)
+  expect_refusal(onnx_load(path), "file", "`weights.bin`: the file is cut short")
+  unlink(data)
+  expect_refusal(onnx_load(path), "file", data)
+  expect_refusal(onnx_load(readBin(path, "raw", 999)), "file", "from its path")
+  writeBin(raw(), path)
+  for (model in models) {
+    expect_identical(onnx_run(model, c(1, 2))$y, c(3, 10))
+  }
+  for (location in c("../weights.bin", data)) {
+    expect_refusal(onnx_load(write_external_model(folder, location)), "file", "outside")
+  }
+})
+
+test_that("a path may start with a tilde", {
+  skip_on_os("windows")
+  home <- withr::local_tempdir()
+  write_external_model(file.path(home, "my models"))
+  run <- function() vulkonnx::onnx_run(vulkonnx::onnx_load("~/my models/model.onnx"), c(1, 2))$y
+  expect_identical(callr::r(run, env = c(callr::rcmd_safe_env(), HOME = home)), c(3, 10))
 })
 
 test_that("any path works, and the file may go after loading", {
@@ -50,9 +93,4 @@ test_that("a model describes itself", {
   ))
   expect_output(print(model), "input   x: float32 [n x 3]", fixed = TRUE)
   expect_identical(onnx_outputs(onnx_load(onnx_example("bat_tiny"))), list(logits = c(1L, 10L)))
-})
-
-test_that("a model that was serialised says so, and does not crash", {
-  model <- unserialize(serialize(one_node("Relu", x = tensor_of("float")), NULL))
-  expect_refusal(onnx_run(model, 1), "model", "another R session")
 })

@@ -4,9 +4,13 @@
 //! of class `vulkonnx_failure`, and the R code raises it.
 
 mod from_r;
+mod images;
+mod interrupt;
 mod recording;
 mod reorder;
+mod snapshot;
 mod tables;
+mod text;
 mod to_r;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,7 +20,7 @@ use std::sync::Arc;
 use engine::cpu::Pool;
 use engine::profile::PerfLog;
 use engine::session::{Device, Options, Request, Session};
-use engine::{Result, error, onnx};
+use engine::{Result, error};
 use extendr_api::{ExternalPtr, List, Robj, extendr, extendr_module, list, prelude::*};
 use to_r::Style;
 
@@ -27,29 +31,31 @@ struct Model {
     pool: Arc<Pool>,
 }
 
-/// The value of `body`, or its error or panic as a failure.
+/// The value of `body`, or its error, panic or interruption as a failure.
 fn answer(body: impl FnOnce() -> Result<Robj>) -> Robj {
-    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let cause =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(error!(Model, "vulkonnx met an internal error: {}", cause.unwrap_or("unknown"))
-            .hint("Please report it, with the model if you can."))
+    let outcome = interrupt::watching(|| {
+        catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+            let cause =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(error!(Model, "vulkonnx met an internal error: {}", cause.unwrap_or("unknown"))
+                .hint("Please report it, with the model if you can."))
+        })
     });
-    outcome.unwrap_or_else(|error| {
-        let hint = error.hint.as_deref().map(to_r::text).into_iter().collect::<Strings>();
-        let mut failure: Robj =
-            list!(kind = error.kind.name(), message = to_r::text(&error.message), hint = hint).into();
-        to_r::set(&mut failure, "class", "vulkonnx_failure");
-        failure
-    })
+    let mut failure: Robj = match outcome {
+        Some(Ok(value)) => return value,
+        Some(Err(error)) => {
+            let hint = error.hint.as_deref().map(to_r::text).into_iter().collect::<Strings>();
+            list!(kind = error.kind.name(), message = to_r::text(&error.message), hint = hint).into()
+        }
+        None => list!(kind = "interrupt").into(),
+    };
+    to_r::set(&mut failure, "class", "vulkonnx_failure");
+    failure
 }
 
 fn with_model(handle: Robj, body: impl FnOnce(&mut Model) -> Result<Robj>) -> Robj {
     answer(|| {
-        let gone = |_| {
-            error!(Model, "this model was loaded in another R session")
-                .hint("Load it again with `onnx_load()`.")
-        };
+        let gone = |_| error!(Model, "this is not a loaded model").hint("Load it again with `onnx_load()`.");
         let mut model = ExternalPtr::<Model>::try_from(handle).map_err(gone)?;
         body(model.try_addr_mut().map_err(gone)?)
     })
@@ -62,11 +68,22 @@ fn path_from(bytes: &[u8]) -> PathBuf {
     return String::from_utf8_lossy(bytes).into_owned().into();
 }
 
-/// `source` has the bytes of a path or of a model. `device` and `threads` may be `NULL`.
+/// `threads` is a count, or `NULL` for all.
+fn pool_of(threads: &Robj) -> Arc<Pool> {
+    Pool::shared(threads.as_integer().unwrap_or_else(engine_cores) as usize)
+}
+
+#[extendr]
+fn engine_cores() -> i32 {
+    Options::default().threads as i32
+}
+
+/// `source` has the bytes of a path, or a list of files. `copies` has those of the folder to copy the files to.
+/// It, `device` and `threads` may be `NULL`.
 #[extendr]
 fn engine_load(
-    source: &[u8],
-    is_path: bool,
+    source: Robj,
+    copies: Robj,
     device: Robj,
     input_shapes: List,
     threads: Robj,
@@ -87,12 +104,16 @@ fn engine_load(
             input_shapes: input_shapes.iter().map(shape).collect(),
             ..defaults
         };
-        let model =
-            if is_path { onnx::load_file(&path_from(source)) } else { onnx::load_bytes(source.to_vec()) }?;
+        let copies = copies.as_raw_slice().map(path_from);
+        let (model, files) = match source.as_raw_slice() {
+            Some(path) => snapshot::from_path(&path_from(path), copies.as_deref())?,
+            None => snapshot::from_files(&source.as_list().unwrap_or_default(), copies.as_deref())?,
+        };
         let (pool, session) = (Pool::shared(options.threads), Session::new(model, options)?);
-        let facts = tables::model(&session);
-        Ok(list!(handle = ExternalPtr::new(Model { session, log: PerfLog::default(), pool }), facts = facts)
-            .into())
+        let (facts, threads) = (tables::model(&session), session.threads() as i32);
+        let gpu = session.gpu_name().map(String::from);
+        let handle = ExternalPtr::new(Model { session, log: PerfLog::default(), pool });
+        Ok(list!(handle = handle, gpu = gpu, threads = threads, facts = facts, files = files).into())
     })
 }
 
@@ -146,6 +167,10 @@ fn engine_vulkan_problem() -> Robj {
 
 extendr_module! {
     mod vulkonnx;
+    use images;
+    use snapshot;
+    use text;
+    fn engine_cores;
     fn engine_load;
     fn engine_run;
     fn engine_plan;

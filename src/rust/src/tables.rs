@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use engine::gpu::DeviceInfo;
-use engine::graph::{Dim, Port};
+use engine::graph::{Dim, Graph, Meaning, Port, Spec};
 use engine::plan::StepInfo;
 use engine::session::{Placement, Session};
+use engine::tensor::DType;
 use extendr_api::prelude::*;
 
 use crate::to_r::{named, text, texts};
@@ -32,10 +33,9 @@ pub fn model(session: &Session) -> Robj {
     let facts = list!(
         summary = summary,
         inputs = ports(&graph.inputs),
-        outputs = ports(&graph.outputs),
+        outputs =
+            List::from_pairs(ports(&graph.outputs).iter().chain(meanings(graph).iter()).collect::<Vec<_>>()),
         weight_bytes = weights as f64,
-        gpu = session.gpu_name(),
-        threads = session.threads() as i32,
         is_random = session.is_random()
     );
     facts.into()
@@ -50,8 +50,32 @@ fn ports(ports: &[Port]) -> List {
     let names = || texts(ports.iter().map(|port| port.name.as_str()));
     list!(
         shapes = named(List::from_values(shapes), names()),
-        types = named(texts(types.iter().map(String::as_str)), names())
+        types = named(texts(types.iter().map(String::as_str)), names()),
+        kinds = column(ports, |port| kind(&port.spec))
     )
+}
+
+/// What sort of column suits a port.
+fn kind(spec: &Spec) -> &'static str {
+    match spec {
+        Spec::Tensor { dtype: DType::Str, .. } => "text",
+        Spec::Tensor { dtype: DType::Bool, .. } => "logical",
+        Spec::Tensor { dtype, .. } if dtype.is_float() => "float",
+        Spec::Tensor { .. } => "integer",
+        Spec::Optional(inner) => kind(inner),
+        Spec::Unknown => "unknown",
+        Spec::Sequence(_) | Spec::Map { .. } => "nested",
+    }
+}
+
+fn meanings(graph: &Graph) -> List {
+    let meanings = graph.meanings();
+    let classes = column(&meanings, |meaning| match meaning {
+        Meaning::Classes(labels) => texts(labels.iter().map(String::as_str)).into(),
+        _ => Robj::from(()),
+    });
+    let squashed = column(&meanings, |meaning| *meaning == Meaning::Probabilities);
+    list!(classes = List::from_values(classes), squashed = squashed)
 }
 
 pub fn plan(steps: &[StepInfo]) -> Robj {

@@ -35,7 +35,8 @@ impl Tokenizer {
     /// The length counts special tokens, which are never cut, so it must be above their count.
     pub fn cut_at(&mut self, max_length: Option<usize>) -> Result<()> {
         let direction = self.cut_side;
-        let cut = max_length.map(|max_length| TruncationParams { max_length, direction, ..Default::default() });
+        let cut =
+            max_length.map(|max_length| TruncationParams { max_length, direction, ..Default::default() });
         self.inner.with_truncation(cut).map(|_| ())
     }
 

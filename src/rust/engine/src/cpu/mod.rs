@@ -26,10 +26,10 @@ pub(crate) use packing::packed;
 pub use pool::Pool;
 pub use vector::Simd;
 
-use crate::Result;
 use crate::plan::{Backend, Executable, Memory, Plan, StepInfo, Stopwatch};
 use crate::program::{Buffer, Program, Slots, Source, Step, Strings, View};
 use crate::tensor::{Block, DType, Tensor};
+use crate::{Result, interrupt};
 
 pub(crate) struct Cpu {
     resources: Resources,
@@ -53,8 +53,8 @@ impl Backend for Cpu {
 
     fn compile(&mut self, program: Program) -> Result<Box<dyn Executable>> {
         let plan = Plan::serial(program);
-        let kernels: Vec<_> =
-            plan.steps.iter().map(|step| kernel::choose(step, &mut self.resources)).collect::<Result<_>>()?;
+        let choose = |step| interrupt::check().and_then(|()| kernel::choose(step, &mut self.resources));
+        let kernels: Vec<_> = plan.steps.iter().map(choose).collect::<Result<_>>()?;
         let memory = Memory::new(
             &plan,
             &kernels.iter().map(|kernel| kernel.scratch_bytes()).collect::<Vec<_>>(),
@@ -133,7 +133,7 @@ impl Executable for Compiled {
             // SAFETY: each pointer is to the whole source of its view, which lowering found to be in bounds
             // and the passes keep so. The memory plan keeps the output and the scratch apart from the rest.
             let context = unsafe { Context::new(&pointers, scratch, &self.pool) };
-            kernel.run(&context).map_err(|error| step.blame(error))?;
+            interrupt::skipping_tasks(|| kernel.run(&context)).map_err(|error| step.blame(error))?;
         }
 
         for (&buffer, block) in self.plan.exports.iter().zip(exports) {

@@ -1,10 +1,12 @@
 //! A model as the rest of the engine reads it: names resolved, nodes in order, weights decoded.
 
+mod meaning;
 mod merge;
 mod spec;
 
 use std::sync::Arc;
 
+pub use meaning::Meaning;
 pub use merge::RANDOM_OPERATORS;
 pub use spec::{Dim, Spec};
 

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 
 use prost::Message;
 
+use super::external::Folder;
 use super::function::{self, Functions};
 use super::proto::attribute_proto::AttributeType;
 use super::proto::tensor_shape_proto::{Dimension, dimension};
@@ -17,7 +17,7 @@ use super::proto::{
 use super::tensor::{decode_sparse, decode_tensor, decode_text};
 use crate::graph::{Attribute, Dim, Graph, Node, Origin, Port, Spec, ValueId};
 use crate::tensor::{DType, Tensor};
-use crate::{Result, bail, ensure, error};
+use crate::{Result, bail, ensure, error, interrupt};
 
 /// Graphs and function calls inside one another. Reading and lowering both recurse this deep.
 const MAX_DEPTH: usize = 64;
@@ -33,7 +33,7 @@ pub struct Reader<'a> {
     inlined_bytes: u64,
     depth: usize,
     opsets: HashMap<String, i64>,
-    folder: Option<&'a Path>,
+    folder: Option<&'a dyn Folder>,
     /// The graphs being read, outermost first.
     scopes: Vec<Scope>,
     nodes_read: usize,
@@ -66,7 +66,7 @@ pub fn domain_name(domain: &str) -> &str {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(model: &'a ModelProto, folder: Option<&'a Path>) -> Self {
+    pub fn new(model: &'a ModelProto, folder: Option<&'a dyn Folder>) -> Self {
         let mut opsets: HashMap<_, _> = model
             .opset_import
             .iter()
@@ -131,6 +131,7 @@ impl<'a> Reader<'a> {
         self.scopes.push(scope);
         self.depth += 1;
         for node in proto.node {
+            interrupt::check()?;
             let origin = self.origin_of(&node);
             self.add_node(node, origin.clone()).map_err(|error| error.at(&origin))?;
         }

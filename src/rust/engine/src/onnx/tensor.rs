@@ -1,14 +1,15 @@
 //! `TensorProto` to [`Tensor`] and back.
 
-use std::path::Path;
-
-use super::external;
+use super::external::{self, Folder};
 use super::proto::tensor_proto::DataLocation;
 use super::proto::{SparseTensorProto, TensorProto};
 use crate::tensor::{DType, Layout, Scalar, Tensor, checked_len, show};
-use crate::{Result, ensure, error};
+use crate::{Result, ensure, error, interrupt};
 
-pub fn decode_tensor(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
+/// Bytes or elements that are decoded between two chances to interrupt.
+const STRETCH: usize = 4 << 20;
+
+pub fn decode_tensor(proto: &TensorProto, folder: Option<&dyn Folder>) -> Result<Tensor> {
     let dtype = DType::from_code(proto.data_type().into())?;
     let shape = decode_shape(&proto.dims)?;
     let len = checked_len(&shape)?;
@@ -27,11 +28,11 @@ pub fn decode_tensor(proto: &TensorProto, folder: Option<&Path>) -> Result<Tenso
     }
 
     let size = (len * dtype.bits()).div_ceil(8);
-    let owned;
+    let (owned, outside);
     let bytes: &[u8] = match &proto.raw_data {
         _ if proto.data_location() == DataLocation::External => {
-            owned = external::read(proto, size, folder)?;
-            &owned
+            outside = external::read(proto, size, folder)?;
+            &outside
         }
         Some(raw) if !raw.is_empty() => raw,
         _ => {
@@ -43,7 +44,7 @@ pub fn decode_tensor(proto: &TensorProto, folder: Option<&Path>) -> Result<Tenso
     from_file_bytes(dtype, &shape, bytes)
 }
 
-pub fn decode_sparse(proto: &SparseTensorProto, folder: Option<&Path>) -> Result<Tensor> {
+pub fn decode_sparse(proto: &SparseTensorProto, folder: Option<&dyn Folder>) -> Result<Tensor> {
     let part = |part: &Option<TensorProto>| {
         decode_tensor(part.as_ref().ok_or_else(|| error!(Model, "a sparse tensor is incomplete"))?, folder)
     };
@@ -112,7 +113,10 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
     let (bits, lane) = (dtype.bits(), dtype.lane());
     Tensor::build(dtype, shape, |out: &mut [u8]| {
         if dtype == lane.dtype() {
-            out.copy_from_slice(bytes);
+            for (out, bytes) in out.chunks_mut(STRETCH).zip(bytes.chunks(STRETCH)) {
+                interrupt::check()?;
+                out.copy_from_slice(bytes);
+            }
             return Ok(());
         }
         let decode = |code: u64| match dtype.minifloat() {
@@ -132,6 +136,9 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
             (0..1 << bits)
                 .for_each(|c| lane.write(bytemuck::cast_slice_mut(&mut table), c, decode(c as u64)));
             for (index, word) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
+                if index % STRETCH == 0 {
+                    interrupt::check()?;
+                }
                 *word = table[code(index) as usize];
             }
         } else {

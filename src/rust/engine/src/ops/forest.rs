@@ -1,14 +1,22 @@
 //! Decision trees flattened for the cache, and the walk of a block of rows through them.
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
+use super::graph::Workers;
 use crate::tensor::{DType, Tensor};
-use crate::{Result, ensure};
+use crate::{Result, ensure, interrupt};
 
 /// Rows that descend a tree together, so that the processor waits for their nodes at the same time.
 const LANES: usize = 8;
-/// Rows that visit one tree before the next, while both stay in the cache.
-const BLOCK: usize = 256;
+/// A block of rows visits one tree before the next, while both stay in the cache. It has at most this many bytes
+/// of features and scores.
+const BLOCK_BYTES: usize = 96 << 10;
+/// The least and the most walks of one row through one tree that make a block, and so a thread's task: some
+/// microseconds, and some tens of milliseconds.
+const BLOCK_WALKS: [usize; 2] = [1 << 9, 1 << 19];
+/// A batch is cut into this many blocks where their size allows, so that each thread has some.
+const BLOCKS: usize = 32;
 
 /// Flags above a slot's feature.
 const NAN_GOES_FIRST: u32 = 1 << 31;
@@ -215,14 +223,21 @@ impl<T: Real> Forest<T> {
     }
 
     /// `[rows, features]` to `[rows, targets]`. A target that no leaf votes for scores 0.
-    pub fn scores(&self, x: &Tensor) -> Result<Tensor> {
-        let width = x.shape()[1];
-        Tensor::build(T::DTYPE, &[x.shape()[0], self.targets], |scores: &mut [T]| {
-            let blocks = x.as_slice::<T>().chunks(BLOCK * width);
-            for (rows, scores) in blocks.zip(scores.chunks_mut(BLOCK * self.targets.max(1))) {
-                self.score_block(rows, width, scores);
-            }
-            Ok(())
+    pub fn scores(&self, x: &Tensor, workers: &Workers) -> Result<Tensor> {
+        let (rows, width) = (x.shape()[0], x.shape()[1]);
+        let [least, most] = BLOCK_WALKS.map(|walks| walks / self.roots.len().max(1));
+        let cached = BLOCK_BYTES / size_of::<T>() / (width + self.targets);
+        let size = (rows / BLOCKS).max(least).min(most).min(cached).max(1).next_multiple_of(LANES);
+        Tensor::build(T::DTYPE, &[rows, self.targets], |scores: &mut [T]| {
+            let scores = scores.chunks_mut(size * self.targets.max(1)).map(Mutex::new);
+            let blocks: Vec<_> = x.as_slice::<T>().chunks(size * width).zip(scores).collect();
+            interrupt::skipping_tasks(|| {
+                workers(blocks.len(), &|index| {
+                    let (rows, scores) = &blocks[index];
+                    self.score_block(rows, width, &mut scores.lock().unwrap_or_else(PoisonError::into_inner));
+                });
+                Ok(())
+            })
         })
     }
 

@@ -11,15 +11,24 @@ use super::table;
 use crate::graph::{self, Graph, ValueId};
 use crate::lower::{Builder, Item, Value};
 use crate::tensor::Nested;
-use crate::{Result, ensure, error};
+use crate::{Result, ensure, error, interrupt};
 
 /// What is worked out once for a model, whatever the shapes of its inputs. Keys start with a node's id.
-#[derive(Default)]
 pub struct Folded {
     /// The outputs of nodes that depend on weights alone. With a slot, a value that a node derived from weights.
     pub(super) values: RefCell<FxHashMap<FoldKey, Vec<Item>>>,
     /// What operators on the host make from their attributes.
     pub(super) prepared: RefCell<FxHashMap<usize, Arc<dyn Any + Send + Sync>>>,
+    pub(super) workers: Workers,
+}
+
+/// The model's threads, for operators on the host. It calls a task once with each index below a count.
+pub type Workers = Arc<dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send + Sync>;
+
+impl Folded {
+    pub fn new(workers: Workers) -> Self {
+        Self { values: RefCell::default(), prepared: RefCell::default(), workers }
+    }
 }
 
 type FoldKey = (usize, Option<usize>);
@@ -80,6 +89,7 @@ impl Lowering<'_> {
         let (nodes, mut uses) = needed_nodes(graph, wanted);
         let caller = b.node.take();
         for node in nodes {
+            interrupt::check()?;
             b.node = Some(node.origin.clone());
             let is_fixed = node.reads().all(|id| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
             let (outputs, is_fixed) =

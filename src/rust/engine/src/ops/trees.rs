@@ -191,7 +191,9 @@ fn votes(node: &Node, b: &mut Builder, read: &dyn Fn() -> Result<Trees>) -> Resu
         let x = feature_rows(node, b, T::DTYPE)?;
         let (given, needed, lone) = (x.shape()[1], prepared.0.features, prepared.1);
         ensure!(given >= needed, Model, "its input has {given} feature(s), but its trees read {needed}");
-        Ok((b.host(&[&x], move |inputs| Ok(vec![prepared.0.scores(&inputs[0])?]))?.remove(0), lone))
+        let workers = node.lowering.folded.workers.clone();
+        let scores = b.host(&[&x], move |inputs| Ok(vec![prepared.0.scores(&inputs[0], &workers)?]));
+        Ok((scores?.remove(0), lone))
     }
     if precision(node)? == DType::F64 { at::<f64>(node, b, read) } else { at::<f32>(node, b, read) }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Binary, Buffer, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis};
 use crate::tensor::{Block, Lane, Layout, Scalar};
-use crate::{Error, Result, error};
+use crate::{Error, Result, error, interrupt};
 
 /// Runs a whole program, taking its imports from `slots` and leaving its exports there.
 pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
@@ -42,6 +42,9 @@ pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()>
     let mut result = kernel(&step.prim, inputs, shape);
     let mut values = Vec::with_capacity(step.expr.code.len());
     for (position, offset) in step.output.layout.offsets().enumerate() {
+        if position % 256 == 255 {
+            interrupt::check()?;
+        }
         let result = result(position)?;
         let load = |op| if let Op::Operand(index) = op { operands[index].at(position) } else { result };
         values.clear();

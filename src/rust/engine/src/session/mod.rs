@@ -5,12 +5,14 @@ mod placement;
 mod signature;
 mod trace;
 
+use std::sync::Arc;
+
 pub use options::{Device, Options};
 pub use placement::Placement;
 use signature::Signature;
 use trace::{Backends, Trace};
 
-use crate::cpu::{Cpu, Simd};
+use crate::cpu::{Cpu, Pool, Simd};
 use crate::gpu::{Gpu, GpuOptions};
 use crate::graph::{Model, Port, ValueId};
 use crate::ops::{self, Folded};
@@ -53,10 +55,11 @@ impl Session {
         let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
         let gpu = options.device.open()?.map(|device| Gpu::new(device, options.threads, gpu_options));
         let cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
+        let pool = Pool::shared(options.threads);
         let session = Self {
             gpu_name: gpu.as_ref().map(Gpu::name),
             backends: Backends::new(cpu, gpu, &options),
-            folded: Folded::default(),
+            folded: Folded::new(Arc::new(move |count, task| pool.run(count, task))),
             is_random: ops::is_random(&model.graph),
             traces: Vec::new(),
             latest_run: None,

@@ -17,7 +17,7 @@ use crate::ops::{Folded, Lowering};
 use crate::plan::{Activity, Backend, Executable, Handle, StepInfo, Stopwatch};
 use crate::program::{Buffer, Program, Slots, View, reference};
 use crate::tensor::{Nested, Tensor};
-use crate::{Error, Result, passes};
+use crate::{Error, Result, interrupt, passes};
 
 pub struct Backends {
     /// Without it, the reference primitives.
@@ -190,6 +190,7 @@ impl Progress<'_> {
     /// Runs the stages before `end`. If one finds something new, it drops those after it and returns false.
     fn run_until(&mut self, end: usize) -> Result<bool> {
         while self.done < end {
+            interrupt::check()?;
             let holds = self.stages[self.done].run(&mut self.slots, self.watch)?;
             self.done += 1;
             if !holds {

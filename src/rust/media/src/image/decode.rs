@@ -23,7 +23,8 @@ pub fn upright(mut bytes: Vec<u8>) -> Result<DynamicImage> {
         return Err("it is cut short".into());
     }
     let palette = if format == ImageFormat::Tiff { Palette::take(&mut bytes)? } else { None };
-    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(bytes), format), image::Limits::default());
+    let (mut reader, mut limits) =
+        (ImageReader::with_format(Cursor::new(bytes), format), image::Limits::default());
     limits.max_alloc = Some(MAX_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;

@@ -46,7 +46,11 @@ fn taps(axis: &Axis, frame_size: usize, filter: Filter) -> Vec<Taps> {
         let span = (centre - reach + 0.5) as usize..((centre + reach + 0.5) as usize).min(axis.source);
         let weights = span.clone().map(|pixel| filter.weight((pixel as f64 + 0.5 - centre) / width));
         let total: f64 = weights.clone().sum();
-        Some(Taps { place, first: span.start, weights: weights.map(|weight| (weight / total) as f32).collect() })
+        Some(Taps {
+            place,
+            first: span.start,
+            weights: weights.map(|weight| (weight / total) as f32).collect(),
+        })
     };
     (0..frame_size).filter_map(at).collect()
 }

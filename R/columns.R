@@ -1,0 +1,230 @@
+# The columns of a user's table as a model's inputs.
+
+# A function to `take` the inputs for some rows, the `count` of rows, and a good batch `size`.
+# All columns are checked first, so that no error waits for the last batch.
+table_feed <- function(model, newdata, columns, na_string) {
+  inputs <- describe_inputs(model)
+  is_array <- is.atomic(newdata) && length(dim(newdata)) >= 2
+  is_whole <- is_array && length(inputs) == 1 && (is.null(columns) || !is.matrix(newdata))
+  if (is_whole) {
+    check_argument(columns, is.null(columns), "`NULL` for an array of rank 3 or more")
+    picked <- list(list(newdata = newdata))
+  } else if (length(inputs) == 1) {
+    picked <- list(columns_in_order(as_table(newdata), inputs[[1]], columns))
+  } else {
+    picked <- columns_by_name(as_table(newdata), names(inputs), columns)
+  }
+  parts <- Map(checked_columns, picked, inputs, na_string)
+  names(parts) <- names(inputs)
+  row_size <- sum(vapply(unlist(parts, recursive = FALSE), row_length, numeric(1)))
+  list(
+    count = NROW(parts[[1]][[1]]),
+    take = function(rows) Map(input_rows, parts, inputs, list(rows)),
+    # Activations are taken to grow with the weights, of which trees have none.
+    size = max(floor(min(16384, 2^22 / row_size, max(2^31 / model$weight_bytes, 16))), 1)
+  )
+}
+
+describe_inputs <- function(model) {
+  describe <- function(name, shape, kind, type) {
+    if (kind == "nested") {
+      problem <- sprintf("Input `%s` takes %s, which no column can give.", name, type)
+      abort_as("input", problem, "Make it with `preprocess`, or use `onnx_run()`.")
+    }
+    width <- if (is.null(shape)) NA else prod(shape[-1])
+    list(name = name, rank = length(shape), width = width, kind = kind, type = type)
+  }
+  inputs <- model$inputs
+  rlang::set_names(
+    Map(describe, names(inputs$shapes), inputs$shapes, inputs$kinds, inputs$types),
+    names(inputs$shapes)
+  )
+}
+
+row_length <- function(x) prod(dim(x)[-1])
+
+# A plain named list of columns of one length.
+as_table <- function(newdata) {
+  if (is.matrix(newdata) && is.atomic(newdata)) {
+    table <- lapply(seq_len(ncol(newdata)), function(column) newdata[, column])
+    return(rlang::set_names(table, colnames(newdata) %||% rep("", ncol(newdata))))
+  }
+  if (is.atomic(newdata) && !is.null(newdata) && length(dim(newdata)) < 2) {
+    return(list(newdata = newdata))
+  }
+  is_table <- is.data.frame(newdata) || is.list(newdata) && rlang::is_named(newdata)
+  check_argument(newdata, is_table, "a data frame, a matrix or a named list of columns")
+  table <- rlang::set_names(.subset(newdata, seq_along(newdata)), rlang::names2(newdata))
+  counts <- vapply(table, NROW, numeric(1))
+  if (any(counts != counts[1])) {
+    both <- c(1, which.max(counts != counts[1]))
+    shown <- paste(sprintf("`%s` has %d", names(table)[both], counts[both]), collapse = " and ")
+    abort_as("input", sprintf("The columns of `newdata` differ in their rows: %s.", shown))
+  }
+  table
+}
+
+columns_in_order <- function(table, input, columns) {
+  labels <- ifelse(nzchar(names(table)), names(table), seq_along(table))
+  if (is.character(columns)) {
+    return(table[vapply(columns, find_column, integer(1), names(table), spelled = FALSE)])
+  }
+  if (!is.null(columns)) {
+    are_places <- are_sizes(columns) && all(columns >= 1 & columns <= length(table))
+    check_argument(columns, are_places, sprintf("names, or numbers from 1 to %d", length(table)))
+    return(rlang::set_names(table, labels)[columns])
+  }
+  # A column with the input's own name, and its width, is the whole input.
+  own <- which(exporter_spelling(names(table)) == input$name | names(table) == input$name)
+  if (length(own) > 0 && isTRUE(row_length(table[[own[[1]]]]) == input$width)) {
+    return(table[find_column(input$name, names(table))])
+  }
+  rlang::set_names(table, labels)
+}
+
+columns_by_name <- function(table, inputs, columns) {
+  are_pairs <- is.character(columns) && rlang::is_dictionaryish(columns) && !anyNA(columns) &&
+    all(names(columns) %in% inputs)
+  expected <- sprintf("column names, each named by an input, as in `c(%s = \"a\")`", inputs[[1]])
+  check_argument(columns, is.null(columns) || are_pairs, expected)
+  find <- function(input) {
+    if (input %in% names(columns)) {
+      return(table[find_column(columns[[input]], names(table), spelled = FALSE)])
+    }
+    # A column that has another input's very name belongs to that one.
+    table[find_column(input, names(table), taken = setdiff(inputs, input))]
+  }
+  lapply(inputs, find)
+}
+
+# As skl2onnx names an input. `read.csv()` has put an X before a leading digit.
+exporter_spelling <- function(names) {
+  names <- iconv(enc2utf8(names), "UTF-8", "UTF-8", sub = "?")
+  sub("^X?([0-9])", "_\\1", gsub("(*UCP)[^\\w+]", "_", names, perl = TRUE))
+}
+
+find_column <- function(wanted, names, spelled = TRUE, taken = character()) {
+  found <- which(names == wanted)
+  if (length(found) == 0 && spelled) {
+    found <- which(exporter_spelling(names) == exporter_spelling(wanted) & !names %in% taken)
+  }
+  if (length(found) > 1) {
+    problem <- sprintf("More than one column could be `%s`: %s.", wanted, quoted(names[found]))
+    abort_as("input", problem, "Drop or rename all but one.")
+  }
+  if (length(found) == 0) {
+    named <- names[nzchar(names)]
+    hint <- if (length(named) > 0) sprintf("It has %s.", quoted(named)) else "It has no names."
+    abort_as("input", sprintf("`newdata` has no column `%s`.", wanted), c(hint, split_hint(names)))
+  }
+  found
+}
+
+split_hint <- function(names) {
+  if (length(names) == 1) {
+    "If a file with semicolons or tabs became one column, use `read.csv2()` or `read.delim()`."
+  }
+}
+
+check_width <- function(columns, input) {
+  width <- sum(vapply(columns, row_length, numeric(1)))
+  if (input$rank > 2) {
+    hint <- "Give an array whose first axis is the rows, or make one with `preprocess`."
+    abort_as("input", sprintf("Input `%s` takes %s, not a table.", input$name, input$type), hint)
+  }
+  if (width == 0 || isTRUE(width != input$width)) {
+    takes <- if (is.na(input$width)) "at least 1" else input$width
+    abort_as(
+      "input",
+      sprintf("Input `%s` takes %s column(s), but is given %d.", input$name, takes, width),
+      c(
+        if (length(columns) > 1) sprintf("They are %s.", quoted(names(columns))),
+        "Pick and order them with `columns`. One row of values is `matrix(x, nrow = 1)`."
+      )
+    )
+  }
+}
+
+checked_columns <- function(columns, input, na_string) {
+  is_array <- length(columns) == 1 && length(dim(columns[[1]])) > 2
+  if (!is_array) {
+    check_width(columns, input)
+  }
+  if (input$kind == "text") {
+    return(Map(text_column, columns, names(columns), list(input), na_string))
+  }
+  Map(number_column, columns, names(columns), list(input), length(columns) == 1)
+}
+
+refuse_column <- function(name, input, what, hint = character()) {
+  problem <- "Column `%s` %s, but input `%s` takes %s."
+  abort_as("input", sprintf(problem, name, what, input$name, input$type), hint)
+}
+
+text_column <- function(column, name, input, na_string) {
+  if (!is_text(column) && !is_blank(column)) {
+    hint <- "Convert it to the strings that the model learnt."
+    refuse_column(name, input, paste("is", class_of(column)), hint)
+  }
+  texts <- structure(as.character(column), dim = dim(column))
+  texts[is.na(texts)] <- na_string
+  rlang::try_fetch(for_engine(texts), vulkonnx_error = function(cause) {
+    abort_as("input", sprintf("Column `%s`: %s", name, conditionMessage(cause)))
+  })
+}
+
+number_column <- function(column, name, input, is_alone) {
+  if (is_text(column)) {
+    if (!all(is.na(column))) {
+      what <- if (is.factor(column)) "is a factor" else "is text"
+      refuse_column(name, input, what, text_hint(column))
+    }
+  } else if (!is.numeric(column) && !is.logical(column)) {
+    hint <- "Convert it to the numbers that the model learnt."
+    refuse_column(name, input, paste("is", class_of(column)), hint)
+  }
+  numbers <- as_numbers(column, keeps_64_bits = is_alone && input$kind == "integer")
+  if (input$kind %in% c("integer", "logical")) {
+    unfit <- which(is.na(numbers) | numbers != round(numbers))
+    if (length(unfit) > 0) {
+      row <- (unfit[[1]] - 1) %% NROW(numbers) + 1
+      refuse_column(name, input, sprintf("has %s in row %d", as.character(numbers[unfit[1]]), row))
+    }
+  }
+  numbers
+}
+
+class_of <- function(x) paste("of class", setdiff(class(x[0]), "AsIs")[1])
+
+# One stray cell, or a decimal comma, makes a reader take a whole column for text.
+text_hint <- function(column) {
+  texts <- as.character(column)
+  odd <- which(!is.na(texts) & !grepl("^ *[-+.0-9eE]+ *$", texts, useBytes = TRUE))
+  if (length(odd) == 0) {
+    return("If its labels are the numbers, convert it with `as.numeric(as.character(x))`.")
+  }
+  row <- (odd[[1]] - 1) %% NROW(column) + 1
+  sprintf("Row %d has %s, which is not a number.", row, encodeString(texts[odd[[1]]], quote = "\""))
+}
+
+as_numbers <- function(column, keeps_64_bits) {
+  if (inherits(column, "integer64")) {
+    need_package("bit64", "A column of integer64")
+    if (keeps_64_bits) {
+      return(column)
+    }
+  } else if (is.numeric(column) && !is.object(column)) {
+    return(column)
+  }
+  structure(as.double(column), dim = dim(column))
+}
+
+input_rows <- function(columns, input, rows) {
+  parts <- lapply(unname(columns), take_rows, rows)
+  if (length(parts) == 1 && length(dim(parts[[1]])) > 2) {
+    return(parts[[1]])
+  }
+  values <- if (length(parts) == 1) parts[[1]] else unlist(parts, use.names = FALSE)
+  dim(values) <- if (input$rank != 1) c(length(rows), length(values) / length(rows))
+  values
+}

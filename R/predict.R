@@ -1,0 +1,145 @@
+#' Predict from a data frame, an array, texts or files
+#'
+#' Runs a model over the rows of `newdata`, a batch at a time, and gives the results the names
+#' that tidymodels uses. A model that is fixed at one batch size takes any number of rows.
+#'
+#' @section Columns:
+#' With several inputs, each takes the column of its name. Failing that, it takes the column
+#' whose name an exporter would spell that way: `body.mass` for `body_mass`, and `2nd` or `X2nd`
+#' for `_2nd`. Other columns are ignored. A missing or ambiguous one is an error.
+#'
+#' One input that takes a matrix has no names to match. Columns then go by position, and their
+#' count must fit. `columns` picks and orders them.
+#'
+#' A factor goes to a string input as its labels. For a numeric input, a factor, text or a date
+#' is an error. `NA` is NaN for a float input, `na_string` for a string input, and an error for
+#' any other.
+#'
+#' @section Classes:
+#' The levels are `levels`, else the class labels in the graph, else `id2label` in a
+#' `config.json` that lay beside the model or one folder up, else the numbers from 0. The class
+#' is the model's own label, or else that of the greatest score. It is `NA` where the scores are
+#' NaN. One score for two levels is that of the second: a probability if it comes out of a
+#' Sigmoid, and else a logit.
+#'
+#' @inheritParams onnx_embed
+#' @param object A model from [onnx_load()].
+#' @param newdata A data frame, a named list of columns, a matrix, or an array whose first axis
+#'   is the rows. A vector is one column, or texts for a model that has a tokenizer and takes
+#'   `input_ids`. With `preprocess`, it is anything that has rows or elements.
+#' @param type `"class"`, `"prob"`, `"numeric"` or `"raw"`. `NULL` is `"class"` for a model with
+#'   labels, and else `"numeric"`.
+#' @param batch_size The most rows in one run. `NULL` chooses by the sizes of a row and of the
+#'   model, and is 32 for texts or with `preprocess`.
+#' @param columns For one input, the names or numbers of its columns, in order. For several, the
+#'   names of columns, each named by the input that it is for.
+#' @param levels The names of the classes, in the order of the model's scores. If they are the
+#'   graph's own labels in another order, they only reorder the result.
+#' @param na_string What a missing string is sent as.
+#' @param preprocess A function that turns a batch of `newdata` into the inputs of [onnx_run()],
+#'   with a row for each of its rows.
+#' @param softmax Whether to turn raw scores into probabilities. Without it, `type = "prob"` on
+#'   such scores is an error.
+#' @param ... Must be empty.
+#' @return A data frame with a row for each row of `newdata`: the factor `.pred_class` for
+#'   `"class"`; `.pred_<level>` for `"prob"`; and `.pred`, or `.pred_1`, `.pred_2` and so on, for
+#'   `"numeric"`. `"raw"` gives the named list of [onnx_run()], with the batches joined.
+#' @seealso `vignette("tabular")`, `vignette("image-classification")`, `vignette("scaling")`
+#' @importFrom stats predict
+#' @export
+#' @examples
+#' model <- onnx_load(onnx_example("iris_forest"))
+#' flowers <- iris[c(1, 51, 101), ]
+#' predict(model, flowers)
+#' predict(model, flowers, type = "prob")
+predict.vulkonnx_model <- function(object, newdata, type = NULL, batch_size = NULL, columns = NULL,
+                                   levels = NULL, na_string = "", preprocess = NULL,
+                                   softmax = FALSE, parallel = FALSE, ...) {
+  check_model(object)
+  if (...length() > 0) {
+    abort_as("input", sprintf("`predict()` has no argument %s.", quoted(rlang::names2(list(...)))))
+  }
+  if (missing(newdata)) {
+    abort_as("input", "`newdata` is missing.", "An ONNX model holds no training data.")
+  }
+  if (!is.null(type)) {
+    type <- choose_one(type, c("class", "prob", "numeric", "raw"))
+  }
+  check_batch_size(batch_size %||% 1)
+  are_levels <- is.atomic(levels) && length(levels) > 0 && !anyNA(levels) && !anyDuplicated(levels)
+  check_argument(levels, is.null(levels) || are_levels, "names that differ, with no `NA`")
+  check_argument(na_string, rlang::is_string(na_string), "one string")
+  check_argument(preprocess, is.null(preprocess) || is.function(preprocess), "a function")
+  check_flag(softmax)
+  check_parallel(parallel)
+
+  on_behalf({
+    feed <- feed_for(object, newdata, batch_size, columns, na_string, preprocess)
+    how <- list(
+      type = type, levels = if (!is.null(levels)) as.character(levels), softmax = softmax,
+      preprocess = preprocess, pad = feed$pad
+    )
+    results <- run_batches(
+      object, feed$batches, feed$take, predict_batch, how, parallel, "Predicting"
+    )
+    join_predictions(object, results, feed, how)
+  })
+}
+
+# The `batches` of rows, a function to `take` the data of one, and the `count` of all rows.
+feed_for <- function(model, newdata, batch_size, columns, na_string, preprocess) {
+  if (length(model$inputs$shapes) == 0) {
+    abort_as("input", "The model has no inputs.", "Run it with `onnx_run(model, list())`.")
+  }
+  if (!is.null(preprocess)) {
+    check_argument(newdata, is.atomic(newdata) || is.list(newdata), "a vector or a data frame")
+    check_argument(columns, is.null(columns), "`NULL` with `preprocess`")
+    feed <- list(count = NROW(newdata), take = function(rows) take_rows(newdata, rows), size = 32)
+  } else if (is_text(newdata) && is.null(dim(newdata)) && takes_tokens(model)) {
+    texts <- as_texts(newdata)
+    tokens <- tokens_for(model, replace(texts, is.na(texts), na_string), batch_size %||% 32)
+    take <- function(rows) tokens$ids[rows]
+    return(list(count = length(texts), take = take, batches = tokens$batches, pad = tokens$pad))
+  } else {
+    feed <- table_feed(model, newdata, columns, na_string)
+  }
+  fixed <- fixed_rows(model) %||% 1
+  size <- batch_size %||% (ceiling(feed$size / fixed) * fixed)
+  c(feed, list(batches = cut_into(seq_len(feed$count), size)))
+}
+
+predict_batch <- function(data, model, how) {
+  inputs <- if (!is.null(how$pad)) {
+    token_inputs(model, data, how$pad)
+  } else if (!is.null(how$preprocess)) {
+    preprocessed(model, data, how$preprocess)
+  } else {
+    data
+  }
+  read_outputs(model, run_rows(model, inputs), NROW(inputs[[1]]), how)
+}
+
+preprocessed <- function(model, data, preprocess) {
+  inputs <- as_inputs(model, preprocess(data))
+  counts <- vapply(inputs, NROW, numeric(1))
+  if (length(counts) == 0 || any(counts != NROW(data))) {
+    problem <- sprintf("`preprocess` was given %d row(s), and gave back", NROW(data))
+    given <- if (length(counts) > 0) sprintf("%d for `%s`", counts, names(inputs)) else "nothing"
+    hint <- "The first axis of each input must be the rows."
+    abort_as("input", paste0(problem, " ", toString(given), "."), hint)
+  }
+  inputs
+}
+
+join_predictions <- function(model, results, feed, how) {
+  if (feed$count == 0) {
+    return(read_outputs(model, empty_outputs(model, how$levels), 0, how))
+  }
+  joined <- bind_outputs(results, lengths(feed$batches))
+  rows <- unlist(feed$batches)
+  if (is.unsorted(rows)) {
+    restore <- function(x) if (NROW(x) == length(rows)) take_rows(x, order(rows)) else x
+    joined <- lapply(joined, restore)
+  }
+  if (identical(how$type, "raw")) joined else list2DF(joined)
+}

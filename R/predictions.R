@@ -1,0 +1,200 @@
+# A model's outputs for a batch as the columns of a prediction.
+
+# How far from 1 the sum of a row of probabilities may be. Float16 rounds by 1e-3.
+probability_slack <- 5e-3
+
+read_outputs <- function(model, outputs, count, how) {
+  if (identical(how$type, "raw")) {
+    return(outputs)
+  }
+  answer <- sort_outputs(model, outputs, count)
+  width <- ncol(answer$scores)
+  has_labels <- !is.null(how$levels %||% answer$classes %||% answer$label)
+  configured <- if (!has_labels && !identical(how$type, "numeric")) {
+    Find(function(levels) length(levels) == width, list(configured_levels(model$settings)))
+  }
+  type <- how$type %||% if (has_labels || length(configured) > 1) "class" else "numeric"
+  if (type == "numeric") {
+    return(numeric_columns(answer, how$softmax))
+  }
+
+  classes <- answer$classes %||% numbered_classes(answer, how$levels)
+  names <- class_names(classes, how$levels %||% configured, !is.null(answer$classes))
+  levels <- how$levels %||% names
+  if (type == "class") {
+    codes <- match(names, levels)[class_places(answer, classes)]
+    return(list2DF(list(.pred_class = structure(codes, levels = levels, class = "factor"))))
+  }
+  shares <- probabilities(answer, length(classes), how$softmax)
+  as_columns(shares[, match(levels, names), drop = FALSE], paste0(".pred_", levels))
+}
+
+# The model's `label` for each row, its `scores` with their output's `name`, all its `numbers`,
+# the `classes` that the graph lists, and whether the scores are known to be `squashed`.
+sort_outputs <- function(model, outputs, count) {
+  kinds <- model$outputs$kinds
+  has_rows <- vapply(outputs, function(x) NROW(x) == count && !rlang::is_bare_list(x), logical(1))
+  if (!has_rows[[1]]) {
+    abort_rowless(names(outputs)[[1]])
+  }
+  is_table <- vapply(outputs, is.data.frame, logical(1))
+  is_float <- vapply(outputs, is.double, logical(1)) & kinds %in% c("float", "unknown")
+  is_single <- vapply(outputs, row_length, numeric(1)) == 1
+  is_label <- has_rows & !is_float & !is_table & is_single
+  is_score <- has_rows & !is_label & (is_table | vapply(outputs, is.numeric, logical(1)))
+  if (!any(is_label | is_score)) {
+    problem <- sprintf("Output `%s` is neither a label nor numbers.", names(outputs)[[1]])
+    abort_as("input", problem, "Use `type = \"raw\"`.")
+  }
+  label <- Position(isTRUE, is_label)
+  score <- Position(isTRUE, is_score)
+  numbers <- lapply(outputs[is_score], row_major_matrix)
+  list(
+    label = if (!is.na(label)) as.vector(outputs[[label]]),
+    scores = if (!is.na(score)) numbers[[1]],
+    name = names(outputs)[[if (is.na(score)) label else score]],
+    numbers = numbers,
+    has_more_axes = !is.na(score) && sum(dim(outputs[[score]])[-1] > 1) > 1,
+    classes = Find(Negate(is.null), model$outputs$classes[stats::na.omit(c(score, label))]),
+    is_squashed = !is.na(score) && model$outputs$squashed[[score]]
+  )
+}
+
+row_major_matrix <- function(x) {
+  shape <- c(NROW(x), row_length(x))
+  if (is.data.frame(x)) {
+    x <- unlist(x, use.names = FALSE)
+  } else if (length(dim(x)) > 2) {
+    x <- aperm(x, c(1, length(dim(x)):2))
+  }
+  structure(as.double(x), dim = shape)
+}
+
+as_columns <- function(matrix, names) {
+  list2DF(rlang::set_names(lapply(seq_along(names), function(column) matrix[, column]), names))
+}
+
+numeric_columns <- function(answer, softmax) {
+  if (!is.null(answer$classes) || is.character(answer$label)) {
+    hint <- "Use `type = \"class\"`, `\"prob\"` or `\"raw\"`."
+    abort_as("input", "The model is a classifier, and gives no numeric prediction.", hint)
+  }
+  if (softmax) {
+    abort_as("input", "`softmax = TRUE` is for classes.", "Use it with `type = \"prob\"`.")
+  }
+  values <- do.call(cbind, unname(answer$numbers)) %||% cbind(as.double(answer$label))
+  as_columns(values, if (ncol(values) == 1) ".pred" else paste0(".pred_", seq_len(ncol(values))))
+}
+
+# The classes of a graph that lists none.
+numbered_classes <- function(answer, levels) {
+  if (is.logical(answer$label)) {
+    return(c("FALSE", "TRUE"))
+  }
+  if (is.character(answer$label)) {
+    return(levels %||% sort(unique(answer$label)))
+  }
+  width <- ncol(answer$scores) %||% 0
+  count <- if (width > 1) width else if (is.null(answer$label)) 2 else length(levels)
+  if (count == 0) {
+    # As for a detector of outliers, which says -1 or 1.
+    return(as.character(sort(unique(answer$label))))
+  }
+  if (width == 1 && is.null(levels) && !answer$is_squashed) {
+    hint <- "Use `type = \"numeric\"`. If it is a logit, name the two classes in `levels`."
+    problem <- sprintf("Output `%s` is one number for a row, with no classes.", answer$name)
+    abort_as("input", problem, hint)
+  }
+  as.character(seq_len(count) - 1L)
+}
+
+# The name of each class, in the model's order.
+class_names <- function(classes, levels, are_own) {
+  if (is.null(levels) || are_own && setequal(levels, classes)) {
+    return(classes)
+  }
+  if (length(levels) != length(classes)) {
+    problem <- "`levels` has %d name(s), but the model has %d classes."
+    abort_as("input", sprintf(problem, length(levels), length(classes)))
+  }
+  levels
+}
+
+# The place of each row's class among `classes`.
+class_places <- function(answer, classes) {
+  scores <- answer$scores
+  if (!is.null(answer$label)) {
+    known <- if (is.numeric(answer$label)) suppressWarnings(as.numeric(classes)) else classes
+    places <- match(answer$label, known)
+    if (anyNA(places)) {
+      stray <- answer$label[[which.max(is.na(places))]]
+      problem <- sprintf("The model gave the label `%s`, which is none of its classes.", stray)
+      abort_as("input", problem, "Use `type = \"raw\"`.")
+    }
+    return(if (anyNA(scores)) replace(places, rowSums(is.na(scores)) > 0, NA) else places)
+  }
+  check_one_axis(answer)
+  if (ncol(scores) == 1) {
+    return(1L + (scores[, 1] > if (answer$is_squashed) 0.5 else 0))
+  }
+  max.col(scores, ties.method = "first")
+}
+
+check_one_axis <- function(answer) {
+  if (answer$has_more_axes) {
+    problem <- sprintf("Output `%s` has more than one score a class for each row.", answer$name)
+    abort_as("input", problem, "Use `type = \"raw\"`.")
+  }
+}
+
+# One score for two classes is that of the second.
+scores_by_class <- function(answer, count) {
+  scores <- answer$scores
+  if (is.null(scores) || !(ncol(scores) == count || ncol(scores) == 1 && count == 2)) {
+    problem <- sprintf("Output `%s` does not give a score for each class.", answer$name)
+    abort_as("input", problem, "Use `type = \"class\"` or `\"raw\"`.")
+  }
+  check_one_axis(answer)
+  if (ncol(scores) == count) {
+    return(scores)
+  }
+  cbind(if (answer$is_squashed) 1 - scores else 0 * scores, scores)
+}
+
+probabilities <- function(answer, count, softmax) {
+  scores <- scores_by_class(answer, count)
+  # A network's logits may add up to 1 by chance, so the caller's word counts for more there.
+  may_be_shares <- ncol(answer$scores) == count && (!softmax || !is.null(answer$classes))
+  if (answer$is_squashed || may_be_shares && are_shares(scores)) {
+    return(scores)
+  }
+  if (!softmax) {
+    problem <- sprintf("Output `%s` holds raw scores, not probabilities.", answer$name)
+    abort_as("input", problem, "If they are logits, use `softmax = TRUE`.")
+  }
+  greatest <- scores[cbind(seq_len(nrow(scores)), max.col(scores, ties.method = "first"))]
+  shares <- exp(scores - greatest)
+  shares / rowSums(shares)
+}
+
+are_shares <- function(scores) {
+  all(scores > -probability_slack, abs(rowSums(scores) - 1) < probability_slack, na.rm = TRUE)
+}
+
+# What the model would give for no rows, by what it declares. Many graphs cannot run on none.
+empty_outputs <- function(model, levels) {
+  empty <- function(shape, kind, classes) {
+    if (kind == "nested" && !is.null(classes)) {
+      return(as_columns(matrix(0, 0, length(classes)), classes))
+    }
+    values <- switch(kind, text = character(), logical = logical(), numeric())
+    if (length(shape) == 1 || is.null(shape) && kind != "float") {
+      return(values)
+    }
+    inner <- shape[-1] %||% NA
+    free <- if (kind == "float") max(length(classes %||% levels), 1) else 1
+    array(values, c(0, replace(inner, is.na(inner), free)))
+  }
+  outputs <- model$outputs
+  Map(empty, outputs$shapes, outputs$kinds, outputs$classes)
+}

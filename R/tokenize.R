@@ -1,0 +1,110 @@
+#' Texts to token ids and back
+#'
+#' Both follow a `tokenizer.json` of Hugging Face. Nothing is padded, and nothing is cut unless
+#' `max_length` says so.
+#'
+#' @param tokenizer The path of a `tokenizer.json` or of its folder, or a model from
+#'   [onnx_load()] that had one beside it or one folder up.
+#' @param texts A character vector or a factor, in any encoding that R knows it to have.
+#' @param ids A list with a vector of ids for each text, one such vector, or a matrix with a row
+#'   for each text.
+#' @param max_length The most tokens for a text, special ones included.
+#' @param special Whether special tokens, such as `[CLS]`, are added to the ids or shown in the
+#'   texts.
+#' @return `onnx_tokenize()` gives a list with an integer vector for each text. Ids count from 0,
+#'   as a model takes them. `onnx_detokenize()` gives a character vector. `NA` stays `NA` in both.
+#' @seealso [onnx_embed()]
+#' @export
+#' @examples
+#' model <- onnx_load(onnx_example("text_tiny"))
+#' ids <- onnx_tokenize(model, c("The river rose.", NA))
+#' ids
+#' onnx_detokenize(model, ids)
+onnx_tokenize <- function(tokenizer, texts, max_length = NULL, special = TRUE) {
+  check_max_length(max_length)
+  check_flag(special)
+  on_behalf(encode_texts(as_tokenizer(tokenizer), as_texts(texts), max_length, special))
+}
+
+#' @rdname onnx_tokenize
+#' @export
+onnx_detokenize <- function(tokenizer, ids, special = FALSE) {
+  check_flag(special)
+  rows <- if (is.matrix(ids)) asplit(ids, 1) else if (is.list(ids)) ids else list(ids)
+  is_missing <- vapply(rows, function(row) is.atomic(row) && isTRUE(is.na(row)), logical(1))
+  are_ids <- all(vapply(rows[!is_missing], are_sizes, logical(1)))
+  check_argument(ids, are_ids, "whole numbers from 0, in a vector, a list or a matrix")
+  texts <- rlang::set_names(rep(NA_character_, length(rows)), names(rows))
+  handle <- on_behalf(as_tokenizer(tokenizer))$handle
+  texts[!is_missing] <- from_engine(
+    engine_decode(handle, lapply(rows[!is_missing], as.integer), special)
+  )
+  texts
+}
+
+check_max_length <- function(max_length, call = caller_env()) {
+  is_count <- is.null(max_length) || is_size_between(max_length, 1, .Machine$integer.max)
+  check_argument(max_length, is_count, "a whole number from 1", call)
+}
+
+as_texts <- function(texts) {
+  check_argument(texts, is_text(texts) || is_blank(texts), "a character vector")
+  for_engine(rlang::set_names(as.character(texts), names(texts)))
+}
+
+# What a model keeps of the tokenizer near its file: the `json`, or `links` to it.
+find_tokenizer <- function(path, self_contained) {
+  file <- find_nearby(path, "tokenizer.json")
+  if (is.null(file)) {
+    NULL
+  } else if (self_contained) {
+    list(file = file, json = read_bytes(file))
+  } else {
+    list(file = file, links = link_files(file))
+  }
+}
+
+read_bytes <- function(file) readBin(file, "raw", file.size(file))
+
+# A list with its `handle`, the `max_length` and `pad_id` that its file gives, and the `settings`
+# of the files beside it.
+as_tokenizer <- function(tokenizer) {
+  if (inherits(tokenizer, "vulkonnx_model")) {
+    check_format(tokenizer)
+    kept <- tokenizer$tokenizer %||% abort_as(
+      "file", "The model has no tokenizer: there was no `tokenizer.json` near its file.",
+      "Put one beside the model or one folder up and load it again, or name one in `tokenizer`."
+    )
+    json <- kept$json %||% read_bytes(follow_links(kept$links))
+    return(c(parse_tokenizer(json, kept$file), list(settings = tokenizer$settings)))
+  }
+  check_argument(tokenizer, rlang::is_string(tokenizer), "one path, or a model from `onnx_load()`")
+  file <- if (dir.exists(tokenizer)) paste0(tokenizer, "/tokenizer.json") else tokenizer
+  if (!is_readable(file)) {
+    abort_as("file", sprintf("Cannot read the tokenizer `%s`.", file), "Check the path.")
+  }
+  c(parse_tokenizer(read_bytes(file), file), list(settings = read_settings(file)))
+}
+
+# Parsing takes up to a second, so the last few are kept.
+parse_tokenizer <- function(json, file) {
+  key <- rlang::hash(json)
+  if (is.null(process$tokenizers[[key]])) {
+    parsed <- from_engine(engine_tokenizer(json, encodeString(file)))
+    process$tokenizers <- utils::head(c(rlang::set_names(list(parsed), key), process$tokenizers), 4)
+  }
+  process$tokenizers[[key]]
+}
+
+encode_texts <- function(tokenizer, texts, max_length, special = TRUE, n_threads = NULL) {
+  ids <- rlang::set_names(rep(list(NA_integer_), length(texts)), names(texts))
+  batches <- cut_into(which(!is.na(texts)), 4096)
+  encode <- function(rows) {
+    from_engine(engine_encode(
+      tokenizer$handle, texts[rows], rows, if (!is.null(max_length)) as.integer(max_length),
+      special, thread_count(n_threads)
+    ))
+  }
+  ids[!is.na(texts)] <- unlist(with_progress(batches, encode, "Tokenizing"), recursive = FALSE)
+  ids
+}

@@ -1,0 +1,18 @@
+# docs/ holds the reference pages that are written by hand.
+destination: site
+
+template:
+  bootstrap: 5
+
+reference:
+  - title: Load and run
+    contents: [onnx_load, onnx_run, onnx_inputs, onnx_example, vulkonnx_error]
+  - title: Tables, texts and images
+    contents: [predict.vulkonnx_model, onnx_embed, onnx_tokenize, onnx_images, onnx_hub]
+  - title: Devices and plans
+    contents: [vulkan_available, onnx_plan, ggmlR]
+
+articles:
+  - title: Everyday jobs
+    navbar: ~
+    contents: [vulkonnx, tabular, text-search, image-classification, scaling]

@@ -1,0 +1,45 @@
+//! Ctrl-C and `setTimeLimit()`. R acts on them with a jump, which `src/interrupt.c` holds back until Rust's frames
+//! are gone.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+
+use engine::cpu::Pool;
+use engine::{Result, error, interrupt};
+
+unsafe extern "C" {
+    fn vulkonnx_hold_interrupt() -> bool;
+}
+
+thread_local! {
+    /// R runs the user's calling handlers while it is asked, in the middle of our work.
+    static IS_ASKING: Cell<bool> = const { Cell::new(false) };
+}
+
+fn has_r_jumped() -> bool {
+    IS_ASKING.set(true);
+    // SAFETY: it is called only on the thread that is watching, which is R's, and it always returns.
+    let has_jumped = unsafe { vulkonnx_hold_interrupt() };
+    IS_ASKING.set(false);
+    has_jumped
+}
+
+/// The result of `work`, or `None` if R began a jump meanwhile, which the R code must then resume.
+pub fn watching<T>(work: impl FnOnce() -> Result<T>) -> Option<Result<T>> {
+    if IS_ASKING.get() {
+        let refusal = error!(Input, "vulkonnx cannot be called while it is being interrupted")
+            .hint("Use `tryCatch()`, whose handlers run after the work has stopped.");
+        return Some(Err(refusal));
+    }
+    interrupt::watching(has_r_jumped, work)
+}
+
+/// `f` of each index below `count`, on all threads of the pool.
+pub fn map<T: Send + Sync>(pool: &Pool, count: usize, f: impl Fn(usize) -> T + Sync) -> Result<Vec<T>> {
+    let results: Vec<OnceLock<T>> = (0..count).map(|_| OnceLock::new()).collect();
+    interrupt::skipping_tasks(|| {
+        pool.run(count, &|index| _ = results[index].get_or_init(|| f(index)));
+        Ok(())
+    })?;
+    Ok(results.into_iter().filter_map(OnceLock::into_inner).collect())
+}

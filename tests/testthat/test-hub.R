@@ -1,0 +1,94 @@
+root <- withr::local_tempdir()
+endpoint <- local_server(serve_hub, root, env = environment())
+commits <- strrep(c("a", "b"), 40)
+repository <- file.path(withr::local_tempdir(), "files")
+write_external_model(file.path(repository, "onnx"))
+side_files <- list.files(dirname(onnx_example("text_tiny")), "json$", full.names = TRUE)
+file.copy(side_files, repository, copy.mode = FALSE)
+
+# A fresh repository and an empty cache. It gives the repository's folder in the cache.
+local_hub <- function(env = parent.frame()) {
+  unlink(list.files(root, full.names = TRUE), recursive = TRUE)
+  file.copy(repository, root, recursive = TRUE)
+  set_hub("commit", commits[[1]])
+  home <- withr::local_tempdir("my h\u00fcb", .local_envir = env)
+  withr::local_envvar(
+    HF_HOME = home, HF_ENDPOINT = endpoint, HF_HUB_DOWNLOAD_TIMEOUT = "2",
+    HF_HUB_CACHE = NA, HF_HUB_OFFLINE = NA, HF_TOKEN = NA, .local_envir = env
+  )
+  file.path(home, "hub", "models--owner--name")
+}
+
+set_hub <- function(name, value) writeLines(value, file.path(root, name))
+
+requests_of <- function(code) {
+  set_hub("log", character())
+  force(code)
+  trimws(readLines(file.path(root, "log")))
+}
+
+test_that("a model comes once, with its data and tokenizer, into Hugging Face's layout", {
+  cache <- local_hub()
+  path <- onnx_hub("owner/name")
+  expect_identical(path, file.path(cache, "snapshots", commits[[1]], "onnx", "model.onnx"))
+  expect_identical(readLines(file.path(cache, "refs", "main"), warn = FALSE), commits[[1]])
+  model <- onnx_load(path)
+  expect_identical(onnx_run(model, c(1, 2))$y, c(3, 10))
+  expect_identical(onnx_tokenize(model, ""), list(2:3))
+
+  again <- requests_of(onnx_hub("owner/name"))
+  expect_identical(again, "HEAD /owner/name/resolve/main/onnx/model.onnx")
+  expect_length(requests_of(onnx_hub("owner/name", revision = commits[[1]])), 0)
+  skip_on_os("windows")
+  expect_identical(Sys.readlink(path), paste0("../../../blobs/", cli::hash_file_sha256(path)))
+})
+
+test_that("a branch that has moved brings only what has changed", {
+  local_hub()
+  before <- onnx_hub("owner/name")
+  set_hub("commit", commits[[2]])
+  writeBin(float_bytes(c(7, 7)), file.path(root, "files", "onnx", "weights.bin"))
+  downloads <- grep("^GET", requests_of(after <- onnx_hub("owner/name")), value = TRUE)
+  expect_identical(unique(basename(downloads)), "weights.bin")
+  expect_identical(onnx_run(onnx_load(after), c(1, 2))$y, c(7, 14))
+  expect_identical(onnx_run(onnx_load(before), c(1, 2))$y, c(3, 10))
+})
+
+test_that("a download that is cut or damaged never looks finished", {
+  cache <- local_hub()
+  causes <- c(
+    cut = "Cannot get `onnx/model.onnx`", short = "has 10 bytes", garbled = "SHA-256",
+    portal = "not a Hub's", down = "HTTP 503"
+  )
+  for (fault in names(causes)) {
+    set_hub("fault", fault)
+    expect_refusal(onnx_hub("owner/name"), "file", causes[[fault]])
+    expect_length(list.files(cache, recursive = TRUE), 0)
+  }
+  set_hub("fault", "none")
+  unlink(file.path(root, "files", "onnx", "weights.bin"))
+  expect_refusal(onnx_hub("owner/name"), "file", "lacks `onnx/weights.bin`")
+  expect_length(list.files(file.path(cache, "snapshots"), recursive = TRUE), 0)
+})
+
+test_that("the cache serves when the Hub is down or not to be used", {
+  local_hub()
+  offline <- function() withr::with_envvar(c(HF_HUB_OFFLINE = "1"), onnx_hub("owner/name"))
+  expect_refusal(offline(), "file", "Unset `HF_HUB_OFFLINE`")
+  path <- onnx_hub("owner/name")
+  expect_length(requests_of(expect_identical(offline(), path)), 0)
+  set_hub("fault", "down")
+  expect_identical(onnx_hub("owner/name"), path)
+})
+
+test_that("a private model needs a token, and a wrong name is named", {
+  local_hub()
+  expect_refusal(onnx_hub("owner/name", "other.onnx"), "file", "no file `other.onnx`")
+  expect_refusal(onnx_hub("owner/name", "../model.onnx"), "input", "`file` must be")
+  expect_refusal(onnx_hub("owner/name/tree/main"), "input", "`repo` must be")
+  set_hub("fault", "private")
+  expect_refusal(onnx_hub("owner/name"), "file", "HF_TOKEN")
+  withr::with_envvar(c(HF_TOKEN = "word"), expect_true(file.exists(onnx_hub("owner/name"))))
+  writeLines("word", file.path(Sys.getenv("HF_HOME"), "token"))
+  expect_true(file.exists(onnx_hub("owner/name", "config.json")))
+})
