@@ -9,10 +9,12 @@ reference:
     contents: [onnx_load, onnx_run, onnx_inputs, onnx_example, vulkonnx_error]
   - title: Tables, texts and images
     contents: [predict.vulkonnx_model, onnx_embed, onnx_tokenize, onnx_images, onnx_hub]
+  - title: Profile
+    contents: [onnx_profile, vulkonnx_trace, plot.vulkonnx_trace, starts_with("trace_")]
   - title: Devices and plans
     contents: [vulkan_available, onnx_plan, ggmlR]
 
 articles:
   - title: Everyday jobs
     navbar: ~
-    contents: [vulkonnx, tabular, text-search, image-classification, scaling]
+    contents: [vulkonnx, tabular, text-search, image-classification, scaling, profiling]

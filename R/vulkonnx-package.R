@@ -1,4 +1,4 @@
 #' @keywords internal
 #' @useDynLib vulkonnx, .registration = TRUE
-#' @importFrom rlang caller_env wref_value %||%
+#' @importFrom rlang .data caller_env wref_value %||%
 "_PACKAGE"

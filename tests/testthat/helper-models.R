@@ -111,6 +111,26 @@ slow_model <- function(device) {
   onnx_load(bytes, device = device)
 }
 
+named_node <- function(name, ...) c(node(...), field(3, name))
+
+odd_names <- c(
+  " say \"hi\": 100%41\\n", "two\nlines\r\n\nJobId: 7", "\u0441\u043b\u043e\u0439 \u5c64 \u00e9 "
+)
+
+# x is 32 x 32. Two products of it, each behind a softmax, join in a third.
+odd_model <- function(device = "cpu") {
+  nodes <- list(
+    named_node(odd_names[[1]], "Softmax", "x", "a"),
+    named_node(odd_names[[2]], "MatMul", c("a", "x"), "b"),
+    named_node(odd_names[[3]], "LogSoftmax", "x", "c"),
+    node("MatMul", c("b", "c"), "d"),
+    named_node("NA", "Relu", "d", "y")
+  )
+  onnx_load(model_bytes(nodes, list(x = tensor_of("float", c(32, 32)))), device = device)
+}
+
+odd_input <- matrix(sin(1:1024), 32)
+
 # What a value becomes on its way into a model and out again.
 round_trip <- function(value, type, ...) {
   onnx_run(one_node("Identity", x = type), list(x = value), ...)$y

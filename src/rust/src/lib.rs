@@ -12,6 +12,8 @@ mod snapshot;
 mod tables;
 mod text;
 mod to_r;
+mod trace_value;
+mod traces;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -170,6 +172,8 @@ extendr_module! {
     use images;
     use snapshot;
     use text;
+    use traces;
+    use recording;
     fn engine_cores;
     fn engine_load;
     fn engine_run;

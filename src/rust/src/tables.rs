@@ -11,7 +11,7 @@ use extendr_api::prelude::*;
 
 use crate::to_r::{named, text, texts};
 
-fn column<T, U>(rows: &[T], cell: impl Fn(&T) -> U) -> Vec<U> {
+pub fn column<T, U>(rows: &[T], cell: impl Fn(&T) -> U) -> Vec<U> {
     rows.iter().map(cell).collect()
 }
 

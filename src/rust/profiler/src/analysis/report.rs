@@ -9,6 +9,7 @@ use crate::{Kind, Source, Span, Trace};
 
 const WIDTH: usize = 80;
 const DEAREST_STEPS: usize = 7;
+const DEAREST_OPS: usize = 4;
 const OP_WIDTH: usize = 10;
 const SUBJECTS: usize = 3;
 
@@ -91,6 +92,13 @@ fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
     let shares: Vec<String> =
         kinds.iter().map(|kind| format!("{} {}", kind.key, percent(kind.share))).collect();
     lines.extend(fact("Spent on", &shares.join(", ")));
+    let ops = summary(trace, By::Op, runs);
+    let ops = ops.iter().filter(|op| !op.nodes.is_empty()).take(DEAREST_OPS);
+    let ops: Vec<String> =
+        ops.map(|op| format!("{} {}", shown_from_start(op.key, 30), percent(op.share))).collect();
+    if !ops.is_empty() {
+        lines.extend(fact("Operators", &ops.join(", ")));
+    }
     lines.extend(Schedule::of(trace, runs).notes().iter().flat_map(|(heading, text)| fact(heading, text)));
     lines.extend(path(trace, median_run(trace, runs)).iter().flat_map(|text| fact("Path", text)));
 

@@ -10,9 +10,11 @@ use engine::tensor::{DType, Tensor};
 
 use crate::Peaks;
 
-const RUNS: usize = 5;
+/// The fewest and the most runs of each model. Between them, it runs until its steps have taken this many
+/// microseconds, so that a busy machine still gives some that were not disturbed.
+const RUNS: (usize, usize, f64) = (4, 30, 1e5);
 /// The sides of square products. Each is tried until one takes this many microseconds.
-const PRODUCTS: ([usize; 5], f64) = ([256, 512, 1024, 2048, 4096], 3e3);
+const PRODUCTS: ([usize; 5], f64) = ([192, 384, 768, 1536, 3072], 5e3);
 /// The same for a pass over 32 and 128 MiB. A device that is quick with the first may have cached it.
 const PASSES: ([usize; 2], f64) = ([2896, 5792], 1e3);
 
@@ -76,13 +78,15 @@ fn least_us(op: &str, nodes: usize, side: usize, options: &Options) -> Result<f6
     let model = Model { ir_version: 10, opset_version: Some(13), producer: String::new(), graph };
     let mut session = Session::new(model, options.clone())?;
 
-    let mut least = f64::INFINITY;
-    for _ in 0..RUNS {
+    let (mut least, mut runs, mut spent_us) = (f64::INFINITY, 0, 0.0);
+    while runs < RUNS.0 || (runs < RUNS.1 && spent_us < RUNS.2) {
         let mut watch = Stopwatch::start(Timing::Steps);
         session.run_timed(vec![(port(0).name, square.clone().into())], &Request::default(), &mut watch)?;
         watch.stop();
-        let steps = watch.steps().filter(|(step, _)| step.kind == StepKind::Compute);
-        least = steps.fold(least, |least, (_, micros)| least.min(micros));
+        for (_, micros) in watch.steps().filter(|(step, _)| step.kind == StepKind::Compute) {
+            (least, spent_us) = (least.min(micros), spent_us + micros);
+        }
+        runs += 1;
     }
     // A coarse clock may see no time pass.
     Ok(least.clamp(1e-3, 1e9))
