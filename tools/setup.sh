@@ -60,6 +60,11 @@ need_rust() {
   fi
 }
 
+# A Cargo command on the whole workspace, with the tests' settings.
+cargo_checked() {
+  cargo "$1" --manifest-path src/rust/Cargo.toml --release --workspace --locked --config tools/checked.toml "${@:2}"
+}
+
 # R, a C compiler and Rust.
 need_toolchain() {
   command -v R >/dev/null || need_packages r-base-core

@@ -126,7 +126,7 @@ fn engine_run(handle: Robj, inputs: List, outputs: Robj, flat: bool, integer64: 
         let frequency = PerfLog::requested();
         let mut watch = recording::start(frequency.is_some());
         let outputs = outputs.as_str_iter().map(|names| names.map(String::from).collect());
-        let request = Request { outputs, seed: seed.into() };
+        let request = Request { outputs, seed: seed.into(), keep: Vec::new() };
         let outcome = from_r::inputs(&inputs, &model.session, &model.pool)
             .and_then(|inputs| model.session.run_timed(inputs, &request, &mut watch))
             .and_then(|answer| to_r::outputs(&answer.outputs, Style { flat, integer64, pool: &model.pool }));

@@ -51,6 +51,7 @@ impl Bench {
         }
         let [low, median, high] = [0.1, 0.5, 0.9].map(|share| quantile(times.clone(), share));
         println!("device: {}", crate::report::device_of(&session));
+        crate::report::memory(&session);
         println!("first answer: {first:.3} s");
         println!(
             "warm run: {median:.3} ms (median of {}; 10% to 90%: {low:.3} to {high:.3} ms)",
@@ -76,5 +77,10 @@ fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
 
 fn print_step(index: usize, step: &StepInfo, micros: f64) {
     let (gflops, gigabytes) = (step.flops / micros / 1e3, step.bytes / micros / 1e3);
-    println!("{:4} {micros:10.1} us {gflops:8.1} GFLOP/s {gigabytes:7.1} GB/s  {}", index + 1, step.label);
+    println!(
+        "{:4} {micros:10.1} us {gflops:8.1} GFLOP/s {gigabytes:7.1} GB/s  {}  {}",
+        index + 1,
+        step.label,
+        step.variant
+    );
 }

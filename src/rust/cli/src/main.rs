@@ -5,6 +5,7 @@ mod check;
 mod inputs;
 mod profile;
 mod report;
+mod tune;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,6 +29,9 @@ enum Cli {
         /// List the steps that would run, too
         #[arg(long)]
         plan: bool,
+        /// List what the Vulkan driver says of each shader, such as its registers
+        #[arg(long)]
+        shaders: bool,
         #[command(flatten)]
         load: Load,
     },
@@ -47,6 +51,8 @@ enum Cli {
     Profile(profile::Profile),
     /// Time a model's first answer and its warm runs
     Bench(bench::Bench),
+    /// Time the variants of each product on a Vulkan device, and remember the fastest
+    Tune(tune::Tune),
 }
 
 #[derive(Args)]
@@ -57,6 +63,9 @@ struct Load {
     /// CPU threads [default: all]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// f16 lets a GPU hold weights, and multiply, in half precision
+    #[arg(long, value_parser = ["f32", "f16"], default_value = "f32")]
+    dtype: String,
     /// Run each node as its own steps, with no fusion and no copy removed
     #[arg(long)]
     no_optimize: bool,
@@ -69,6 +78,7 @@ impl Load {
             device: self.device.unwrap_or(defaults.device),
             threads: self.threads.map_or(defaults.threads, usize::from),
             optimize: !self.no_optimize,
+            allows_halves: self.dtype == "f16",
             input_shapes: input_shapes.to_vec(),
             ..defaults
         };
@@ -97,10 +107,17 @@ fn run(inputs: &Inputs, output: Option<PathBuf>, load: &Load) -> Result<()> {
 fn main() -> ExitCode {
     // End quietly, as other commands do, when the reader of a pipe has gone.
     sigpipe::reset();
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or(std::env::home_dir().map(|home| home.join(".cache")));
+    cache.into_iter().for_each(|cache| engine::gpu::set_cache_folder(cache.join("vulkonnx/kernels")));
     let outcome = match Cli::parse() {
         Cli::Devices => report::devices().map(|()| true),
-        Cli::Inspect { inputs, plan, load } => report::model(&inputs, &load, plan).map(|()| true),
+        Cli::Inspect { inputs, plan, shaders, load } => {
+            report::model(&inputs, &load, plan, shaders).map(|()| true)
+        }
         Cli::Run { inputs, output, load } => run(&inputs, output, &load).map(|()| true),
+        Cli::Tune(tune) => tune.run().map(|()| true),
         Cli::Check(check) => check.run(),
         Cli::Profile(profile) => profile.run().map(|()| true),
         Cli::Bench(bench) => bench.run().map(|()| true),

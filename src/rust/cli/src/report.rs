@@ -27,7 +27,7 @@ pub fn device_of(session: &Session) -> String {
 }
 
 /// It describes a model that cannot run, too, and then says why.
-pub fn model(inputs: &Inputs, load: &Load, with_plan: bool) -> Result<()> {
+pub fn model(inputs: &Inputs, load: &Load, with_plan: bool, with_shaders: bool) -> Result<()> {
     let model = engine::onnx::load_file(&inputs.model)?;
     let graph = &model.graph;
     let opset = model.opset_version.map_or("none".into(), |version| version.to_string());
@@ -44,18 +44,41 @@ pub fn model(inputs: &Inputs, load: &Load, with_plan: bool) -> Result<()> {
     counts.iter().for_each(|(op, count)| println!("{count:7} {op}"));
     engine::ops::check_support(graph)?;
 
-    if with_plan {
-        let mut session = inputs.session(load)?;
-        let steps = session.plan(Some(inputs.values(&session)?))?;
-        for (number, step) in (1..).zip(&steps) {
-            let place = if step.on_gpu { "vulkan" } else { "cpu" };
-            let nodes: Vec<&str> = step.nodes.iter().map(|node| node.op.as_str()).collect();
-            println!("{number:4} {place:6} {:8} {}  {}", step.kind.name(), step.label, nodes.join(","));
-        }
-        let dispatches: usize = steps.iter().map(|step| step.dispatches).sum();
-        println!("{} steps and {dispatches} dispatches on {}", steps.len(), device_of(&session));
+    if !with_plan && !with_shaders {
+        return Ok(());
     }
+    let mut session = inputs.session(load)?;
+    let steps = session.plan(Some(inputs.values(&session)?))?;
+    for (number, step) in (1..).zip(&steps).filter(|_| with_plan) {
+        let place = if step.on_gpu { "vulkan" } else { "cpu" };
+        let nodes: Vec<&str> = step.nodes.iter().map(|node| node.op.as_str()).collect();
+        println!(
+            "{number:4} {place:6} {:8} {}  {}  {}",
+            step.kind.name(),
+            step.label,
+            nodes.join(","),
+            step.variant
+        );
+    }
+    for shader in if with_shaders { session.shader_statistics()? } else { Vec::new() } {
+        let counts: Vec<String> =
+            shader.counts.iter().map(|(name, count)| format!("{name}={count}")).collect();
+        println!("shader {}: {}", shader.variant, counts.join(", "));
+    }
+    let dispatches: usize = steps.iter().map(|step| step.dispatches).sum();
+    println!("{} steps and {dispatches} dispatches on {}", steps.len(), device_of(&session));
+    memory(&session);
     Ok(())
+}
+
+pub fn memory(session: &Session) {
+    let Some(used) = session.device_memory() else { return };
+    let [weights, arena, live, staging, reserved] =
+        [used.weights, used.arena, used.live, used.staging, used.reserved]
+            .map(|bytes| bytes as f64 / f64::from(1 << 20));
+    println!(
+        "device memory: {reserved:.1} MiB, of which weights {weights:.1}, arena {arena:.1} (at most {live:.1} alive), staging {staging:.1}"
+    );
 }
 
 /// The type, the shape and the first few elements.

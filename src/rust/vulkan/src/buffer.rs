@@ -9,8 +9,8 @@ use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 use crate::device::lock;
 use crate::{Command, Device, Error, Recording, Result};
 
-/// Constants go up through a staging buffer of at most this size.
-const UPLOAD_BYTES: usize = 8 << 20;
+/// Whole buffers cross the bus through a staging buffer of at most this size.
+const STAGED_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -48,6 +48,7 @@ impl Buffer {
                 .raw
                 .create_buffer(&vk::BufferCreateInfo::default().size(size.max(4) as u64).usage(usage), None)
         }?;
+        lock(&device.usage).buffers += 1;
         // From here on, dropping it cleans up after any failure.
         let buffer = Self { device: device.clone(), raw, allocation: Mutex::new(None), size };
         let allocation = lock(&device.allocator).allocate(&AllocationCreateDesc {
@@ -81,13 +82,28 @@ impl Buffer {
             buffer.slice(0, bytes.len()).access(|mapped| mapped.copy_from_slice(bytes));
             return Ok(buffer);
         }
-        let staging = Self::new(device, bytes.len().min(UPLOAD_BYTES), Location::Host)?;
-        for (index, chunk) in bytes.chunks(UPLOAD_BYTES).enumerate() {
-            let (from, to) = (staging.slice(0, chunk.len()), buffer.slice(index * UPLOAD_BYTES, chunk.len()));
+        let staging = Self::new(device, bytes.len().min(STAGED_BYTES), Location::Host)?;
+        for (index, chunk) in bytes.chunks(STAGED_BYTES).enumerate() {
+            let (from, to) = (staging.slice(0, chunk.len()), buffer.slice(index * STAGED_BYTES, chunk.len()));
             from.access(|mapped| mapped.copy_from_slice(chunk));
             Recording::new(device, vec![Command::Copy { from, to }])?.run()?;
         }
         Ok(buffer)
+    }
+
+    /// Fills `bytes` from the start of a buffer on the device.
+    pub fn read(self: &Arc<Self>, bytes: &mut [u8]) -> Result<()> {
+        let staging = Self::new(&self.device, bytes.len().min(STAGED_BYTES), Location::Host)?;
+        for (index, chunk) in bytes.chunks_mut(STAGED_BYTES).enumerate() {
+            let (from, to) = (self.slice(index * STAGED_BYTES, chunk.len()), staging.slice(0, chunk.len()));
+            Recording::new(&self.device, vec![Command::Copy { from, to: to.clone() }])?.run()?;
+            to.access(|mapped| chunk.copy_from_slice(mapped));
+        }
+        Ok(())
+    }
+
+    pub fn is_on(&self, device: &Arc<Device>) -> bool {
+        Arc::ptr_eq(&self.device, device)
     }
 
     pub fn size(&self) -> usize {

@@ -10,7 +10,7 @@ use crate::instance::Instance;
 use crate::{DeviceInfo, Error, Result};
 
 /// The allocator's own default of 256 MB would be most of what a small model takes.
-const BLOCK_BYTES: u64 = 16 << 20;
+const BLOCK_BYTES: u64 = 4 << 20;
 
 /// Each physical device is opened once, and stays open until the process ends.
 pub struct Device {
@@ -18,7 +18,15 @@ pub struct Device {
     pub(crate) raw: ash::Device,
     pub(crate) queue: Mutex<vk::Queue>,
     pub(crate) allocator: Mutex<Allocator>,
-    instance: &'static Instance,
+    pub(crate) usage: Mutex<Usage>,
+    pub(crate) instance: &'static Instance,
+}
+
+/// What this process has made on a device so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub buffers: usize,
+    pub pipelines: usize,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -37,18 +45,17 @@ impl Device {
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(info.queue_family)
             .queue_priorities(&[1.0])];
-        let features = vk::PhysicalDeviceFeatures::default()
-            .shader_int64(info.has_int64)
-            .shader_float64(info.has_float64);
-        // A device that offers this extension must be opened with it.
-        let extensions =
-            Vec::from_iter(info.is_portable_subset.then(|| khr::portability_subset::NAME.as_ptr()));
-        let create = vk::DeviceCreateInfo::default()
-            .queue_create_infos(&queues)
-            .enabled_features(&features)
-            .enabled_extension_names(&extensions);
-        // SAFETY: the device offers the queue, features and extensions, and `create`'s data outlives the call.
-        let raw = unsafe { instance.raw.create_device(info.handle, &create, None) }?;
+        let raw = info.has.request(|features, mut extensions| {
+            // A device that offers this extension must be opened with it.
+            extensions.extend(info.is_portable_subset.then_some(khr::portability_subset::NAME));
+            let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
+            let create = vk::DeviceCreateInfo::default()
+                .queue_create_infos(&queues)
+                .enabled_extension_names(&names)
+                .push_next(features);
+            // SAFETY: the device offers the queue, features and extensions, and `create`'s data outlives the call.
+            unsafe { instance.raw.create_device(info.handle, &create, None) }
+        })?;
         // SAFETY: the queue was asked for above.
         let queue = unsafe { raw.get_device_queue(info.queue_family, 0) };
         let allocator = Allocator::new(&AllocatorCreateDesc {
@@ -64,10 +71,25 @@ impl Device {
             raw,
             queue: queue.into(),
             allocator: allocator.into(),
+            usage: Mutex::default(),
             instance,
         });
         open.push(device.clone());
         Ok(device)
+    }
+
+    pub fn usage(&self) -> Usage {
+        *lock(&self.usage)
+    }
+
+    /// Bytes of memory that the allocator holds, with what is unused in its blocks.
+    pub fn reserved_bytes(&self) -> usize {
+        lock(&self.allocator).capacity() as usize
+    }
+
+    /// Whether the validation layer watches it.
+    pub fn is_validated(&self) -> bool {
+        self.instance.validates
     }
 
     /// Fails in a process that inherited the device through `fork()`.

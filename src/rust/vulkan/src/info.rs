@@ -4,6 +4,9 @@ use std::ffi::CStr;
 
 use ash::{amd, ext, khr, nv, vk};
 
+use crate::Abilities;
+use crate::instance::Instance;
+
 /// From the most preferred to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DeviceKind {
@@ -38,8 +41,10 @@ pub struct DeviceInfo {
     pub free_memory: u64,
     /// NVIDIA's multiprocessors or AMD's compute units. Other drivers do not say.
     pub cores: Option<u32>,
-    pub has_int64: bool,
-    pub has_float64: bool,
+    pub has: Abilities,
+    /// Changes with the device and with its driver's compiler.
+    pub cache_id: u128,
+    pub max_threads: usize,
     pub max_binding_bytes: usize,
     pub max_buffer_bytes: usize,
     pub max_bindings: usize,
@@ -58,7 +63,7 @@ pub(crate) fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool
     extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
 }
 
-fn text<E>(field: Result<&CStr, E>) -> String {
+pub(crate) fn text<E>(field: Result<&CStr, E>) -> String {
     field.map_or(String::new(), |text| text.to_string_lossy().into_owned())
 }
 
@@ -68,12 +73,12 @@ impl DeviceInfo {
     }
 
     /// `None` for a device below Vulkan 1.1, or with no compute queue.
-    pub(crate) fn query(instance: &ash::Instance, handle: vk::PhysicalDevice) -> Option<Self> {
+    pub(crate) fn query(owner: &Instance, handle: vk::PhysicalDevice) -> Option<Self> {
+        let instance = &owner.raw;
         // SAFETY: these only query a handle of this instance.
-        let (core, features, families, extensions) = unsafe {
+        let (core, families, extensions) = unsafe {
             (
                 instance.get_physical_device_properties(handle),
-                instance.get_physical_device_features(handle),
                 instance.get_physical_device_queue_family_properties(handle),
                 instance.enumerate_device_extension_properties(handle).ok()?,
             )
@@ -125,8 +130,13 @@ impl DeviceInfo {
             memory,
             free_memory,
             cores: Some(nvidia.shader_sm_count + radeon_cores).filter(|&cores| cores > 0),
-            has_int64: features.shader_int64 == vk::TRUE,
-            has_float64: features.shader_float64 == vk::TRUE,
+            has: Abilities::query(owner, handle, version, &extensions),
+            cache_id: u128::from_le_bytes(core.pipeline_cache_uuid)
+                ^ u128::from(core.vendor_id) << 64
+                ^ u128::from(core.device_id) << 32
+                ^ u128::from(core.driver_version),
+            max_threads: limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0])
+                as usize,
             max_binding_bytes: limits.max_storage_buffer_range as usize,
             max_buffer_bytes: sizes.max_memory_allocation_size.min(memory) as usize,
             max_bindings: limits.max_per_stage_descriptor_storage_buffers as usize,

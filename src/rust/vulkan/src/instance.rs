@@ -16,8 +16,11 @@ static COMPLAINTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// It is never destroyed: drivers differ in what they allow while a process exits.
 pub(crate) struct Instance {
     pub raw: ash::Instance,
+    pub loader: ash::Entry,
+    pub validates: bool,
+    /// A validation layer that is older than cooperative matrices takes them for an error.
+    pub allows_matrices: bool,
     process: u32,
-    _loader: ash::Entry,
 }
 
 /// The devices that can run our kernels, in the loader's order.
@@ -26,7 +29,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     // SAFETY: the instance is valid.
     let handles = unsafe { instance.raw.enumerate_physical_devices() };
     let handles = handles.map_err(|code| Error::Unavailable(format!("no driver answers ({code:?})")))?;
-    Ok(handles.into_iter().filter_map(|handle| DeviceInfo::query(&instance.raw, handle)).collect())
+    Ok(handles.into_iter().filter_map(|handle| DeviceInfo::query(instance, handle)).collect())
 }
 
 impl Instance {
@@ -84,7 +87,14 @@ impl Instance {
                 ext::debug_utils::Instance::new(&loader, &raw).create_debug_utils_messenger(&listener, None)
             }?;
         }
-        Ok(Self { raw, process: std::process::id(), _loader: loader })
+        let is_old = |layer: &vk::LayerProperties| {
+            layer.layer_name_as_c_str() == Ok(VALIDATION_LAYER)
+                && layer.spec_version < vk::make_api_version(0, 1, 3, 255)
+        };
+        // SAFETY: a query with no arguments.
+        let allows_matrices =
+            !validates || !unsafe { loader.enumerate_instance_layer_properties() }?.iter().any(is_old);
+        Ok(Self { raw, loader, validates, allows_matrices, process: std::process::id() })
     }
 }
 

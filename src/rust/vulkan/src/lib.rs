@@ -3,6 +3,7 @@
 //! The loader is opened at run time, so a program that links this starts on a machine with no Vulkan.
 //! Every object keeps its device alive. After `fork()` the inherited ones are leaked, never used or destroyed.
 
+mod abilities;
 mod buffer;
 mod device;
 mod error;
@@ -11,10 +12,11 @@ mod instance;
 mod pipeline;
 mod recording;
 
+pub use abilities::Abilities;
 pub use buffer::{Buffer, Location, Slice};
-pub use device::Device;
+pub use device::{Device, Usage};
 pub use error::{Error, Result};
 pub use info::{DeviceInfo, DeviceKind};
 pub use instance::devices;
-pub use pipeline::Pipeline;
+pub use pipeline::{Pipeline, PipelineCache};
 pub use recording::{Command, Recording};

@@ -2,9 +2,39 @@
 
 use std::sync::Arc;
 
-use ash::vk;
+use ash::{khr, vk};
 
+use crate::device::lock;
 use crate::{Device, Result};
+
+/// What the driver has compiled, in a form that a later process can start from.
+pub struct PipelineCache {
+    device: Arc<Device>,
+    raw: vk::PipelineCache,
+}
+
+impl PipelineCache {
+    /// `bytes` is empty, or what [`Self::bytes`] once gave. Drivers do not check them for damage.
+    pub fn new(device: &Arc<Device>, bytes: &[u8]) -> Result<Self> {
+        let create = vk::PipelineCacheCreateInfo::default().initial_data(bytes);
+        // SAFETY: the data outlives the call, and a driver ignores that of another.
+        let raw = unsafe { device.usable()?.raw.create_pipeline_cache(&create, None) }?;
+        Ok(Self { device: device.clone(), raw })
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        // SAFETY: the cache is this device's, and synchronises itself.
+        Ok(unsafe { self.device.usable()?.raw.get_pipeline_cache_data(self.raw) }?)
+    }
+}
+
+impl Drop for PipelineCache {
+    fn drop(&mut self) {
+        let Ok(device) = self.device.usable() else { return };
+        // SAFETY: pipelines do not need the cache that they came from.
+        unsafe { device.raw.destroy_pipeline_cache(self.raw, None) };
+    }
+}
 
 /// Its storage buffers are bindings 0, 1, .. of set 0, and its entry point is `main`.
 pub struct Pipeline {
@@ -18,8 +48,45 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// `spirv` must be valid and keep to its buffers, as the engine's compiler and templates see to.
-    pub fn new(device: &Arc<Device>, spirv: &[u32], bindings: usize, push_words: usize) -> Result<Self> {
+    pub fn new(cache: &PipelineCache, spirv: &[u32], bindings: usize, push_words: usize) -> Result<Self> {
+        Self::build(cache, spirv, bindings, push_words, vk::PipelineCreateFlags::empty())
+    }
+
+    /// What the driver's compiler says of a shader, such as its registers and spills. Most drivers say nothing.
+    pub fn statistics(
+        cache: &PipelineCache,
+        spirv: &[u32],
+        bindings: usize,
+        push_words: usize,
+    ) -> Result<Vec<(String, u64)>> {
+        let device = &cache.device;
+        if !device.info.has.statistics {
+            return Ok(Vec::new());
+        }
+        let made =
+            Self::build(cache, spirv, bindings, push_words, vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR)?;
+        let extension = khr::pipeline_executable_properties::Device::new(&device.instance.raw, &device.raw);
+        let first = vk::PipelineExecutableInfoKHR::default().pipeline(made.raw);
+        // SAFETY: the extension is enabled, and the pipeline was made to keep its statistics.
+        let all = unsafe { extension.get_pipeline_executable_statistics(&first) }?;
+        let counts =
+            all.iter().filter(|entry| entry.format == vk::PipelineExecutableStatisticFormatKHR::UINT64);
+        // SAFETY: the format says which field is set.
+        Ok(counts
+            .map(|entry| (crate::info::text(entry.name_as_c_str()), unsafe { entry.value.u64 }))
+            .collect())
+    }
+
+    fn build(
+        cache: &PipelineCache,
+        spirv: &[u32],
+        bindings: usize,
+        push_words: usize,
+        flags: vk::PipelineCreateFlags,
+    ) -> Result<Self> {
+        let device = &cache.device;
         let raw = &device.usable()?.raw;
+        lock(&device.usage).pipelines += 1;
         // Dropping it destroys what has been made so far, since Vulkan ignores null handles there.
         let mut made = Self {
             device: device.clone(),
@@ -52,8 +119,9 @@ impl Pipeline {
                 raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(spirv), None)?;
             let stage =
                 vk::PipelineShaderStageCreateInfo::default().stage(compute).module(module).name(c"main");
-            let create = vk::ComputePipelineCreateInfo::default().stage(stage).layout(made.layout);
-            let pipelines = raw.create_compute_pipelines(vk::PipelineCache::null(), &[create], None);
+            let create =
+                vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(made.layout);
+            let pipelines = raw.create_compute_pipelines(cache.raw, &[create], None);
             raw.destroy_shader_module(module, None);
             made.raw = pipelines.map_err(|(_, code)| code)?[0];
         }

@@ -1,6 +1,7 @@
 //! Commands that are recorded once and replayed, with no allocation or descriptor write in a run.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ash::vk;
 
@@ -38,6 +39,9 @@ pub struct Recording {
     /// They keep their buffers and pipelines alive.
     commands: Vec<Command>,
 }
+
+/// A thread that sleeps on a fence wakes tens of microseconds late, so a short run is watched instead.
+const POLLING: Duration = Duration::from_millis(3);
 
 const WORK: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
     vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
@@ -93,21 +97,47 @@ impl Recording {
 
     /// Runs to the end, and returns the microseconds between each timestamp and the next.
     pub fn run(&mut self) -> Result<Vec<f64>> {
-        let device = self.device.usable()?;
-        let mut ticks = vec![0u64; self.timestamps as usize];
-        // SAFETY: the queue is locked while it is used. `&mut self` and the waits keep each command buffer
-        // from being submitted while it runs.
+        self.run_checking(|| Ok(()))
+    }
+
+    /// As `run`, but an error from `check`, which is called before each submission, ends it there.
+    pub fn run_checking<E: From<Error>>(
+        &mut self,
+        check: impl Fn() -> std::result::Result<(), E>,
+    ) -> std::result::Result<Vec<f64>, E> {
+        for submission in &self.submissions {
+            check()?;
+            self.submit(*submission)?;
+        }
+        Ok(self.intervals()?)
+    }
+
+    /// Waits for its end.
+    fn submit(&self, submission: vk::CommandBuffer) -> Result<()> {
+        let (device, submissions) = (self.device.usable()?, [submission]);
+        let batch = vk::SubmitInfo::default().command_buffers(&submissions);
+        // SAFETY: the queue is locked while it is used. The caller's `&mut self` and the wait keep the command
+        // buffer from being submitted while it runs.
         unsafe {
-            for submission in &self.submissions {
-                let batch = vk::SubmitInfo::default().command_buffers(std::slice::from_ref(submission));
-                device.raw.reset_fences(&[self.fence])?;
-                device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence)?;
-                device.raw.wait_for_fences(&[self.fence], true, u64::MAX)?;
+            device.raw.reset_fences(&[self.fence])?;
+            device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence)?;
+            let start = Instant::now();
+            while !device.info.is_software()
+                && start.elapsed() < POLLING
+                && !device.raw.get_fence_status(self.fence)?
+            {
+                std::hint::spin_loop();
             }
-            if !ticks.is_empty() {
-                let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
-                device.raw.get_query_pool_results(self.query_pool, 0, &mut ticks, flags)?;
-            }
+            Ok(device.raw.wait_for_fences(&[self.fence], true, u64::MAX)?)
+        }
+    }
+
+    fn intervals(&self) -> Result<Vec<f64>> {
+        let (device, mut ticks) = (&self.device, vec![0u64; self.timestamps as usize]);
+        if !ticks.is_empty() {
+            let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
+            // SAFETY: all submissions have ended, and they wrote this many timestamps.
+            unsafe { device.raw.get_query_pool_results(self.query_pool, 0, &mut ticks, flags) }?;
         }
         crate::instance::check_complaints()?;
         let mask = u64::MAX >> (64 - device.info.timestamp_bits.max(1));

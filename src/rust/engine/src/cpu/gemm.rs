@@ -84,7 +84,8 @@ fn is_plain(grid: &Grid, view: usize) -> bool {
 
 /// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
 pub fn takes_pairs(step: &Step) -> bool {
-    step.inputs.iter().all(|view| view.dtype == DType::I16) && Product::new(step).left_step == 1
+    step.inputs.iter().all(|view| matches!(view.dtype, DType::I8 | DType::I16))
+        && Product::new(step).left_step == 1
 }
 
 impl Gemm {

@@ -106,7 +106,7 @@ impl Executable for Compiled {
         }
         let (mut strings, mut encoded) = (Strings::default(), Vec::new());
         let mut borrow = |view: &View| {
-            let mut tensor = view.source_in(slots);
+            let mut tensor = view.source_in(slots).on_host()?;
             if tensor.dtype() == DType::Str {
                 encoded.push(strings.encode(tensor)?);
                 tensor = &encoded[encoded.len() - 1];

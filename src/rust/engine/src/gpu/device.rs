@@ -5,6 +5,7 @@ use std::sync::Arc;
 use vulkan::{Device, DeviceInfo, DeviceKind};
 
 use super::Tiling;
+use super::tuned::Tuned;
 use crate::{Error, Result, error};
 
 const INSTALL: &str = "Install the Vulkan driver of your GPU, or use the CPU.";
@@ -47,9 +48,11 @@ pub struct GpuOptions {
     pub winograd: Option<bool>,
     /// Chooses the kernel variants of a real GPU on a software driver too.
     pub as_hardware: bool,
-    /// Acts as a device with no 64-bit types.
+    /// Acts as a device with no optional features: no 64-bit types, subgroups, byte products or matrices.
     pub hide_features: bool,
     pub max_binding_bytes: Option<usize>,
+    /// Acts as a device with this many multiprocessors or compute units.
+    pub cores: Option<usize>,
 }
 
 impl GpuOptions {
@@ -66,6 +69,7 @@ impl GpuOptions {
             as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
             hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
+            cores: setting("VULKONNX_CORES")?,
         })
     }
 }
@@ -75,23 +79,43 @@ pub(super) struct Target {
     pub info: DeviceInfo,
     pub tiling: Option<Tiling>,
     pub winograd: Option<bool>,
+    pub allows_halves: bool,
+    pub tuned: Tuned,
+    /// While a model is tuned, the rank of the method that each product takes.
+    pub trial: Option<usize>,
     /// Workgroups that run at once at full speed.
     pub cores: usize,
 }
 
 impl Target {
-    pub fn new(info: &DeviceInfo, options: GpuOptions) -> Self {
+    pub fn new(info: &DeviceInfo, options: GpuOptions, allows_halves: bool) -> Self {
         let mut info = info.clone();
         if options.as_hardware {
             info.kind = DeviceKind::Discrete;
         }
-        info.has_int64 &= !options.hide_features;
+        if options.hide_features {
+            info.has = Default::default();
+        }
         // Doubles reach a shader, and are tested for NaN there, as 64-bit integers.
-        info.has_float64 &= info.has_int64;
+        info.has.float64 &= info.has.int64;
         info.max_binding_bytes =
             info.max_binding_bytes.min(options.max_binding_bytes.unwrap_or(usize::MAX).max(1024));
-        let cores = info.cores.unwrap_or(if info.kind == DeviceKind::Discrete { 40 } else { 10 }) as usize;
-        Self { info, tiling: options.tiling, winograd: options.winograd, cores }
+        let usual = if info.kind == DeviceKind::Discrete { 40 } else { 10 };
+        let cores = options.cores.unwrap_or(info.cores.unwrap_or(usual) as usize).clamp(1, 1 << 16);
+        Self {
+            tuned: Tuned::read(&info),
+            trial: None,
+            info,
+            tiling: options.tiling,
+            winograd: options.winograd,
+            allows_halves,
+            cores,
+        }
+    }
+
+    /// The multiply-adds of about a tenth of a second. Watchdogs allow two seconds, and Ctrl-C is heard in between.
+    pub fn work_a_submission(&self) -> f64 {
+        if self.info.is_software() { 5e8 } else { 5e9 * self.cores as f64 }
     }
 
     /// The most loop iterations that one invocation may make.

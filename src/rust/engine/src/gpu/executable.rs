@@ -2,93 +2,108 @@
 
 use std::sync::Arc;
 
-use vulkan::{Buffer, Command, Device, Pipeline, Recording, Slice};
+use vulkan::{Buffer, Command, Device, Location, Recording, Slice};
 
-use super::launch::{Binding, Launch};
+use super::binder::Binder;
+use super::launch::Launch;
+use super::resident::Resident;
 use super::{Gpu, compiler, kernels};
-use crate::plan::{Activity, Executable, Memory, Panels, Plan, StepInfo, StepKind, Stopwatch, Timing};
-use crate::program::{self, Slots, Source, Strings, reference};
-use crate::tensor::Tensor;
-use crate::{Result, cpu};
+use crate::cpu::Pool;
+use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
+use crate::program::{self, Slots, Step, reference};
+use crate::tensor::{Block, Tensor};
+use crate::{Result, interrupt};
 
-/// Each port and status word starts on a multiple of this in the staging buffer.
-const STAGING_STEP: usize = 256;
-/// The most groups along one axis that every device allows.
-const MAX_GROUPS: usize = 65_535;
-/// The multiply-adds that one core of a GPU does in about a tenth of a second. Watchdogs allow two seconds.
-const WORK_A_CORE: f64 = 5e9;
+/// Bytes that one thread moves to or from the staging buffer at a time.
+const COPY_CHUNK: usize = 1 << 18;
 
-/// A row of the plan: an upload, a step or a download.
+/// A row of the plan: an import, a step or an export.
 struct Row {
     wave: usize,
-    /// Each waits for the one before it.
+    /// Each waits for the one before it. A port's is made when it is recorded.
     commands: Vec<Command>,
     work: f64,
+    variant: String,
+    problem: Option<String>,
+}
+
+/// An import or an export.
+struct Port {
+    buffer: program::Buffer,
+    row: usize,
+    in_arena: Slice,
+    /// An export that stays on the device has none.
+    staged: Option<Slice>,
+    /// Whether its tensor is on the device, as of the latest run.
+    is_resident: bool,
 }
 
 pub struct Recorded {
     device: Arc<Device>,
+    pool: Arc<Pool>,
     plan: Plan,
     rows: Vec<Row>,
+    ports: Vec<Port>,
     work_a_submission: f64,
-    /// In the staging buffer, for each import and each export.
-    ports: Vec<Slice>,
     /// In the staging buffer, with the step that reports there.
     statuses: Vec<(Slice, usize)>,
-    /// One for each `Timing`, made when it is first needed, with the intervals between its timestamps.
-    recordings: [Option<(Recording, Vec<Option<usize>>)>; 3],
+    /// One for each `Timing`, made when it is first needed.
+    recordings: [Option<Timed>; 3],
 }
 
+/// Each interval between two timestamps comes with its row, or with none if it is the pause between two submissions.
+type Timed = (Recording, Vec<Option<usize>>);
+
 impl Recorded {
-    pub fn new(plan: Plan, gpu: &mut Gpu) -> Result<Self> {
+    pub fn new(plan: Plan, kept: &[program::Buffer], gpu: &mut Gpu) -> Result<Self> {
         let launches: Vec<Vec<Launch>> =
             plan.steps.iter().map(|step| kernels::launches(step, &gpu.target)).collect();
-        let all: Vec<&Launch> = launches.iter().flatten().collect();
-        let mut pipelines = compiler::pipelines(&gpu.device, &all, &gpu.pool)?.into_iter();
+        let mut pipelines = compiler::pipelines(gpu, &Vec::from_iter(launches.iter().flatten()))?.into_iter();
+        let (device, pool, work_a_submission) =
+            (gpu.device.clone(), gpu.pool.clone(), gpu.target.work_a_submission());
 
-        let scratch = |launches: &Vec<Launch>| {
-            let bindings = launches.iter().flat_map(|launch| &launch.bindings);
-            bindings
-                .map(|binding| if let Binding::Scratch(bytes) = binding { bytes.end } else { 0 })
-                .max()
-                .unwrap_or(0)
+        let exported = plan.exports.iter().filter(|export| !kept.contains(export));
+        let staged: Vec<program::Buffer> = plan.imports.iter().chain(exported).copied().collect();
+        let mut binder = Binder::new(gpu, &plan, &launches, &staged)?;
+        let first_export = plan.imports.len() + plan.steps.len();
+        let port = |(row, &buffer): (usize, &program::Buffer)| {
+            let is_resident = row >= first_export && kept.contains(&buffer);
+            let staged = (!is_resident).then(|| binder.stage(buffer.bytes()));
+            Port { buffer, row, in_arena: binder.in_arena(buffer), staged, is_resident }
         };
-        let memory = Memory::new(&plan, &launches.iter().map(scratch).collect::<Vec<_>>(), true);
-        let arena = gpu.arena.at_least(&gpu.device, memory.size)?;
-        let ports: Vec<program::Buffer> = [&plan.imports[..], &plan.exports].concat();
-        let statuses =
-            all.iter().flat_map(|launch| &launch.bindings).filter(|b| matches!(b, Binding::Status)).count();
-        let staged: usize = ports.iter().map(|port| port.bytes().next_multiple_of(STAGING_STEP)).sum();
-        let staging = gpu.staging.at_least(&gpu.device, staged + statuses * STAGING_STEP)?;
+        let ports = (0..).zip(&plan.imports).chain((first_export..).zip(&plan.exports)).map(port).collect();
 
-        let work_a_submission = WORK_A_CORE * gpu.target.cores as f64;
-        let mut binder = Binder { gpu, memory, arena, staging, staged: 0, statuses: Vec::new() };
-        let staged: Vec<Slice> = ports.iter().map(|port| binder.stage(port.bytes())).collect();
-        let mut rows = Vec::new();
-        for (index, (port, host)) in ports.iter().zip(staged.iter().cloned()).enumerate() {
-            let device = binder.arena.slice(binder.memory.offsets[port], port.bytes());
-            let (wave, from, to) =
-                if index < plan.imports.len() { (0, host, device) } else { (usize::MAX, device, host) };
-            rows.push(Row { wave, commands: vec![Command::Copy { from, to }], work: 0.0 });
+        let transfer =
+            |wave| Row { wave, commands: Vec::new(), work: 0.0, variant: String::new(), problem: None };
+        let mut rows: Vec<Row> = plan.imports.iter().map(|_| transfer(0)).collect();
+        for (index, (step, mut launches)) in plan.steps.iter().zip(launches).enumerate() {
+            let dispatch = |(launch, pipeline)| binder.dispatch(index, launch, pipeline);
+            rows.push(Row {
+                wave: plan.waves[index],
+                commands: launches.iter().zip(&mut pipelines).map(dispatch).collect::<Result<_>>()?,
+                work: step.multiply_adds() + 16.0 * step.output.layout.len() as f64,
+                variant: std::mem::take(&mut launches[0].variant),
+                problem: launches[0].problem.take(),
+            });
         }
-        for (index, (step, launches)) in plan.steps.iter().zip(&launches).enumerate() {
-            let commands = launches
-                .iter()
-                .zip(&mut pipelines)
-                .map(|(launch, pipeline)| binder.dispatch(index, launch, pipeline));
-            let work = step.multiply_adds() + 16.0 * step.output.layout.len() as f64;
-            rows.push(Row { wave: plan.waves[index], commands: commands.collect::<Result<_>>()?, work });
-        }
-        rows.sort_by_key(|row| row.wave);
-
-        let Binder { gpu, statuses, .. } = binder;
-        let (device, recordings) = (gpu.device.clone(), [None, None, None]);
-        Ok(Self { device, plan, rows, work_a_submission, ports: staged, statuses, recordings })
+        rows.extend(plan.exports.iter().map(|_| transfer(usize::MAX)));
+        let (statuses, recordings) = (binder.statuses, [None, None, None]);
+        Ok(Self { device, pool, plan, rows, ports, work_a_submission, statuses, recordings })
     }
 
-    /// The rows of a wave overlap, unless each is timed. Each interval between two timestamps comes with its
-    /// row, or with none if it is the pause between two submissions.
-    fn record(&self, timing: Timing) -> Result<(Recording, Vec<Option<usize>>)> {
+    /// `resident` has the buffer of each port whose tensor is on the device. The rows of a wave overlap, unless
+    /// each is timed.
+    fn record(&self, timing: Timing, resident: &[Option<Arc<Buffer>>]) -> Result<Timed> {
+        let mut rows: Vec<Vec<Command>> = self.rows.iter().map(|row| row.commands.clone()).collect();
+        for (port, resident) in self.ports.iter().zip(resident) {
+            let outside =
+                resident.as_ref().map(|buffer| buffer.slice(0, buffer.size())).or(port.staged.clone());
+            let (outside, inside) = (outside.expect("a kept export has a buffer"), port.in_arena.clone());
+            let (from, to) =
+                if port.row < self.plan.imports.len() { (outside, inside) } else { (inside, outside) };
+            rows[port.row].push(Command::Copy { from, to });
+        }
+
         let (mut commands, mut intervals, mut work) = (Vec::new(), Vec::new(), 0.0);
         commands.extend((timing != Timing::Off).then_some(Command::Timestamp));
         let mut end_interval = |commands: &mut Vec<Command>, is_wanted: bool, row: Option<usize>| {
@@ -96,45 +111,42 @@ impl Recorded {
             intervals.extend(is_wanted.then_some(row));
         };
         let (whole, each) = (timing == Timing::Whole, timing == Timing::Steps);
-        for (index, wave) in self.rows.chunk_by(|a, b| a.wave == b.wave && !each).enumerate() {
+        let (mut rows, mut first) = (rows.into_iter().map(Vec::into_iter), 0);
+        for wave in self.rows.chunk_by(|a, b| a.wave == b.wave && !each) {
             if work > self.work_a_submission {
                 end_interval(&mut commands, whole, Some(0));
                 commands.push(Command::Cut);
                 end_interval(&mut commands, whole || each, None);
                 work = 0.0;
             }
-            for phase in 0..wave.iter().map(|row| row.commands.len()).max().unwrap_or(0) {
-                commands.extend((index + phase > 0).then_some(Command::Barrier));
-                commands.extend(wave.iter().filter_map(|row| row.commands.get(phase)).cloned());
+            let mut waiting: Vec<_> = rows.by_ref().take(wave.len()).collect();
+            for phase in 0..waiting.iter().map(ExactSizeIterator::len).max().unwrap_or(0) {
+                commands.extend((first + phase > 0).then_some(Command::Barrier));
+                for (row, command) in
+                    (first..).zip(&mut waiting).filter_map(|(row, own)| Some((row, own.next()?)))
+                {
+                    commands.extend(self.seems_to_race(first, row).then_some(Command::Barrier));
+                    commands.push(command);
+                }
             }
-            end_interval(&mut commands, each, Some(index));
+            end_interval(&mut commands, each, Some(first));
             work += wave.iter().map(|row| row.work).sum::<f64>();
+            first += wave.len();
         }
         end_interval(&mut commands, whole, Some(0));
         Ok((Recording::new(&self.device, commands)?, intervals))
     }
-}
 
-impl Executable for Recorded {
-    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
-        self.device.usable()?;
-        let timing = watch.timing();
-        let recording = self.recordings[timing as usize].take().map(Ok).unwrap_or_else(|| {
-            watch.begin(Activity::Compile);
-            self.record(timing)
-        })?;
-        let (recording, intervals) = self.recordings[timing as usize].insert(recording);
+    /// The validation layer takes a binding to be written whole, so it cannot tell that the parts of a Concat are apart.
+    fn seems_to_race(&self, first_row: usize, row: usize) -> bool {
+        let target =
+            |row: usize| self.plan.steps.get(row.wrapping_sub(self.plan.imports.len())).map(Step::target);
+        self.device.is_validated()
+            && target(row).is_some()
+            && (first_row..row).any(|other| target(other) == target(row))
+    }
 
-        let (uploads, downloads) = self.ports.split_at(self.plan.imports.len());
-        for (row, (buffer, staged)) in self.plan.imports.iter().zip(uploads).enumerate() {
-            watch.begin_step(row);
-            staged.access(|bytes| bytes.copy_from_slice(slots[buffer].bytes()));
-        }
-        self.statuses.iter().for_each(|(status, _)| status.access(|bytes| bytes.fill(0)));
-
-        watch.begin(Activity::Wait);
-        watch.device_ran(intervals, &recording.run()?);
-
+    fn check_statuses(&self) -> Result<()> {
         for (status, step) in &self.statuses {
             let [size, _, low, high]: [u32; 4] = status.access(|bytes| bytemuck::pod_read_unaligned(bytes));
             if size > 0 {
@@ -142,95 +154,93 @@ impl Executable for Recorded {
                 return Err(self.plan.steps[*step].blame(reference::index_error(index, size as usize)));
             }
         }
-        for (row, (&buffer, staged)) in
-            (self.rows.len() - downloads.len()..).zip(self.plan.exports.iter().zip(downloads))
-        {
-            watch.begin_step(row);
-            slots.insert(buffer, staged.access(|bytes| Strings::default().decode(buffer, bytes))?);
+        Ok(())
+    }
+
+    fn copy(&self, from: &[u8], to: &mut [u8]) {
+        self.pool.for_chunks(to, COPY_CHUNK, |index, to| {
+            to.copy_from_slice(&from[index * COPY_CHUNK..][..to.len()])
+        });
+    }
+}
+
+impl Executable for Recorded {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        self.device.usable()?;
+        let (imports, timing) = (self.plan.imports.len(), watch.timing());
+        let mut resident = Vec::with_capacity(self.ports.len());
+        for port in &mut self.ports {
+            let found = match port.row < imports {
+                true => Resident::buffer_of(&slots[&port.buffer], &self.device),
+                false => port
+                    .is_resident
+                    .then(|| Buffer::new(&self.device, port.buffer.bytes(), Location::Device))
+                    .transpose()?,
+            };
+            port.is_resident = found.is_some();
+            resident.push(found);
+        }
+        // Resident tensors are other buffers at each run, and a recording would keep them alive.
+        let is_reusable = resident.iter().all(Option::is_none);
+        let (mut recording, intervals) = match self.recordings[timing as usize].take_if(|_| is_reusable) {
+            Some(known) => known,
+            None => {
+                watch.begin(Activity::Compile);
+                self.record(timing, &resident)?
+            }
+        };
+
+        for port in self.ports[..imports].iter().filter(|port| !port.is_resident) {
+            watch.begin_step(port.row);
+            let bytes = slots[&port.buffer].on_host()?.bytes();
+            port.staged.iter().for_each(|staged| staged.access(|to| self.copy(bytes, to)));
+        }
+        self.statuses.iter().for_each(|(status, _)| status.access(|bytes| bytes.fill(0)));
+
+        watch.begin(Activity::Wait);
+        watch.device_ran(&intervals, &recording.run_checking(interrupt::check)?);
+        if is_reusable {
+            self.recordings[timing as usize] = Some((recording, intervals));
+        }
+        self.check_statuses()?;
+
+        for (port, resident) in self.ports.iter().zip(resident).skip(imports) {
+            let program::Buffer { dtype, len, .. } = port.buffer;
+            let tensor = match resident {
+                Some(buffer) => Tensor::from_remote(dtype, &[len], Resident(buffer)),
+                None => {
+                    watch.begin_step(port.row);
+                    let mut block = Block::zeroed(port.buffer.bytes())?;
+                    port.staged.iter().for_each(|staged| staged.access(|from| self.copy(from, &mut block)));
+                    Tensor::from_block(dtype, &[len], block)
+                }
+            };
+            slots.insert(port.buffer, tensor);
         }
         Ok(())
     }
 
     fn describe(&self) -> Vec<StepInfo> {
-        let uploads = self.plan.imports.iter().map(|&buffer| StepInfo::transfer(StepKind::Upload, buffer));
-        let downloads =
-            self.plan.exports.iter().map(|&buffer| StepInfo::transfer(StepKind::Download, buffer));
-        let infos = uploads.chain(self.plan.steps.iter().map(StepInfo::of)).chain(downloads);
-        let complete = |(index, info): (usize, StepInfo)| StepInfo {
+        let (imports, exports) = self.ports.split_at(self.plan.imports.len());
+        let transfer = |kind, port: &Port| match port.is_resident {
+            true => StepInfo::resident(port.buffer),
+            false => StepInfo::transfer(kind, port.buffer),
+        };
+        let infos = (imports.iter().map(|port| transfer(StepKind::Upload, port)))
+            .chain(self.plan.steps.iter().map(StepInfo::of))
+            .chain(exports.iter().map(|port| transfer(StepKind::Download, port)));
+        let complete = |(index, (info, row)): (usize, (StepInfo, &Row))| StepInfo {
             on_gpu: true,
-            dispatches: self.rows[index].commands.len(),
-            barrier: index > 0 && self.rows[index].wave != self.rows[index - 1].wave,
+            dispatches: row.commands.len().max(1),
+            barrier: index > 0 && row.wave != self.rows[index - 1].wave,
+            variant: row.variant.clone(),
+            problem: row.problem.clone(),
             ..info
         };
-        infos.enumerate().map(complete).collect()
-    }
-}
-
-/// Gives each binding its place on the device.
-struct Binder<'a> {
-    gpu: &'a mut Gpu,
-    memory: Memory,
-    arena: Arc<Buffer>,
-    staging: Arc<Buffer>,
-    /// Bytes of the staging buffer that are taken.
-    staged: usize,
-    statuses: Vec<(Slice, usize)>,
-}
-
-impl Binder<'_> {
-    fn stage(&mut self, bytes: usize) -> Slice {
-        let slice = self.staging.slice(self.staged, bytes);
-        self.staged += bytes.next_multiple_of(STAGING_STEP);
-        slice
+        infos.zip(&self.rows).enumerate().map(complete).collect()
     }
 
-    fn dispatch(&mut self, step: usize, launch: &Launch, pipeline: Arc<Pipeline>) -> Result<Command> {
-        let mut buffers: Vec<Slice> =
-            launch.bindings.iter().map(|binding| self.bind(step, binding)).collect::<Result<_>>()?;
-        let mut pushed = launch.words.clone();
-        if !compiler::is_pushed(launch, &self.gpu.device) {
-            let words = std::mem::take(&mut pushed);
-            buffers.push(
-                Buffer::with_data(&self.gpu.device, bytemuck::cast_slice(&words))?.slice(0, 4 * words.len()),
-            );
-        }
-        let layers = launch.groups.div_ceil(MAX_GROUPS);
-        Ok(Command::Dispatch {
-            pipeline,
-            buffers,
-            pushed,
-            groups: [launch.groups.div_ceil(layers) as u32, layers as u32],
-        })
-    }
-
-    fn bind(&mut self, step: usize, binding: &Binding) -> Result<Slice> {
-        Ok(match binding {
-            Binding::Part(view, range) => {
-                let (start, len) = (range.start * view.lane().size(), range.len() * view.lane().size());
-                match &view.source {
-                    Source::Buffer(buffer) => self.arena.slice(self.memory.offsets[buffer] + start, len),
-                    Source::Constant(constant) => self.weight(constant, None)?.slice(start, len),
-                }
-            }
-            Binding::Packed { constant, panels, width } => {
-                let buffer = self.weight(constant, Some((panels, *width)))?;
-                buffer.slice(0, buffer.size())
-            }
-            Binding::Scratch(bytes) => self.arena.slice(self.memory.scratch[step] + bytes.start, bytes.len()),
-            Binding::Status => {
-                let status = self.stage(16);
-                self.statuses.push((status.clone(), step));
-                status
-            }
-        })
-    }
-
-    fn weight(&mut self, constant: &Tensor, packing: Option<(&Panels, usize)>) -> Result<Arc<Buffer>> {
-        let Gpu { weights, device, pool, .. } = self.gpu;
-        weights.get(constant, packing, || {
-            let packed =
-                packing.map(|(panels, width)| cpu::packed(pool, constant, panels, width)).transpose()?;
-            Ok(Buffer::with_data(device, packed.as_deref().unwrap_or(constant.bytes()))?)
-        })
+    fn device_steps(&self) -> &[Step] {
+        &self.plan.steps
     }
 }

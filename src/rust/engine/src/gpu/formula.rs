@@ -12,15 +12,16 @@ pub fn is_supported(expr: &Expr) -> bool {
     })
 }
 
-/// The body of a function of `result` and of each operand under its view's name.
-pub fn statements(expr: &Expr, first_operand: usize) -> Vec<String> {
+/// The body of a function of `result` and of each operand under its view's name. Its literals are the
+/// parameters that start with `name`.
+pub fn statements(name: &str, expr: &Expr, first_operand: usize) -> Vec<String> {
     let statement = |at: usize| {
         let lane = expr.code[at].lane.name();
         let value = match expr.code[at].op {
             Op::Result => "result".into(),
             Op::Operand(index) => format!("v{}", first_operand + index),
-            Op::Literal(_) if expr.code[at].lane.size() == 4 => format!("bitcast<{lane}>(p.literal{at}_0)"),
-            Op::Literal(_) => format!("bitcast<{lane}>(join_words(p.literal{at}_0, p.literal{at}_1))"),
+            Op::Literal(_) if expr.code[at].lane.size() == 4 => format!("bitcast<{lane}>(p.{name}{at}_0)"),
+            Op::Literal(_) => format!("bitcast<{lane}>(join_words(p.{name}{at}_0, p.{name}{at}_1))"),
             Op::Unary(f, x) => unary(f, expr.code[x].lane, &format!("t{x}")),
             Op::Binary(f, a, b) => binary(f, expr.code[a].lane, &format!("t{a}"), &format!("t{b}")),
             Op::Select(test, a, b) => format!("select(t{b}, t{a}, t{test} != 0)"),

@@ -1,29 +1,42 @@
 //! The dispatches of a matrix product or a convolution, which is a product that finds its left rows by a window.
 
+use minijinja::context;
+
 use super::device::Target;
-use super::kernels::{each, windows};
+use super::kernels::each;
 use super::launch::{Binding, Launch, is_aligned};
-use super::tiling::Tiling;
+use super::sliding::windows;
+use super::tiling::{Family, Tiling};
+use super::weights::{Form, Packing};
 use crate::plan::{Grid, Product};
 use crate::program::Step;
-use crate::tensor::coalesce;
+use crate::tensor::{Lane, Tensor, coalesce};
 
-/// Columns in a panel of packed weights. It is the same for all tilings, so that all plans share one copy.
-pub fn panel_width(product: &Product) -> usize {
-    product.columns.next_multiple_of(4).min(32)
-}
-
-pub fn launches(step: &Step, grid: &Grid, product: &Product, target: &Target) -> Vec<Launch> {
+pub fn launches(
+    step: &Step,
+    grid: &Grid,
+    product: &Product,
+    tiling: Tiling,
+    form: Form,
+    target: &Target,
+) -> Vec<Launch> {
     let lane = step.inputs[0].lane();
-    let tiling = Tiling::choose(product, lane, target);
+    let depth = if form == Form::Bytes { product.depth / 4 } else { product.depth };
     // Four columns of the product are four of the grid only if no vector straddles two groups.
     let width = if product.columns.is_multiple_of(4) { 4 } else { 1 };
-    let split_depth = product.depth.div_ceil(tiling.splits).next_multiple_of(tiling.depth());
-    let splits = product.depth.div_ceil(split_depth);
+    let split_depth = depth.div_ceil(tiling.splits).next_multiple_of(tiling.depth());
+    let splits = depth.div_ceil(split_depth);
     let (down, across) = (product.rows.div_ceil(tiling.rows), product.columns.div_ceil(tiling.columns));
 
-    let template = if tiling.is_direct { "gemm_direct" } else { "gemm_tiled" };
-    let mut launch = Launch::new(template, splits * product.batches * down * across);
+    let mut launch = Launch::new(tiling.template(), splits * product.batches * down * across);
+    let teams = tiling.teams(target).filter(|_| tiling.family == Family::Matrices);
+    if let Some((side, [down, across])) = teams {
+        launch.fact("has_matrices", true);
+        launch.fact("has_subgroups", true);
+        launch.fact("side", side);
+        launch.fact("teams", context! { down, across });
+    }
+    launch.fact("form", form.name());
     launch.fact("tile", tiling.facts());
     launch.fact("lane", lane.name());
     launch.fact("is_split", splits > 1);
@@ -32,7 +45,15 @@ pub fn launches(step: &Step, grid: &Grid, product: &Product, target: &Target) ->
     launch.parameter("batches", product.batches);
     launch.parameter("split_depth", split_depth);
     bind_left(&mut launch, step, product);
-    bind_right(&mut launch, step, product);
+    match step.inputs[1].constant() {
+        // Weights fix the depth and the columns, so the shader is specialised on them.
+        Some(constant) => {
+            bind_weights(&mut launch, constant, Packing::new(product, form), teams.is_some());
+            launch.fact("k", depth);
+            launch.fact("n", product.columns);
+        }
+        None => bind_right(&mut launch, step, product),
+    }
     if splits == 1 {
         launch.epilogue(step, grid, 2, width);
         return vec![launch];
@@ -68,23 +89,24 @@ fn bind_left(launch: &mut Launch, step: &Step, product: &Product) {
     launch.fact("left_as_vectors", as_vectors);
 }
 
-/// Weights fix the depth and the columns, so the shader is specialised on them. Other matrices do not.
+fn bind_weights(launch: &mut Launch, constant: &Tensor, packing: Packing, has_matrices: bool) {
+    launch.fact("panel", packing.width);
+    if let (Form::Nibbles, Some(nibbles)) = (packing.form, constant.nibbles()) {
+        let scales = Packing { form: Form::Scales, ..packing.clone() };
+        launch.bind("scales", Binding::Packed(constant.clone(), scales), Lane::F32, true, false);
+        launch.fact("block", nibbles.block);
+    }
+    let element = match packing.form {
+        Form::Halves if has_matrices => "vec4<f16>".into(),
+        Form::Halves | Form::Nibbles => "vec2<u32>".into(),
+        Form::Bytes => "vec4<u32>".into(),
+        _ => format!("vec4<{}>", constant.dtype().lane().name()),
+    };
+    launch.bind_as("right", Binding::Packed(constant.clone(), packing), &element, false);
+}
+
 fn bind_right(launch: &mut Launch, step: &Step, product: &Product) {
     let (view, right) = (&step.inputs[1], &product.right);
-    if let Some(constant) = view.constant() {
-        let width = panel_width(product);
-        launch.bind(
-            "right",
-            Binding::Packed { constant: constant.clone(), panels: right.clone(), width },
-            view.lane(),
-            true,
-            false,
-        );
-        launch.fact("panel", width);
-        launch.fact("k", product.depth);
-        launch.fact("n", product.columns);
-        return;
-    }
     let mut depths = [right.depths.clone()];
     coalesce(&mut depths);
     let as_vectors = right.column_stride == 1

@@ -1,13 +1,14 @@
 //! One dispatch: a template with the facts that it is specialised on, and its buffers and parameters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use minijinja::{Value, context};
 
 use super::formula;
-use crate::plan::{Grid, Panels};
-use crate::program::{Op, Step, View};
+use super::weights::Packing;
+use crate::plan::Grid;
+use crate::program::{Expr, Op, Step, View};
 use crate::tensor::{Lane, Layout, Tensor};
 
 /// A binding starts on a multiple of this many elements, which meets every device's alignment.
@@ -16,11 +17,7 @@ pub const BINDING_STEP: usize = 64;
 pub enum Binding {
     /// A range of elements of a view's source.
     Part(View, Range<usize>),
-    Packed {
-        constant: Tensor,
-        panels: Panels,
-        width: usize,
-    },
+    Packed(Tensor, Packing),
     /// These bytes of the step's scratch space.
     Scratch(Range<usize>),
     /// Where a kernel reports an index that is out of range.
@@ -36,6 +33,10 @@ pub fn bound_range(view: &View) -> Range<usize> {
 /// Sizes that a shader would have to be compiled again for are its facts. The others are parameters.
 pub struct Launch {
     pub template: &'static str,
+    /// How plans name the kernel. The first launch speaks for its step.
+    pub variant: String,
+    /// While a model is tuned, the key of the product that it belongs to.
+    pub problem: Option<String>,
     pub groups: usize,
     pub bindings: Vec<Binding>,
     pub words: Vec<u32>,
@@ -43,7 +44,8 @@ pub struct Launch {
     declarations: Vec<Value>,
     parameters: Vec<String>,
     layouts: Vec<Value>,
-    has_doubles: bool,
+    /// The names of those that it uses.
+    lanes: BTreeSet<&'static str>,
 }
 
 impl Launch {
@@ -52,6 +54,8 @@ impl Launch {
         let (declarations, parameters, layouts) = Default::default();
         Self {
             template,
+            variant: template.into(),
+            problem: None,
             groups,
             bindings,
             words,
@@ -59,19 +63,18 @@ impl Launch {
             declarations,
             parameters,
             layouts,
-            has_doubles: false,
+            lanes: BTreeSet::new(),
         }
     }
 
     /// Everything that the shader's text depends on. Parameters are `pushed`, or else in a buffer of their own.
     pub fn context(&self, pushed: bool, is_software: bool) -> Value {
         let mut facts = self.facts.clone();
-        // A software driver divides exactly, and its multiply-add may round twice.
-        facts.insert("refines_division", (!is_software).into());
         facts.insert("buffers", self.declarations.clone().into());
         facts.insert("parameters", self.parameters.iter().map(String::as_str).collect());
         facts.insert("layouts", self.layouts.clone().into());
-        facts.insert("has_doubles", self.has_doubles.into());
+        facts.insert("lanes", self.lanes.iter().copied().collect());
+        facts.insert("is_software", is_software.into());
         facts.insert("pushed", pushed.into());
         facts.into()
     }
@@ -93,10 +96,15 @@ impl Launch {
             _ if as_vectors => format!("vec4<{}>", lane.name()),
             _ => lane.name().into(),
         };
+        self.lanes.insert(lane.name());
+        self.bind_as(name, binding, &element, is_written);
+    }
+
+    /// Declares `name` as an array of the WGSL type `element`.
+    pub fn bind_as(&mut self, name: &str, binding: Binding, element: &str, is_written: bool) {
         self.declarations
             .push(context! { name, element, access => if is_written { "read_write" } else { "read" } });
         self.bindings.push(binding);
-        self.has_doubles |= lane == Lane::F64;
     }
 
     /// Binds a view, and returns the offset that the binding starts at.
@@ -151,23 +159,25 @@ impl Launch {
             views.push(context! { name, lane => view.lane().name(), as_vectors, column_stride, is_operand });
         }
 
-        for (at, instr) in step.expr.code.iter().enumerate() {
-            if let Op::Literal(value) = instr.op {
-                let mut words = [0u32; 2];
-                instr.lane.write(bytemuck::cast_slice_mut(&mut words), 0, value);
-                (0..instr.lane.size() / 4)
-                    .for_each(|half| self.parameter(format!("literal{at}_{half}"), words[half]));
-            }
-        }
-        let lanes = step.views().map(View::lane).chain(step.expr.code.iter().map(|instr| instr.lane));
-        let lanes: std::collections::BTreeSet<&str> = lanes.map(Lane::name).collect();
-        self.has_doubles |= lanes.contains("f64");
-        self.fact("lanes", Value::from_iter(lanes));
         self.fact("views", views);
         self.fact("row_axes", sizes.len());
         self.fact("width", width);
         self.fact("result", step.expr.result_lane().unwrap_or(Lane::I32).name());
-        self.fact("formula", formula::statements(&step.expr, step.inputs.len()));
+        self.formula("formula", &step.expr, step.inputs.len());
+    }
+
+    /// Gives the statements of `expr` as the fact `name`, and its literals as parameters.
+    pub fn formula(&mut self, name: &'static str, expr: &Expr, first_operand: usize) {
+        for (at, instr) in expr.code.iter().enumerate() {
+            if let Op::Literal(value) = instr.op {
+                let mut words = [0u32; 2];
+                instr.lane.write(bytemuck::cast_slice_mut(&mut words), 0, value);
+                (0..instr.lane.size() / 4)
+                    .for_each(|half| self.parameter(format!("{name}{at}_{half}"), words[half]));
+            }
+        }
+        self.lanes.extend(expr.code.iter().map(|instr| instr.lane.name()));
+        self.fact(name, formula::statements(name, expr, first_operand));
     }
 }
 

@@ -1,23 +1,36 @@
 //! The Vulkan back end: WGSL templates, compiled at run time and replayed from recorded command buffers.
 
+mod attention;
+mod binder;
 mod compiler;
+mod cost;
 mod device;
+mod disk;
 mod executable;
 mod formula;
 mod gemm;
+mod indexing;
 mod kernels;
 mod launch;
+mod method;
+mod reduce;
+mod resident;
+mod sliding;
+mod spirv;
 mod split;
 mod tiling;
+mod tuned;
+mod weights;
 mod winograd;
 
 use std::sync::Arc;
 
 use device::Target;
 pub use device::{GpuOptions, devices, open};
+pub use disk::set_cache_folder;
 pub use tiling::Tiling;
 use vulkan::{Buffer, Device, Location};
-pub use vulkan::{DeviceInfo, DeviceKind};
+pub use vulkan::{DeviceInfo, DeviceKind, Usage};
 
 use crate::Result;
 use crate::cpu::Pool;
@@ -32,36 +45,96 @@ pub(crate) struct Gpu {
     weights: WeightCache<Buffer>,
     arena: Growing,
     staging: Growing,
+    /// The most bytes that any plan has had alive at once.
+    live: usize,
+}
+
+/// A model's use of its device, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceMemory {
+    pub weights: usize,
+    pub arena: usize,
+    /// The most that is alive in the arena at once.
+    pub live: usize,
+    /// Host memory that inputs and outputs pass through.
+    pub staging: usize,
+    /// All that the process has taken from the driver, for all its models.
+    pub reserved: usize,
+    pub made: Usage,
+}
+
+/// What a driver's compiler says of one shader, in its own words, such as `Spilled VGPRs`.
+pub struct Statistics {
+    pub variant: String,
+    pub counts: Vec<(String, u64)>,
 }
 
 /// A buffer that the model's plans share. When it is outgrown, the older plans keep the older one.
 struct Growing(Location, Option<Arc<Buffer>>);
 
 impl Growing {
+    fn size(&self) -> usize {
+        self.1.as_ref().map_or(0, |buffer| buffer.size())
+    }
+
     fn at_least(&mut self, device: &Arc<Device>, size: usize) -> Result<Arc<Buffer>> {
-        let grown = match &self.1 {
-            Some(buffer) if buffer.size() >= size => return Ok(buffer.clone()),
-            Some(buffer) => size.max((buffer.size() * 3 / 2).min(device.info.max_buffer_bytes)),
-            None => size,
-        };
+        if let Some(buffer) = self.1.as_ref().filter(|buffer| buffer.size() >= size) {
+            return Ok(buffer.clone());
+        }
+        let grown = size.max((self.size() * 5 / 4).min(device.info.max_buffer_bytes));
         Ok(self.1.insert(Buffer::new(device, grown, self.0)?).clone())
     }
 }
 
 impl Gpu {
-    pub fn new(device: Arc<Device>, threads: usize, options: GpuOptions) -> Self {
+    pub fn new(device: Arc<Device>, threads: usize, options: GpuOptions, allows_halves: bool) -> Self {
         Self {
-            target: Target::new(&device.info, options),
+            target: Target::new(&device.info, options, allows_halves),
             device,
             pool: Pool::shared(threads),
             weights: WeightCache::default(),
             arena: Growing(Location::Device, None),
             staging: Growing(Location::Host, None),
+            live: 0,
         }
     }
 
     pub fn name(&self) -> String {
         self.device.info.name.clone()
+    }
+
+    pub fn memory(&self) -> DeviceMemory {
+        DeviceMemory {
+            weights: self.weights.alive().map(|buffer| buffer.size()).sum(),
+            arena: self.arena.size(),
+            live: self.live,
+            staging: self.staging.size(),
+            reserved: self.device.reserved_bytes(),
+            made: self.device.usage(),
+        }
+    }
+
+    /// From now on each product takes the method of this rank, or its last. `None` ends the trials.
+    pub fn set_trial(&mut self, rank: Option<usize>) {
+        self.target.trial = rank;
+    }
+
+    /// Takes the problem and the variant of each winning step. Returns whether they are on disk.
+    pub fn remember<'a>(&mut self, winners: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        let method = |variant: &str| variant.split(' ').next()?.parse().ok();
+        self.target
+            .tuned
+            .add(winners.filter_map(|(problem, variant)| Some((problem.into(), method(variant)?))))
+    }
+
+    pub fn statistics<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<Vec<Statistics>> {
+        let launches: Vec<_> = steps.flat_map(|step| kernels::launches(step, &self.target)).collect();
+        let counts = compiler::statistics(self, &Vec::from_iter(&launches))?;
+        Ok(launches
+            .into_iter()
+            .zip(counts)
+            .map(|(launch, counts)| Statistics { variant: launch.variant, counts })
+            .collect())
     }
 }
 
@@ -70,10 +143,11 @@ impl Backend for Gpu {
         kernels::supports(step, &self.target) && split::to_fit(step.clone(), &self.target).is_some()
     }
 
-    fn compile(&mut self, program: Program) -> Result<Box<dyn Executable>> {
+    fn compile(&mut self, mut program: Program) -> Result<Box<dyn Executable>> {
         self.device.usable()?;
         let fit = |step| split::to_fit(step, &self.target).expect("only steps that can run are placed here");
+        let kept = std::mem::take(&mut program.kept);
         let program = Program { steps: program.steps.into_iter().flat_map(fit).collect(), ..program };
-        Ok(Box::new(executable::Recorded::new(Plan::overlapped(program), self)?))
+        Ok(Box::new(executable::Recorded::new(Plan::overlapped(program), &kept, self)?))
     }
 }

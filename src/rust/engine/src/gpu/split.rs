@@ -1,9 +1,9 @@
 //! Cuts a step whose tensors exceed the device's binding range into steps that fit.
 
 use super::device::Target;
-use super::gemm::panel_width;
-use super::kernels::is_depthwise;
 use super::launch::bound_range;
+use super::sliding::is_depthwise;
+use super::weights::{Form, Packing};
 use crate::plan::Product;
 use crate::program::{Prim, Step};
 
@@ -34,7 +34,11 @@ fn excess(step: &Step, target: &Target) -> usize {
             let product = Product::new(step);
             let padded = product.batches.next_multiple_of(4) * product.depth;
             view.lane().size()
-                * if is_depthwise(step, &product) { padded } else { product.right.len(panel_width(&product)) }
+                * if is_depthwise(step, &product) {
+                    padded
+                } else {
+                    Packing::new(&product, Form::Plain).len()
+                }
         }
         _ => view.lane().size() * bound_range(view).len(),
     });
@@ -70,6 +74,10 @@ fn part(step: &Step, axis: usize, start: usize, len: usize) -> Option<Step> {
         Prim::Rows(_) if axis == last => return None,
         Prim::Scatter(_) if axis >= step.inputs[0].layout.rank() => return None,
         Prim::MatMul if axis + 1 >= last => cut(axis + 1 - last, axis, start, len),
+        Prim::Attention { .. } if axis == last => cut(2, axis, start, len),
+        Prim::Attention { .. } if axis + 1 == last => {
+            std::iter::once(0).chain(3..step.inputs.len()).for_each(|input| cut(input, axis, start, len));
+        }
         Prim::Conv(window) | Prim::Pool(_, window) if (1..last).contains(&axis) => {
             let (window, size) = (&mut window[axis - 1], step.inputs[0].shape()[axis] as isize);
             let first = window.position(start, 0).clamp(0, size - 1);

@@ -1,55 +1,107 @@
-//! The variants of the matrix kernel, and the rule that picks one.
+//! The variants of the matrix kernels.
 
+use std::fmt;
 use std::str::FromStr;
 
 use minijinja::{Value, context};
 
 use super::device::Target;
-use crate::plan::Product;
 use crate::tensor::Lane;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Family {
+    /// Through shared memory.
+    Tiled,
+    /// Straight from memory.
+    Direct,
+    /// Through shared memory as half floats, into cooperative matrices.
+    Matrices,
+}
+
+const FAMILIES: [(Family, &str); 3] =
+    [(Family::Tiled, "tiled"), (Family::Direct, "direct"), (Family::Matrices, "matrices")];
+
 /// How a product is shared among workgroups and their invocations. All sizes but `splits` are powers of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
-    /// Without shared memory. A software driver runs a row in each SIMD lane, and gains nothing from it.
-    pub(super) is_direct: bool,
+    pub(super) family: Family,
     /// Of a workgroup's tile.
     pub(super) rows: usize,
     pub(super) columns: usize,
     /// Of an invocation's sums.
-    thread_rows: usize,
-    thread_columns: usize,
+    pub(super) thread_rows: usize,
+    pub(super) thread_columns: usize,
     /// Teams within a workgroup that share out the depth, `slice_depth` each at a time.
-    slices: usize,
-    slice_depth: usize,
+    pub(super) slices: usize,
+    pub(super) slice_depth: usize,
     /// Workgroups that share out the depth. More than one takes a second dispatch.
     pub(super) splits: usize,
 }
 
 const fn tiled(tile: [usize; 2], thread: [usize; 2], slices: usize, slice_depth: usize) -> Tiling {
     let ([rows, columns], [thread_rows, thread_columns]) = (tile, thread);
-    Tiling { is_direct: false, rows, columns, thread_rows, thread_columns, slices, slice_depth, splits: 1 }
+    Tiling {
+        family: Family::Tiled,
+        rows,
+        columns,
+        thread_rows,
+        thread_columns,
+        slices,
+        slice_depth,
+        splits: 1,
+    }
 }
 
-const fn direct(lanes: usize, thread_rows: usize, columns: usize) -> Tiling {
-    Tiling { is_direct: true, ..tiled([lanes * thread_rows, columns], [thread_rows, columns], 1, 4) }
+const fn direct(tile: [usize; 2], thread: [usize; 2], slices: usize, slice_depth: usize) -> Tiling {
+    Tiling { family: Family::Direct, ..tiled(tile, thread, slices, slice_depth) }
 }
 
-/// The variants for real GPUs, from the largest tile to the smallest.
-const TILED: &[Tiling] = &[
+const fn matrices(tile: [usize; 2], thread: [usize; 2], depth: usize) -> Tiling {
+    Tiling { family: Family::Matrices, ..tiled(tile, thread, 1, depth) }
+}
+
+pub(super) const FOR_GPUS: &[Tiling] = &[
     tiled([128, 128], [8, 8], 1, 16),
+    tiled([128, 128], [8, 8], 1, 8),
     tiled([128, 64], [8, 8], 1, 16),
-    tiled([64, 64], [4, 4], 1, 16),
+    tiled([128, 64], [8, 8], 1, 8),
+    tiled([64, 128], [8, 8], 1, 16),
+    tiled([128, 64], [8, 4], 1, 16),
+    tiled([64, 64], [8, 4], 1, 16),
+    tiled([64, 64], [8, 8], 2, 8),
+    tiled([64, 64], [4, 4], 1, 32),
+    tiled([128, 32], [8, 4], 1, 16),
     tiled([64, 32], [4, 4], 2, 16),
+    tiled([32, 64], [8, 4], 4, 8),
     tiled([32, 32], [4, 4], 4, 16),
+    tiled([32, 32], [4, 4], 2, 16),
+    tiled([16, 32], [4, 4], 8, 8),
     tiled([16, 16], [4, 4], 16, 8),
-    tiled([4, 16], [1, 4], 16, 16),
+    direct([64, 16], [2, 4], 1, 8),
+    direct([16, 32], [4, 4], 8, 8),
+    direct([8, 32], [4, 4], 16, 8),
+    direct([4, 32], [4, 4], 32, 8),
+    direct([1, 32], [1, 4], 32, 16),
+    direct([1, 8], [1, 4], 64, 8),
+    matrices([128, 128], [8, 8], 32),
+    matrices([128, 64], [8, 8], 32),
+    matrices([64, 64], [8, 4], 32),
+    matrices([64, 64], [4, 4], 64),
+    matrices([32, 32], [2, 4], 64),
+];
+
+/// A software driver runs a row in each SIMD lane, and gains nothing from shared memory.
+pub(super) const FOR_SOFTWARE: &[Tiling] = &[
+    direct([32, 4], [4, 4], 1, 4),
+    direct([8, 32], [1, 32], 1, 4),
+    direct([32, 16], [4, 16], 1, 4),
+    direct([16, 32], [2, 32], 1, 4),
 ];
 
 impl Tiling {
-    /// Every variant that the rule can pick, unsplit.
+    /// Every variant that the rule or the tuner can pick, unsplit.
     pub fn variants() -> Vec<Self> {
-        [TILED, &[direct(8, 4, 16), direct(8, 2, 32), direct(8, 1, 32), direct(8, 4, 4)]].concat()
+        [FOR_GPUS, FOR_SOFTWARE].concat()
     }
 
     pub fn with_splits(self, splits: usize) -> Self {
@@ -61,14 +113,46 @@ impl Tiling {
         self.slices * self.slice_depth
     }
 
-    fn threads(self) -> usize {
+    pub(super) fn threads(self) -> usize {
         self.rows / self.thread_rows * self.columns / self.thread_columns * self.slices
+    }
+
+    pub(super) fn template(self) -> &'static str {
+        match self.family {
+            Family::Tiled => "gemm_tiled",
+            Family::Direct => "gemm_direct",
+            Family::Matrices => "gemm_matrices",
+        }
     }
 
     /// Vectors of shared memory. The slices' sums reuse those of the operands.
     fn shared_vectors(self) -> usize {
         let operands = self.rows * (self.depth() / 4 + 1) + self.depth() * self.columns / 4;
-        operands.max(if self.slices > 1 { self.slices * self.rows * self.columns / 4 } else { 0 })
+        let sums = if self.slices > 1 { self.slices * self.rows * self.columns / 4 } else { 0 };
+        if self.family == Family::Direct { sums } else { operands.max(sums) }
+    }
+
+    /// The side of a cooperative matrix, and how many subgroups lie down and across the tile.
+    pub(super) fn teams(self, target: &Target) -> Option<(usize, [usize; 2])> {
+        let (side, count) = (target.info.has.matrix_side?, self.threads() / target.info.has.subgroup?);
+        let grids = (0..=count.checked_ilog2()?).map(|power| [1 << power, count >> power]);
+        let fitting =
+            grids.filter(|[down, across]| down * side <= self.rows && across * side <= self.columns);
+        let squarest = fitting.min_by_key(|[down, across]| self.rows / down + self.columns / across)?;
+        (self.slices == 1 && self.slice_depth >= side).then_some((side, squarest))
+    }
+
+    /// Whether the device can run it on operands of `lane`.
+    pub(super) fn fits(self, lane: Lane, allows_halves: bool, target: &Target) -> bool {
+        let shared = match (self.family, self.teams(target).filter(|_| allows_halves)) {
+            (Family::Matrices, None) => return false,
+            (Family::Matrices, Some((side, [down, across]))) => {
+                let halves = self.rows * (self.depth() + 8) + self.depth() * (self.columns + 8);
+                2 * halves + 4 * down * across * side * side
+            }
+            _ => self.shared_vectors() * 4 * lane.size(),
+        };
+        shared <= target.info.max_shared_bytes && self.threads() <= target.info.max_threads
     }
 
     pub(super) fn facts(self) -> Value {
@@ -76,79 +160,37 @@ impl Tiling {
         let (depth, threads, shared) = (self.depth(), self.threads(), self.shared_vectors());
         context! { rows, columns, depth, thread_rows, thread_quads => thread_columns / 4, slices, slice_depth, threads, shared }
     }
+}
 
-    pub(super) fn choose(product: &Product, lane: Lane, target: &Target) -> Self {
-        let fits = |tiling: &Self| {
-            tiling.is_direct || tiling.shared_vectors() * 4 * lane.size() <= target.info.max_shared_bytes
-        };
-        let chosen = target.tiling.filter(fits).or_else(|| {
-            let candidates =
-                TILED.iter().copied().filter(|tiling| !target.info.is_software() && fits(tiling));
-            let candidates = candidates
-                .flat_map(|tiling| [1, 2, 3, 4, 6, 8, 12, 16].map(|splits| tiling.with_splits(splits)));
-            candidates.min_by(|a, b| a.estimate(product, target).total_cmp(&b.estimate(product, target)))
-        });
-        let chosen = chosen.unwrap_or_else(|| match (product.rows, product.columns) {
-            (_, ..=4) => direct(8, 4, 4),
-            (..=8, _) => direct(8, 1, 32),
-            (_, ..=16) => direct(8, 4, 16),
-            _ => direct(8, 2, 32),
-        });
-        // The partial sums must fit one binding, and no loop may run longer than the driver allows.
-        let partial_bytes =
-            product.batches * product.rows * product.columns.next_multiple_of(4) * lane.size();
-        let most = (target.info.max_binding_bytes / partial_bytes).max(1);
-        chosen.with_splits(
-            chosen.splits.min(most).max((product.depth / chosen.depth()).div_ceil(target.max_iterations())),
-        )
-    }
-
-    /// The rough time of a product of floats on a real GPU, in microseconds.
-    pub(super) fn best_time(product: &Product, target: &Target) -> f64 {
-        Self::choose(product, Lane::F32, target).estimate(product, target)
-    }
-
-    /// A rough time in microseconds.
-    fn estimate(self, product: &Product, target: &Target) -> f64 {
-        let tiles =
-            product.batches * product.rows.div_ceil(self.rows) * product.columns.div_ceil(self.columns);
-        let rounds = product.depth.div_ceil(self.splits).div_ceil(self.depth()) as f64;
-        let per_core = (tiles * self.splits).div_ceil(target.cores) as f64;
-        let loads =
-            (self.thread_rows + self.thread_columns) as f64 / (self.thread_rows * self.thread_columns) as f64;
-        let work = (self.rows * self.columns * self.depth()) as f64 * (1.0 + 3.0 * loads) / 250e3;
-        let second = if self.splits > 1 {
-            3.0 + (self.splits * tiles * self.rows * self.columns) as f64 / 3e5
-        } else {
-            0.0
-        };
-        (rounds + 1.0) * (per_core * work).max(0.5) + second
+/// `FAMILY:ROWSxCOLUMNS:ROWSxCOLUMNS:SLICES:SLICE_DEPTH:SPLITS`, for a workgroup and then an invocation, as in
+/// `tiled:64x64:4x4:1:16:1`.
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { family, rows, columns, thread_rows, thread_columns, slices, slice_depth, splits } = *self;
+        let family = FAMILIES[family as usize].1;
+        write!(f, "{family}:{rows}x{columns}:{thread_rows}x{thread_columns}:{slices}:{slice_depth}:{splits}")
     }
 }
 
-/// `ROWSxCOLUMNS:ROWSxCOLUMNS:SLICES:SLICE_DEPTH:SPLITS` for a workgroup and an invocation, as in
-/// `64x64:4x4:1:16:1`, or `direct:LANES:ROWSxCOLUMNS`.
 impl FromStr for Tiling {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let numbers = text.trim_start_matches("direct:").split([':', 'x']).map(str::parse::<u8>);
-        let numbers: Vec<usize> =
-            numbers.map(|number| number.map(usize::from).map_err(drop)).collect::<Result<_, _>>()?;
-        let t = match numbers[..] {
-            [lanes, rows, columns] if text.starts_with("direct:") => direct(lanes, rows, columns),
-            [r, c, tr, tc, slices, depth, splits] if splits > 0 => {
-                tiled([r, c], [tr, tc], slices, depth).with_splits(splits)
-            }
-            _ => return Err(()),
+        let (name, numbers) = text.split_once(':').ok_or(())?;
+        let family = FAMILIES.iter().find(|entry| entry.1 == name).ok_or(())?.0;
+        let numbers =
+            numbers.split([':', 'x']).map(|number| number.parse::<u16>().map(usize::from).map_err(drop));
+        let [r, c, tr, tc, slices, depth, splits] = numbers.collect::<Result<Vec<_>, _>>()?[..] else {
+            return Err(());
         };
-        let sizes = [t.rows, t.columns, t.thread_rows, t.thread_columns, t.slices, t.slice_depth];
-        let is_valid = sizes.iter().all(|size| size.is_power_of_two())
-            && t.thread_rows <= t.rows
-            && (4..=t.columns).contains(&t.thread_columns)
-            && t.slice_depth >= 4
-            && t.threads() <= 1024
-            && (t.is_direct || t.threads() >= (t.depth() / 4).max(t.columns / 4));
+        let t = Self { family, splits, ..tiled([r, c], [tr, tc], slices, depth) };
+        let is_valid =
+            [r, c, tr, tc, slices, depth].iter().all(|size| size.is_power_of_two() && *size <= 256)
+                && (1..=256).contains(&splits)
+                && tr <= r
+                && (4..=c).contains(&tc)
+                && depth >= 4
+                && (family == Family::Direct || t.threads() >= (t.depth() / 4).max(c / 4));
         is_valid.then_some(t).ok_or(())
     }
 }

@@ -1,46 +1,51 @@
 //! Winograd convolution as three stages: the input's transform, a batch of products, and the output's transform.
 
 use super::device::Target;
-use super::gemm::{self, panel_width};
-use super::kernels::{THREADS, windows};
+use super::gemm;
+use super::kernels::THREADS;
 use super::launch::{BINDING_STEP, Binding, Launch};
+use super::sliding::windows;
 use super::tiling::Tiling;
+use super::weights::{Form, Packing};
 use crate::plan::winograd::{POINTS, PRODUCTS};
 use crate::plan::{Grid, Product, Winograd};
 use crate::program::{Buffer, Expr, Op, Prim, Source, Step, View};
 use crate::tensor::{DType, Lane, Layout};
 
-/// `None` unless the step is such a convolution, fits the device, and is expected to be faster this way.
-pub fn launches(step: &Step, grid: &Grid, direct: &Product, target: &Target) -> Option<Vec<Launch>> {
-    let Winograd { down, across, tiles, right } = Winograd::of(step, direct)?;
-    let (batches, channels, filters) = (PRODUCTS * direct.batches, direct.channels, direct.columns);
-    let (left, sums) =
-        (Layout::dense(&[batches, tiles, channels]), Layout::dense(&[batches, tiles, filters]));
-    let left_rows = Layout::dense(&[batches * tiles, channels]).axes(0..1);
+/// The batch of products, if the step is such a convolution and they fit the device.
+pub fn products(step: &Step, direct: &Product, target: &Target) -> Option<Product> {
+    let Winograd { tiles, right, .. } = Winograd::of(step, direct)?;
+    let (batches, channels) = (PRODUCTS * direct.batches, direct.channels);
     let product = Product {
         batches,
         rows: tiles,
-        columns: filters,
+        columns: direct.columns,
         depth: channels,
         is_grouped: false,
         window: None,
-        left_rows,
+        left_rows: Layout::dense(&[batches * tiles, channels]).axes(0..1),
         left_step: 1,
         channels,
         right,
     };
+    let largest =
+        (batches * tiles * channels.max(direct.columns)).max(Packing::new(&product, Form::Plain).len());
+    (4 * largest <= target.info.max_binding_bytes).then_some(product)
+}
 
-    let largest = left.len().max(sums.len()).max(product.right.len(panel_width(&product)));
-    let is_faster = match target.info.is_software() {
-        true => tiles >= 12,
-        false => {
-            Tiling::best_time(&product, target) + transform_time(left.len() + sums.len(), target)
-                < Tiling::best_time(direct, target)
-        }
-    };
-    if 4 * largest > target.info.max_binding_bytes || !target.winograd.unwrap_or(is_faster) {
-        return None;
-    }
+/// `product` is what `products` gave for `direct`.
+pub fn launches(
+    step: &Step,
+    grid: &Grid,
+    direct: &Product,
+    product: &Product,
+    tiling: Tiling,
+    target: &Target,
+) -> Vec<Launch> {
+    let Product { batches, rows: tiles, columns: filters, channels, .. } = *product;
+    let (height, line) = (step.output.shape()[1], step.output.shape()[2]);
+    let (left, sums) =
+        (Layout::dense(&[batches, tiles, channels]), Layout::dense(&[batches, tiles, filters]));
 
     // The scratch space holds the left matrices, their sums, and then whatever the products need of their own.
     let sums_start = left.len().next_multiple_of(BINDING_STEP);
@@ -64,18 +69,18 @@ pub fn launches(step: &Step, grid: &Grid, direct: &Product, target: &Target) -> 
         launch.fact("per_group", per_group);
         launch.fact("per_pixel", direct.batches * per_group);
         launch.parameter("tiles", tiles);
-        launch.parameter("down", down);
-        launch.parameter("across", across);
+        launch.parameter("down", height.div_ceil(4));
+        launch.parameter("across", line.div_ceil(4));
         launch
     };
     let mut forward = transform("winograd_input", &left, channels, true);
-    windows(&mut forward, step, direct.window.as_ref()?, 1);
+    windows(&mut forward, step, direct.window.as_deref().unwrap_or_default(), 1);
     let mut backward = transform("winograd_output", &sums, filters, false);
     backward.epilogue(step, grid, 2, 1);
-    backward.parameter("height", step.output.shape()[1]);
-    backward.parameter("line", step.output.shape()[2]);
+    backward.parameter("height", height);
+    backward.parameter("line", line);
 
-    let middle = gemm::launches(&products, &Grid::new(&products), &product, target);
+    let middle = gemm::launches(&products, &Grid::new(&products), product, tiling, Form::Plain, target);
     let mut launches: Vec<Launch> = [forward].into_iter().chain(middle).chain([backward]).collect();
     for binding in launches.iter_mut().flat_map(|launch| &mut launch.bindings) {
         match binding {
@@ -86,10 +91,5 @@ pub fn launches(step: &Step, grid: &Grid, direct: &Product, target: &Target) -> 
             _ => {}
         }
     }
-    Some(launches)
-}
-
-/// Microseconds for the two transforms, which move `elements` and a part of them again.
-fn transform_time(elements: usize, target: &Target) -> f64 {
-    7.0 + elements as f64 / (3e3 * target.cores as f64)
+    launches
 }

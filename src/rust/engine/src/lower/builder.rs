@@ -98,7 +98,8 @@ impl<'a> Builder<'a> {
     }
 
     /// Hands the pending steps to the runner. It exports each buffer that a value still refers to.
-    pub fn end_segment(&mut self) -> Result<()> {
+    /// Those that are `kept` stay where they are computed.
+    pub fn end_segment(&mut self, kept: Vec<Buffer>) -> Result<()> {
         let (live, dead): (Vec<_>, Vec<_>) =
             self.buffers.drain(..).partition(|(_, alive)| alive.strong_count() > 0);
         self.buffers = live;
@@ -106,14 +107,14 @@ impl<'a> Builder<'a> {
         let exports =
             self.buffers.iter().map(|entry| entry.0).filter(|buffer| written.contains(buffer)).collect();
         let dead = dead.into_iter().map(|entry| entry.0).filter(|buffer| !written.contains(buffer)).collect();
-        self.runner.segment(Program { steps: std::mem::take(&mut self.steps), exports }, dead)
+        self.runner.segment(Program { steps: std::mem::take(&mut self.steps), exports, kept }, dead)
     }
 
     fn finish_writing<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) -> Result<()> {
         let is_pending =
             |buffer: Buffer| self.steps.binary_search_by_key(&buffer.id, |s| s.target().id).is_ok();
         let any_pending = values.into_iter().filter_map(|value| value.view.buffer()).any(is_pending);
-        if any_pending { self.end_segment() } else { Ok(()) }
+        if any_pending { self.end_segment(Vec::new()) } else { Ok(()) }
     }
 
     fn known(value: &Value) -> Result<Tensor> {
@@ -151,7 +152,7 @@ impl<'a> Builder<'a> {
         if steps.iter().flat_map(Step::reads).all(|view| view.constant().is_some()) {
             let mut slots = Slots::default();
             reference::run_program(
-                &Program { steps, exports: whole.buffer().into_iter().collect() },
+                &Program { steps, exports: whole.buffer().into_iter().collect(), kept: Vec::new() },
                 &mut slots,
             )?;
             let source = Source::Constant(whole.source_in(&slots).clone());

@@ -2,7 +2,7 @@
 
 use super::fused::plus;
 use super::prelude::*;
-use crate::tensor::{Tensor, checked_len};
+use crate::tensor::{Nibbles, Tensor, checked_len};
 
 /// The weights are `columns` runs of `depth` values, each run padded to whole blocks.
 #[derive(Clone, Copy)]
@@ -65,27 +65,37 @@ impl Packing {
             Model,
             "its `g_idx` names a block outside the {blocks} that it has"
         );
+        let zero = |index: usize| match zeros.dtype() {
+            DType::U8 => self.field(&zeros.as_slice()[index / blocks * self.bytes(blocks)..], index % blocks),
+            _ => zeros.as_slice()[index],
+        };
+        let (scales, zeros) =
+            (inputs[1].as_slice::<f32>(), Vec::from_iter((0..self.columns * blocks).map(zero)));
         let runs = inputs[0].as_slice::<i32>().chunks(self.bytes(blocks * self.block));
-        let scales = inputs[1].as_slice::<f32>().chunks(blocks);
-        Tensor::build(DType::F32, &[self.columns, self.depth], |out: &mut [f32]| {
-            for (column, ((out, bytes), scales)) in
-                out.chunks_mut(self.depth).zip(runs).zip(scales).enumerate()
-            {
-                let zero = |block| match zeros.dtype() {
-                    DType::U8 => self.field(&zeros.as_slice()[column * self.bytes(blocks)..], block),
-                    _ => zeros.as_slice()[column * blocks + block],
-                };
-                let zeros: Vec<f32> = (0..blocks).map(zero).collect();
+        let weights = Tensor::build(DType::F32, &[self.columns, self.depth], |out: &mut [f32]| {
+            for (column, (out, bytes)) in out.chunks_mut(self.depth).zip(runs).enumerate() {
                 for (row, (out, &block)) in out.iter_mut().zip(groups).enumerate() {
-                    *out = (self.field(bytes, row) - zeros[block as usize]) * scales[block as usize];
+                    let at = column * blocks + block as usize;
+                    *out = (self.field(bytes, row) - zeros[at]) * scales[at];
                 }
             }
             Ok(())
-        })
+        })?;
+        let Self { depth, block, bits, .. } = self;
+        if bits != 4 || !groups.iter().copied().eq((0..depth).map(|row| (row / block) as i32)) {
+            return Ok(weights);
+        }
+        Ok(weights.with_nibbles(Nibbles {
+            depth,
+            block,
+            bytes: inputs[0].clone(),
+            scales: scales.to_vec(),
+            zeros,
+        }))
     }
 }
 
-/// The weights are unpacked once, on the host. The product is in float32, which meets any `accuracy_level`.
+/// The weights are unpacked once, on the host, and kernels may go back to their codes. The product is in float32, which meets any `accuracy_level`.
 fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
     let (columns, depth) = (node.attr("N")?, node.attr("K")?);
     let (bits, block) = (node.attr_or("bits", 4)?, node.attr::<usize>("block_size")?);

@@ -61,9 +61,38 @@ fn multiply(b: &mut Builder, left: &Value, right: &Value) -> Result<Value> {
 
 /// The product of inputs `left[0]` and `right[0]`, whose zero points are inputs `left[1]` and `right[1]`.
 pub(super) fn product(node: &Node, b: &mut Builder, left: [usize; 2], right: [usize; 2]) -> Result<Value> {
-    let left = centered(node, b, left[0], left[1], Along::Rows)?;
-    let right = centered(node, b, right[0], right[1], Along::Columns)?;
-    multiply(b, &left, &right)
+    let x = node.input(left[0])?;
+    times_weights(node, b, x, &Along::Rows.place(&zero_point(node, left[1], x.dtype())?, x.rank()), right)
+}
+
+/// Where the weights are a matrix of int8 around 0, the product is one of signed bytes, which devices multiply
+/// four at a time: `(x - zero) w = (x - middle) w + (middle - zero) sum(w)`.
+fn times_weights(node: &Node, b: &mut Builder, x: &Value, zero: &Value, right: [usize; 2]) -> Result<Value> {
+    let w = node.input(right[0])?;
+    let is_symmetric = zero_point(node, right[1], w.dtype())?.uniform().is_some_and(|zero| !zero.is_true());
+    let has_bytes =
+        matches!(x.dtype(), DType::I8 | DType::U8) && zero.dtype() == x.dtype() && w.dtype() == DType::I8;
+    if !(has_bytes && is_symmetric && w.is_constant() && w.rank() == 2 && !w.is_empty() && zero.len() == 1) {
+        let (left, right) = (subtract(b, x, zero)?, centered(node, b, right[0], right[1], Along::Columns)?);
+        return multiply(b, &left, &right);
+    }
+    let totals = node.derived(b, right[1], &right[..1], |b| {
+        let (weights, mut totals) = (b.read(w)?, vec![0i32; w.shape()[1]]);
+        for row in weights.as_slice::<i32>().chunks(totals.len()) {
+            totals.iter_mut().zip(row).for_each(|(total, weight)| *total = total.wrapping_add(*weight));
+        }
+        Value::constant(DType::I32, &[totals.len()], totals)
+    })?;
+    let middle = if x.dtype() == DType::U8 { 128 } else { 0 };
+    let signed = if middle == 0 {
+        x.clone()
+    } else {
+        b.map([x], |[x]| (x.cast(DType::I32) - middle).cast(DType::I8))?
+    };
+    let sums = multiply(b, &signed, w)?;
+    b.map([&sums, &zero.permute(&[]), &totals], |[sum, zero, total]| {
+        sum - (zero.cast(DType::I32) - middle) * total
+    })
 }
 
 /// What one unit of a product stands for.
@@ -108,9 +137,7 @@ fn matmul_integer_to_float(node: &Node, b: &mut Builder) -> Result<Value> {
 
 fn dynamic_quantize_matmul(node: &Node, b: &mut Builder) -> Result<Value> {
     let (left, scaling) = quantize_to_fit(b, node.input(0)?)?;
-    let left = subtract(b, &left, &scaling.zero)?;
-    let right = centered(node, b, 1, 3, Along::Columns)?;
-    let sums = multiply(b, &left, &right)?;
+    let sums = times_weights(node, b, &left, &scaling.zero, [1, 3])?;
     to_float(b, &sums, [&scaling.scale, node.input(2)?], node.optional(4)?)
 }
 

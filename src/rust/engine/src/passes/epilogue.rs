@@ -41,7 +41,7 @@ pub fn fuse_epilogues(program: Program) -> Program {
             None => places.push(vec![step]),
         }
     }
-    Program { steps: places.into_iter().flatten().collect(), exports: program.exports }
+    Program { steps: places.into_iter().flatten().collect(), ..program }
 }
 
 /// Whether `map` reads each element of a buffer once, through operand `index`, and nothing else reads it.

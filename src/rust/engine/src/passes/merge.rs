@@ -1,5 +1,8 @@
 //! Joins a step and the map that reads its result into one step.
 
+use std::sync::Arc;
+
+use crate::graph::Origin;
 use crate::program::{Expr, Op, Step, View};
 
 /// Each operand takes a Vulkan binding, of which some devices have only 16.
@@ -31,12 +34,18 @@ pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
         return None;
     }
 
-    // The node with the primitive stays first, since errors and profiles name the step after it.
-    let mut nodes = [&producer.nodes[..], &map.nodes].concat();
-    nodes.sort_by_key(|node| (Some(node.id) != producer.nodes.first().map(|lead| lead.id), node.id));
-    nodes.dedup_by_key(|node| node.id);
+    let nodes = joined_nodes([&producer.nodes[..], &map.nodes]);
     let (prim, inputs) = (producer.prim.clone(), producer.inputs.clone());
     Some(Step { prim, inputs, expr: expr.finish(root), operands, output: map.output.clone(), nodes })
+}
+
+/// Each node once. The first stays first, since errors and profiles name the step after it.
+pub fn joined_nodes<'a>(lists: impl IntoIterator<Item = &'a [Arc<Origin>]>) -> Vec<Arc<Origin>> {
+    let mut nodes: Vec<Arc<Origin>> = lists.into_iter().flatten().cloned().collect();
+    let lead = nodes.first().map(|node| node.id);
+    nodes.sort_by_key(|node| (Some(node.id) != lead, node.id));
+    nodes.dedup_by_key(|node| node.id);
+    nodes
 }
 
 /// A step's operands and output through other layouts, in that order.

@@ -2,13 +2,19 @@
 //!
 //! Constants are folded, and views made, while a graph is lowered, because shapes depend on both.
 
+mod attention;
 mod epilogue;
 mod inline;
+mod join;
 mod merge;
+mod norms;
+mod origin;
 mod place;
 mod prune;
 mod usage;
 
+pub use attention::fuse_attention;
+pub use join::Joiner;
 pub use place::place;
 pub use prune::prune;
 
@@ -18,6 +24,13 @@ pub fn optimize(program: Program) -> Program {
     // Epilogues go first, so that a small tensor's activation stays with its producer and is not repeated
     // for each element that it is broadcast to. Inlining then joins diamonds, such as `x * sigmoid(x)`,
     // into single maps, which can become epilogues in turn.
-    let passes = [prune, epilogue::fuse_epilogues, inline::inline_maps, prune, epilogue::fuse_epilogues];
+    let passes = [
+        norms::find_norms,
+        prune,
+        epilogue::fuse_epilogues,
+        inline::inline_maps,
+        prune,
+        epilogue::fuse_epilogues,
+    ];
     passes.iter().fold(program, |program, pass| pass(program))
 }

@@ -14,7 +14,10 @@ pub fn place(program: Program, device_can_run: impl Fn(&Step) -> bool) -> Vec<(b
         let on_device = !on_cpu.contains(&step.target());
         match stretches.last_mut() {
             Some((side, stretch)) if *side == on_device => stretch.steps.push(step),
-            _ => stretches.push((on_device, Program { steps: vec![step], exports: Vec::new() })),
+            _ => stretches.push((
+                on_device,
+                Program { steps: vec![step], exports: Vec::new(), kept: program.kept.clone() },
+            )),
         }
     }
 

@@ -8,8 +8,8 @@ use crate::program::{Buffer, Program, View};
 pub struct Usage {
     /// Positions of steps.
     pub writers: Vec<usize>,
-    readers: Vec<usize>,
-    is_exported: bool,
+    pub readers: Vec<usize>,
+    pub is_exported: bool,
 }
 
 impl Usage {

@@ -43,6 +43,10 @@ pub struct StepInfo {
     pub kind: StepKind,
     /// Its line of the perf log, before the times.
     pub label: String,
+    /// The Vulkan kernel that does it, and how that is tiled.
+    pub variant: String,
+    /// For a step whose variant can be tuned, what it shares with those that the same variant suits.
+    pub(crate) problem: Option<String>,
     pub on_gpu: bool,
     pub nodes: Vec<Arc<Origin>>,
     /// Of its output, in ONNX's order of axes.
@@ -101,6 +105,13 @@ impl StepInfo {
         }
     }
 
+    /// What takes the place of that trip for a tensor that stays on the device.
+    pub(crate) fn resident(buffer: Buffer) -> Self {
+        let (lane, len) = (buffer.dtype.lane().name(), buffer.len);
+        let label = format!("CPY {lane}->{lane} src({len},1,1,1,1) dst({len},1,1,1,1) [contig]");
+        Self { label, bytes: 2.0 * buffer.bytes() as f64, ..Self::transfer(StepKind::Copy, buffer) }
+    }
+
     /// An operator that runs on the host.
     pub(crate) fn host(node: Option<&Arc<Origin>>, shape: Vec<usize>, bytes: usize) -> Self {
         let label = format!("HOST {}", node.map_or("", |node| &node.op));
@@ -112,6 +123,8 @@ impl StepInfo {
         Self {
             kind,
             label,
+            variant: String::new(),
+            problem: None,
             on_gpu: false,
             nodes,
             shape,
@@ -166,6 +179,9 @@ fn compute_label(step: &Step) -> String {
         Prim::Rows(RowOp::Normalize { center, .. }) => plain(if *center { "NORM" } else { "RMS_NORM" }),
         Prim::Rows(RowOp::Scan(op)) => plain(&format!("CUM{}", upper(op))),
         Prim::Pool(op, window) => plain(&format!("POOL_{}D_{}", window.len(), upper(op))),
+        Prim::Attention { .. } => {
+            format!("{} keys={}", plain("FLASH_ATTN"), step.inputs[1].shape()[step.output.layout.rank() - 1])
+        }
         Prim::Gather => plain("GET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),
         Prim::MatMul | Prim::Conv(_) => {

@@ -9,6 +9,8 @@ use crate::program::{Buffer, View};
 
 /// The most that a Vulkan device may ask of a binding's offset, and a multiple of any cache line.
 const ALIGNMENT: usize = 256;
+/// Placing by size takes time that grows with the square of the buffers.
+const MOST_BY_SIZE: usize = 2000;
 
 /// All in bytes.
 pub struct Memory {
@@ -16,6 +18,8 @@ pub struct Memory {
     /// Of each step's scratch space.
     pub scratch: Vec<usize>,
     pub size: usize,
+    /// The most that is alive at once, which no placement can undercut.
+    pub live: usize,
 }
 
 struct Lifetime {
@@ -48,18 +52,59 @@ impl Memory {
             ports.for_each(|index| lifetimes[index].bytes = 0);
         }
 
-        let (offsets, size) = place(&lifetimes);
+        let (live, (mut offsets, mut size)) = (most_alive(&lifetimes), place_by_birth(&lifetimes));
+        if size - live > live / 16 && lifetimes.len() <= MOST_BY_SIZE {
+            (offsets, size) =
+                std::cmp::min_by_key((offsets, size), place_by_size(&lifetimes), |placed| placed.1);
+        }
         let scratch = offsets[..scratch.len()].to_vec();
         Self {
             offsets: indices.into_iter().map(|(buffer, index)| (buffer, offsets[index])).collect(),
             scratch,
             size,
+            live,
         }
     }
 }
 
+fn most_alive(lifetimes: &[Lifetime]) -> usize {
+    let changes =
+        |life: &Lifetime| [(life.first_wave, false, life.bytes), (life.last_wave, true, life.bytes)];
+    let mut changes: Vec<_> = lifetimes.iter().filter(|life| life.bytes > 0).flat_map(changes).collect();
+    changes.sort_unstable();
+    let totals = changes.into_iter().scan(0, |total, (_, dies, bytes)| {
+        *total = if dies { *total - bytes } else { *total + bytes };
+        Some(*total)
+    });
+    totals.max().unwrap_or(0)
+}
+
+/// The largest first, each as low as it fits among those that it lives with.
+fn place_by_size(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..lifetimes.len()).filter(|&index| lifetimes[index].bytes > 0).collect();
+    order.sort_by_key(|&index| std::cmp::Reverse(lifetimes[index].bytes));
+    let (mut offsets, mut size) = (vec![0; lifetimes.len()], 0);
+    // From the lowest offset.
+    let mut placed: Vec<(usize, &Lifetime)> = Vec::new();
+    for index in order {
+        let (life, mut offset) = (&lifetimes[index], 0);
+        for &(start, other) in &placed {
+            if other.first_wave <= life.last_wave
+                && life.first_wave <= other.last_wave
+                && start < offset + life.bytes
+            {
+                offset = offset.max(start + other.bytes.next_multiple_of(ALIGNMENT));
+            }
+        }
+        placed.insert(placed.partition_point(|entry| entry.0 <= offset), (offset, life));
+        offsets[index] = offset;
+        size = size.max(offset + life.bytes.next_multiple_of(ALIGNMENT));
+    }
+    (offsets, size)
+}
+
 /// In order of birth, each takes the tightest gap between those still alive, or else goes after them.
-fn place(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
+fn place_by_birth(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     let mut order: Vec<usize> = (0..lifetimes.len()).filter(|&index| lifetimes[index].bytes > 0).collect();
     order.sort_by_key(|&index| (lifetimes[index].first_wave, std::cmp::Reverse(lifetimes[index].bytes)));
     let (mut offsets, mut size) = (vec![0; lifetimes.len()], 0);
@@ -96,15 +141,19 @@ mod tests {
             Lifetime { bytes: random.usize(1..5000), first_wave, last_wave: first_wave + random.usize(..6) }
         };
         let lifetimes: Vec<Lifetime> = (0..300).map(&mut draw).collect();
-        let (offsets, size) = place(&lifetimes);
-        for (i, a) in lifetimes.iter().enumerate() {
-            for (j, b) in lifetimes[..i].iter().enumerate() {
-                let together = a.first_wave <= b.last_wave && b.first_wave <= a.last_wave;
-                assert!(
-                    !together || offsets[i] + a.bytes <= offsets[j] || offsets[j] + b.bytes <= offsets[i]
-                );
+        for (offsets, size) in [place_by_birth(&lifetimes), place_by_size(&lifetimes)] {
+            for (i, a) in lifetimes.iter().enumerate() {
+                for (j, b) in lifetimes[..i].iter().enumerate() {
+                    let together = a.first_wave <= b.last_wave && b.first_wave <= a.last_wave;
+                    assert!(
+                        !together || offsets[i] + a.bytes <= offsets[j] || offsets[j] + b.bytes <= offsets[i]
+                    );
+                }
             }
+            assert!(
+                (1.0..1.5).contains(&(size as f64 / most_alive(&lifetimes) as f64)),
+                "memory is not reused"
+            );
         }
-        assert!(size * 5 < lifetimes.iter().map(|lifetime| lifetime.bytes).sum(), "memory is not reused");
     }
 }

@@ -32,6 +32,11 @@ pub(crate) trait Executable {
     /// Takes its imports from `slots` and leaves its exports there. It tells `watch` of each row of `describe`.
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()>;
     fn describe(&self) -> Vec<StepInfo>;
+
+    /// Those that run on a GPU.
+    fn device_steps(&self) -> &[Step] {
+        &[]
+    }
 }
 
 /// A program in the order that it runs.
@@ -50,15 +55,26 @@ impl Plan {
         Self { imports: program.imports(), steps: program.steps, waves, exports: program.exports }
     }
 
-    /// Each step in the first wave after those that write what it reads or writes.
+    /// Each step in the first wave after those that write what it reads, or the same elements.
     pub fn overlapped(program: Program) -> Self {
+        // The writers of a buffer cover it. If they write no more elements than it has, no two write the same.
+        let mut elements = FxHashMap::<Buffer, usize>::default();
+        program
+            .steps
+            .iter()
+            .for_each(|step| *elements.entry(step.target()).or_default() += step.output.layout.len());
+
         let imports = program.imports();
         let mut written = FxHashMap::<Buffer, usize>::default();
         let mut steps: Vec<(Step, usize)> = Vec::with_capacity(program.steps.len());
         for step in program.steps {
-            let after = step.views().filter_map(View::buffer).filter_map(|buffer| written.get(&buffer)).max();
-            let wave = after.map_or(1, |wave| wave + 1);
-            written.insert(step.target(), wave);
+            let target = step.target();
+            let awaited = step
+                .reads()
+                .filter_map(View::buffer)
+                .chain((elements[&target] > target.len).then_some(target));
+            let wave = awaited.filter_map(|buffer| written.get(&buffer)).max().map_or(1, |wave| wave + 1);
+            written.entry(target).and_modify(|last| *last = wave.max(*last)).or_insert(wave);
             steps.push((step, wave));
         }
         steps.sort_by_key(|entry| entry.1);

@@ -42,6 +42,10 @@ impl Panels {
         Self { is_transformed: true, ..self.clone() }
     }
 
+    pub fn is_transformed(&self) -> bool {
+        self.is_transformed
+    }
+
     /// Rows in a packed matrix.
     pub fn depth(&self) -> usize {
         self.depths.len() / if self.is_transformed { 9 } else { 1 }

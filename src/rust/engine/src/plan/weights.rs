@@ -23,6 +23,10 @@ impl<T> Default for WeightCache<T> {
 }
 
 impl<T> WeightCache<T> {
+    pub fn alive(&self) -> impl Iterator<Item = Arc<T>> {
+        self.entries.values().filter_map(Weak::upgrade)
+    }
+
     pub fn get(
         &mut self,
         constant: &Tensor,

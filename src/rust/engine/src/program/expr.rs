@@ -103,6 +103,15 @@ impl Expr {
         self.code.iter().find(|instr| instr.op == Op::Result).map(|instr| instr.lane)
     }
 
+    /// Its value. `values` is room for that of each instruction.
+    pub fn value(&self, values: &mut Vec<Scalar>, load: impl Fn(Op) -> Scalar + Copy) -> Scalar {
+        values.clear();
+        for reg in 0..self.code.len() {
+            values.push(self.eval(reg, |arg| values[arg], load));
+        }
+        values[values.len() - 1]
+    }
+
     /// The value of one instruction, given those before it. `load` gives results and operands.
     #[inline]
     pub fn eval(&self, at: Reg, value: impl Fn(Reg) -> Scalar, load: impl Fn(Op) -> Scalar) -> Scalar {

@@ -105,8 +105,13 @@ impl View {
         }
     }
 
-    pub fn read(&self, slots: &Slots) -> crate::Result<Tensor> {
+    /// Its elements, which stay on a device if they are there and dense.
+    pub fn pick(&self, slots: &Slots) -> crate::Result<Tensor> {
         self.source_in(slots).pick(&self.layout, self.dtype)
+    }
+
+    pub fn read(&self, slots: &Slots) -> crate::Result<Tensor> {
+        self.source_in(slots).on_host()?.pick(&self.layout, self.dtype)
     }
 }
 
@@ -135,6 +140,11 @@ impl Step {
         self.reads().chain([&self.output])
     }
 
+    pub fn formulas(&self) -> impl Iterator<Item = &Expr> {
+        let score = if let Prim::Attention { score, .. } = &self.prim { Some(score) } else { None };
+        score.into_iter().chain([&self.expr])
+    }
+
     pub fn target(&self) -> Buffer {
         self.output.buffer().expect("steps write to buffers")
     }
@@ -143,6 +153,9 @@ impl Step {
     pub fn multiply_adds(&self) -> f64 {
         let depth = match (&self.prim, self.inputs.get(1).map(View::shape)) {
             (Prim::MatMul, Some([.., depth, _])) => *depth,
+            (Prim::Attention { .. }, Some(&[.., keys])) => {
+                return keys as f64 * (self.inputs[0].layout.len() + self.output.layout.len()) as f64;
+            }
             (Prim::Conv(_), Some([_, taps_and_channels @ .., _])) => taps_and_channels.iter().product(),
             _ => 0,
         };
@@ -165,6 +178,8 @@ pub struct Program {
     pub steps: Vec<Step>,
     /// The buffers that outlive it.
     pub exports: Vec<Buffer>,
+    /// Those of them that stay where they are computed.
+    pub kept: Vec<Buffer>,
 }
 
 impl Program {

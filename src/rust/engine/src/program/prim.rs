@@ -1,6 +1,6 @@
 //! The primitives: the only operations that have kernels.
 
-use super::Binary;
+use super::{Binary, Expr};
 use crate::tensor::{DType, Scalar};
 
 /// Each variant gives the shapes of its inputs and output. `..` stands for any number of axes.
@@ -14,6 +14,10 @@ pub enum Prim {
     Rows(RowOp),
     /// `[batch.., m, k]` and `[batch.., k, n]` to `[batch.., m, n]`.
     MatMul,
+    /// `softmax(score(queries x keys, masks)) x values`, from queries `[batch.., m, d]`, keys `[batch.., d, n]`,
+    /// values `[batch.., n, e]` and any masks `[batch.., m, n]`, which are the formula's operands, to
+    /// `[batch.., m, e]`. With `zeroes_nan`, a weight that is NaN counts as 0.
+    Attention { score: Expr, zeroes_nan: bool },
     /// `[batch, space.., channels]`, with the channels adjacent in memory, and
     /// `[groups, taps.., channels / groups, filters / groups]` to `[batch, space.., filters]`.
     Conv(Vec<WindowAxis>),

@@ -16,8 +16,9 @@ pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
         let target = step.target();
         let mut output = written.remove(&target).map_or_else(|| Block::zeroed(target.bytes()), Ok)?;
         let local = |view: &View| view.buffer().and_then(|buffer| written.get(&buffer));
-        let outside =
-            step.reads().map(|view| local(view).is_none().then(|| strings.encode(view.source_in(slots))));
+        let outside = step
+            .reads()
+            .map(|view| local(view).is_none().then(|| strings.encode(view.source_in(slots).on_host()?)));
         let outside: Vec<_> = outside.map(Option::transpose).collect::<Result<_>>()?;
         let sources = step.reads().zip(&outside).filter_map(|(view, outside)| {
             outside.as_ref().map(|tensor| tensor.bytes()).or_else(|| local(view).map(|block| &block[..]))
@@ -47,11 +48,7 @@ pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()>
         }
         let result = result(position)?;
         let load = |op| if let Op::Operand(index) = op { operands[index].at(position) } else { result };
-        values.clear();
-        for reg in 0..step.expr.code.len() {
-            values.push(step.expr.eval(reg, |arg| values[arg], load));
-        }
-        step.output.lane().write(output, offset, values[values.len() - 1]);
+        step.output.lane().write(output, offset, step.expr.value(&mut values, load));
     }
     Ok(())
 }
@@ -108,6 +105,29 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                 let pair =
                     |k| (x.load(left + k * a.strides[rank - 1]), y.load(right + k * b.strides[rank - 2]));
                 Ok(dot(lane, (0..depth as isize).map(pair)))
+            })
+        }
+        Prim::Attention { score, zeroes_nan } => {
+            let (y, v, rank) = (&inputs[1], &inputs[2], shape.len());
+            let (rows, depth, keys) = (shape[rank - 2], x.view.shape()[rank - 1], y.view.shape()[rank - 1]);
+            let (mut weights, mut values) = (Vec::new(), Vec::new());
+            Box::new(move |position| {
+                let (row, batch) = (position / columns, position / columns / rows);
+                let mut scored = |key| {
+                    let pair = |k| (x.at(row * depth + k), y.at((batch * depth + k) * keys + key));
+                    let product = dot(lane, (0..depth).map(pair));
+                    let mask = |index: usize| inputs[3 + index].at(row * keys + key);
+                    score.value(
+                        &mut values,
+                        |op| if let Op::Operand(index) = op { mask(index) } else { product },
+                    )
+                };
+                if position % columns == 0 {
+                    weights = whole_row(RowOp::Softmax, lane, (0..keys).map(&mut scored).collect());
+                    weights.iter_mut().filter(|x| *zeroes_nan && x.is_nan()).for_each(|x| *x = 0.0.into());
+                }
+                let value = |key| v.at((batch * keys + key) * columns + position % columns);
+                Ok(dot(lane, weights.iter().copied().zip((0..keys).map(value))))
             })
         }
         Prim::Conv(window) => {

@@ -1,19 +1,23 @@
 //! A loaded model, ready to run: it checks inputs, and keeps a trace for each set of shapes it has seen.
 
+mod backends;
 mod options;
 mod placement;
 mod signature;
 mod trace;
+mod tuning;
 
 use std::sync::Arc;
 
+use backends::Backends;
 pub use options::{Device, Options};
 pub use placement::Placement;
 use signature::Signature;
-use trace::{Backends, Trace};
+use trace::Trace;
+pub use tuning::{Trial, Tuning, USUAL_TRIALS};
 
 use crate::cpu::{Cpu, Pool, Simd};
-use crate::gpu::{Gpu, GpuOptions};
+use crate::gpu::{DeviceMemory, Gpu, GpuOptions, Statistics};
 use crate::graph::{Model, Port, ValueId};
 use crate::ops::{self, Folded};
 use crate::plan::{Activity, StepInfo, Stopwatch};
@@ -41,6 +45,8 @@ pub struct Session {
 pub struct Request {
     /// Any tensors of the graph. Without it, the graph's outputs.
     pub outputs: Option<Vec<String>>,
+    /// Those of the outputs that stay where they are computed. Reading them takes `Tensor::on_host`.
+    pub keep: Vec<String>,
     /// For a model with random operators.
     pub seed: i64,
 }
@@ -53,7 +59,10 @@ impl Session {
     pub fn new(model: Model, options: Options) -> Result<Self> {
         ops::check_support(&model.graph)?;
         let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
-        let gpu = options.device.open()?.map(|device| Gpu::new(device, options.threads, gpu_options));
+        let gpu = options
+            .device
+            .open()?
+            .map(|device| Gpu::new(device, options.threads, gpu_options, options.allows_halves));
         let cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
         let pool = Pool::shared(options.threads);
         let session = Self {
@@ -148,6 +157,16 @@ impl Session {
         Ok(Placement::of(&self.plan(None)?))
     }
 
+    pub fn device_memory(&self) -> Option<DeviceMemory> {
+        self.backends.gpu.as_ref().map(Gpu::memory)
+    }
+
+    /// Of each dispatch of the latest run or plan, where the driver tells.
+    pub fn shader_statistics(&self) -> Result<Vec<Statistics>> {
+        let steps = self.traces.last().into_iter().flat_map(|entry| entry.1.device_steps());
+        self.backends.gpu.as_ref().map_or(Ok(Vec::new()), |gpu| gpu.statistics(steps))
+    }
+
     /// Makes the trace for these inputs the last one and, if `to_the_end`, runs all of it.
     fn advance(
         &mut self,
@@ -157,7 +176,16 @@ impl Session {
         watch: &mut Stopwatch,
     ) -> Result<Vec<Nested>> {
         let inputs = self.check_inputs(inputs)?;
-        let signature = Signature::new(&inputs, self.wanted(request)?)?;
+        let wanted = self.wanted(request)?;
+        let kept = request.keep.iter().map(|name| {
+            let found = self.model.graph.find(name).filter(|id| wanted.contains(id));
+            found.ok_or_else(|| {
+                error!(Input, "`keep` names `{name}`, which is not among the outputs")
+                    .hint(format!("The graph's are {}.", list(&self.model.graph.outputs)))
+            })
+        });
+        let kept = kept.collect::<Result<_>>()?;
+        let signature = Signature::new(&inputs, wanted, kept)?;
         let known = self.traces.iter().rposition(|entry| entry.0 == signature);
         let mut trace = known.map_or_else(Trace::default, |index| self.traces.remove(index).1);
 
@@ -169,6 +197,7 @@ impl Session {
             inputs,
             seed,
             wanted: &signature.outputs,
+            kept: &signature.kept,
             to_the_end,
         };
         let answer = trace

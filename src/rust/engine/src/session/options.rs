@@ -13,6 +13,8 @@ pub struct Options {
     pub threads: usize,
     /// Without it, nothing is fused and no copy is removed.
     pub optimize: bool,
+    /// Lets a GPU hold weights, and multiply, in half precision. Sums stay float32.
+    pub allows_halves: bool,
     /// For inputs that come without a shape, and for plans before any run.
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Without it, [`Simd::chosen`].
@@ -28,6 +30,7 @@ impl Default for Options {
             device: Device::Best,
             threads,
             optimize: true,
+            allows_halves: false,
             input_shapes: Vec::new(),
             simd: None,
             gpu: None,

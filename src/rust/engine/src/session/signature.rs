@@ -9,15 +9,18 @@ use crate::{Error, ErrorKind, Result, error};
 pub struct Signature {
     inputs: Vec<(ValueId, Outline)>,
     pub outputs: Vec<ValueId>,
+    pub kept: Vec<ValueId>,
 }
 
-type Outline = Nested<(DType, Vec<usize>)>;
+/// With whether each tensor is on a device.
+type Outline = Nested<(DType, Vec<usize>, bool)>;
 
 impl Signature {
-    pub fn new(inputs: &[(ValueId, Nested)], outputs: Vec<ValueId>) -> Result<Self> {
-        let mut outline = |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec()));
+    pub fn new(inputs: &[(ValueId, Nested)], outputs: Vec<ValueId>, kept: Vec<ValueId>) -> Result<Self> {
+        let mut outline =
+            |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec(), tensor.remote().is_some()));
         let inputs = inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut outline)?)));
-        Ok(Self { inputs: inputs.collect::<Result<_>>()?, outputs })
+        Ok(Self { inputs: inputs.collect::<Result<_>>()?, outputs, kept })
     }
 
     /// Blames the inputs for a node's failure where free axes of one name have different sizes. That alone is
@@ -29,7 +32,7 @@ impl Signature {
         let mut free: Vec<(&str, usize, &str)> = Vec::new();
         for (id, outline) in &self.inputs {
             let port = graph.inputs.iter().find(|port| port.value == *id);
-            let (Some(port), Nested::Tensor((_, shape))) = (port, outline) else { continue };
+            let (Some(port), Nested::Tensor((_, shape, _))) = (port, outline) else { continue };
             for (dim, &size) in port.spec.dims().unwrap_or_default().iter().zip(shape) {
                 let Dim::Free(name) = dim else { continue };
                 let differs =

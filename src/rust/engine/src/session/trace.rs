@@ -5,76 +5,15 @@
 //! stages while the guards hold. At the first that does not, the graph is lowered again. Lowering is
 //! deterministic, so it asks for the same stages up to that point, and those are neither compiled nor run twice.
 
-use std::cell::OnceCell;
-use std::sync::Arc;
+use super::backends::{Backends, Part};
 
-use super::{Device, Options};
-use crate::cpu::Cpu;
-use crate::gpu::Gpu;
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, HostCall, Item, Runner, Value};
 use crate::ops::{Folded, Lowering};
-use crate::plan::{Activity, Backend, Executable, Handle, StepInfo, Stopwatch};
-use crate::program::{Buffer, Program, Slots, View, reference};
+use crate::plan::{Activity, Handle, StepInfo, Stopwatch};
+use crate::program::{Buffer, Program, Slots, Step, View};
 use crate::tensor::{Nested, Tensor};
-use crate::{Error, Result, interrupt, passes};
-
-pub struct Backends {
-    /// Without it, the reference primitives.
-    cpu: Option<Cpu>,
-    gpu: Option<Gpu>,
-    optimize: bool,
-}
-
-impl Backends {
-    pub fn new(cpu: Cpu, gpu: Option<Gpu>, options: &Options) -> Self {
-        Self {
-            cpu: Some(cpu).filter(|_| options.device != Device::Reference),
-            gpu,
-            optimize: options.optimize,
-        }
-    }
-
-    fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
-        let program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
-        let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
-        let compile = |(on_gpu, program)| match (&mut self.gpu, &mut self.cpu) {
-            (Some(gpu), _) if on_gpu => gpu.compile(program),
-            (_, Some(cpu)) => cpu.compile(program),
-            _ => Ok(Box::new(program) as Box<dyn Executable>),
-        };
-        stretches
-            .into_iter()
-            .map(compile)
-            .map(|made| Ok(Part { executable: made?, steps: OnceCell::new() }))
-            .collect()
-    }
-}
-
-/// A program run by the reference primitives, which have no timers.
-impl Executable for Program {
-    fn run(&mut self, slots: &mut Slots, _: &mut Stopwatch) -> Result<()> {
-        reference::run_program(self, slots)
-    }
-
-    fn describe(&self) -> Vec<StepInfo> {
-        self.steps.iter().map(StepInfo::of).collect()
-    }
-}
-
-struct Part {
-    executable: Box<dyn Executable>,
-    /// Made by the first timed run, and shared by the later ones.
-    steps: OnceCell<Arc<[StepInfo]>>,
-}
-
-impl Part {
-    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
-        let outcome = self.executable.run(slots, watch);
-        watch.end_part(|| self.steps.get_or_init(|| self.executable.describe().into()).clone());
-        outcome
-    }
-}
+use crate::{Error, Result, interrupt};
 
 enum Stage {
     Segment {
@@ -100,6 +39,8 @@ pub struct Call<'a> {
     pub inputs: Vec<(ValueId, Nested)>,
     pub seed: Option<Tensor>,
     pub wanted: &'a [ValueId],
+    /// Those of them that stay where they are computed.
+    pub kept: &'a [ValueId],
     /// Without it, only what lowering needs is run, and there are no outputs.
     pub to_the_end: bool,
 }
@@ -151,8 +92,19 @@ impl Trace {
         }
         progress.run_until(progress.stages.len())?;
         progress.watch.begin_outputs(outputs.iter().flat_map(Nested::leaves).filter_map(View::buffer));
-        let read = |output: &Nested<View>| output.try_map(&mut |view| view.read(&progress.slots));
-        outputs.iter().map(read).collect()
+        let read = |(output, id): (&Nested<View>, &ValueId)| {
+            let read = if call.kept.contains(id) { View::pick } else { View::read };
+            output.try_map(&mut |view| read(view, &progress.slots))
+        };
+        outputs.iter().zip(call.wanted).map(read).collect()
+    }
+
+    pub fn device_steps(&self) -> impl Iterator<Item = &Step> {
+        let parts = self
+            .stages
+            .iter()
+            .flat_map(|stage| if let Stage::Segment { parts, .. } = stage { &parts[..] } else { &[] });
+        parts.flat_map(|part| part.executable.device_steps())
     }
 
     pub fn describe(&self) -> Vec<StepInfo> {
@@ -182,7 +134,10 @@ fn lower(call: &Call, inputs: usize, progress: &mut Progress) -> Result<Vec<Nest
         Lowering { folded: call.folded, optimize, seed }.lower(&mut b, call.graph, inputs, call.wanted)?;
     let outputs: Vec<Item> =
         items.into_iter().map(|item| item.try_map(&mut |value| b.dense(value))).collect::<Result<_>>()?;
-    b.end_segment()?;
+    let kept = outputs.iter().zip(call.wanted).filter(|(_, id)| call.kept.contains(id));
+    b.end_segment(
+        kept.flat_map(|(item, _)| item.leaves()).filter_map(|value| value.view().buffer()).collect(),
+    )?;
     outputs.iter().map(|item| item.try_map(&mut |value: &Value| Ok(value.view().clone()))).collect()
 }
 

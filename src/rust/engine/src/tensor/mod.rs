@@ -5,16 +5,19 @@ mod dtype;
 mod layout;
 mod minifloat;
 mod nested;
+mod nibbles;
 mod remap;
 mod scalar;
 
-use std::sync::Arc;
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
 
 pub use block::Block;
 pub use dtype::{DType, Lane};
 pub use layout::{Layout, coalesce};
 pub use minifloat::Minifloat;
 pub use nested::Nested;
+pub use nibbles::Nibbles;
 pub use remap::Remap;
 pub use scalar::Scalar;
 
@@ -50,10 +53,18 @@ pub struct Tensor {
     data: Arc<Data>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Data {
-    numbers: Block,
+    /// Unset while they are on a device only.
+    numbers: OnceLock<Block>,
     strings: Vec<String>,
+    remote: Option<Box<dyn Remote>>,
+    nibbles: Option<Box<Nibbles>>,
+}
+
+/// Numbers that lie on a device.
+pub trait Remote: Any + Send + Sync + std::fmt::Debug {
+    fn download(&self) -> Result<Block>;
 }
 
 impl Tensor {
@@ -78,7 +89,45 @@ impl Tensor {
 
     pub fn from_block(dtype: DType, shape: &[usize], numbers: Block) -> Self {
         assert_eq!(numbers.len(), shape.iter().product::<usize>() * dtype.lane().size());
-        Self { dtype, shape: shape.to_vec(), data: Arc::new(Data { numbers, strings: Vec::new() }) }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            data: Arc::new(Data { numbers: numbers.into(), ..Data::default() }),
+        }
+    }
+
+    /// Its elements can be read only after `on_host`.
+    pub fn from_remote(dtype: DType, shape: &[usize], remote: impl Remote) -> Self {
+        let data = Data { remote: Some(Box::new(remote)), ..Data::default() };
+        Self { dtype, shape: shape.to_vec(), data: Arc::new(data) }
+    }
+
+    pub fn remote(&self) -> Option<&dyn Remote> {
+        self.data.remote.as_deref()
+    }
+
+    /// Downloads its elements, the first time, if they are on a device.
+    pub fn on_host(&self) -> Result<&Self> {
+        if let (None, Some(remote)) = (self.data.numbers.get(), self.remote()) {
+            let numbers = remote.download()?;
+            self.data.numbers.get_or_init(|| numbers);
+        }
+        Ok(self)
+    }
+
+    /// Notes the codes that a new tensor was unpacked from.
+    pub fn with_nibbles(mut self, nibbles: Nibbles) -> Self {
+        Arc::get_mut(&mut self.data).expect("the tensor is new").nibbles = Some(Box::new(nibbles));
+        self
+    }
+
+    pub fn nibbles(&self) -> Option<&Nibbles> {
+        self.data.nibbles.as_deref()
+    }
+
+    /// Whether another tensor has the same data.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.data) > 1
     }
 
     /// Each value is converted to `dtype` as a cast would convert it.
@@ -97,7 +146,7 @@ impl Tensor {
 
     pub fn from_strings(shape: &[usize], strings: Vec<String>) -> Self {
         assert_eq!(strings.len(), shape.iter().product::<usize>());
-        let data = Data { numbers: Block::default(), strings };
+        let data = Data { numbers: Block::default().into(), strings, ..Data::default() };
         Self { dtype: DType::Str, shape: shape.to_vec(), data: Arc::new(data) }
     }
 
@@ -123,7 +172,7 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.data.numbers
+        self.data.numbers.get().expect("the tensor is on the host")
     }
 
     /// The elements as the Rust type of the tensor's lane.
@@ -163,10 +212,10 @@ impl Tensor {
             let strings = layout.offsets().map(|at| self.strings()[at].clone()).collect();
             return Ok(Self::from_strings(&layout.shape, strings));
         }
-        let size = dtype.lane().size();
+        let (size, source) = (dtype.lane().size(), self.on_host()?.bytes());
         Self::build(dtype, &layout.shape, |bytes: &mut [u8]| {
             for (to, at) in bytes.chunks_exact_mut(size).zip(layout.offsets()) {
-                to.copy_from_slice(&self.bytes()[at * size..][..size]);
+                to.copy_from_slice(&source[at * size..][..size]);
             }
             Ok(())
         })

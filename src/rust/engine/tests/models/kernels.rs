@@ -1,15 +1,15 @@
 //! Every variant of the fast kernels against the reference primitives, over awkward sizes.
 
 use vulkonnx_engine::cpu::Simd;
-use vulkonnx_engine::gpu::{GpuOptions, Tiling};
+use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::session::{Device, Options};
 
 use crate::sketch::*;
 
 /// Input, weights, stride, dilation and padding. The groups follow from the shapes.
-type Conv = (&'static [usize], &'static [usize], i64, i64, i64);
+pub type Conv = (&'static [usize], &'static [usize], i64, i64, i64);
 
-const CONVS: &[Conv] = &[
+pub const CONVS: &[Conv] = &[
     (&[2, 8, 9, 11], &[72, 8, 3, 3], 1, 1, 1),
     (&[1, 3, 17, 13], &[10, 3, 5, 3], 2, 1, 2),
     (&[1, 140, 7, 5], &[24, 140, 1, 1], 2, 1, 0),
@@ -24,7 +24,7 @@ const CONVS: &[Conv] = &[
     (&[1, 19, 14, 14], &[201, 19, 3, 3], 1, 1, 1),
 ];
 
-const PRODUCTS: &[(&[usize], &[usize])] = &[
+pub const PRODUCTS: &[(&[usize], &[usize])] = &[
     (&[3, 37, 50], &[3, 50, 21]),
     (&[1, 300], &[300, 132]),
     (&[2, 1, 9, 16], &[3, 16, 8]),
@@ -33,7 +33,7 @@ const PRODUCTS: &[(&[usize], &[usize])] = &[
 ];
 
 /// `relu(conv(x) + bias + residual)`, with weights that are constant or else an input.
-fn conv(&(input, weights, stride, dilation, pad): &Conv, is_constant: bool) -> Sketch {
+pub fn conv(&(input, weights, stride, dilation, pad): &Conv, is_constant: bool) -> Sketch {
     let (random, axes) = (&mut fastrand::Rng::with_seed(3), input.len() - 2);
     let (strides, dilations, pads) = (vec![stride; axes], vec![dilation; axes], vec![pad; 2 * axes]);
     let attributes = [
@@ -54,7 +54,7 @@ fn conv(&(input, weights, stride, dilation, pad): &Conv, is_constant: bool) -> S
         .output("y")
 }
 
-fn product(&(left, right): &(&[usize], &[usize]), is_constant: bool) -> Sketch {
+pub fn product(&(left, right): &(&[usize], &[usize]), is_constant: bool) -> Sketch {
     let random = &mut fastrand::Rng::with_seed(4);
     let (sketch, w) = (Sketch::new(18).input("x", noise(left, random)), noise(right, random));
     let sketch = if is_constant { sketch.weight("w", w) } else { sketch.input("w", w) };
@@ -68,7 +68,7 @@ fn all_products() -> impl Iterator<Item = Sketch> {
     [true, false].into_iter().flat_map(with)
 }
 
-fn agree(sketch: &Sketch, options: impl IntoIterator<Item = Options>) {
+pub fn agree(sketch: &Sketch, options: impl IntoIterator<Item = Options>) {
     let expected = sketch.reference().unwrap();
     options.into_iter().for_each(|options| sketch.expect_with(options, &expected));
 }
@@ -99,17 +99,6 @@ fn products_are_right_on_vulkan_and_when_cut_to_a_tiny_binding_range() {
 }
 
 #[test]
-fn winograd_is_right_with_a_gpus_products() {
-    let tiling = Some(Tiling::variants()[3].with_splits(2));
-    for case in &CONVS[9..] {
-        agree(
-            &conv(case, true),
-            [on_vulkan(GpuOptions { winograd: Some(true), tiling, ..GpuOptions::default() })],
-        );
-    }
-}
-
-#[test]
 fn integer_products_are_exact() {
     let random = &mut fastrand::Rng::with_seed(7);
     let mut bytes =
@@ -124,18 +113,6 @@ fn integer_products_are_exact() {
         let attributes =
             [("group", Attr::Int((input[1] / weights[1]) as i64)), ("pads", Attr::Ints(&[pad; 4]))];
         agree(&Sketch::single("ConvInteger", 10, &attributes, &operands(input, weights)), back_ends());
-    }
-}
-
-#[test]
-fn products_are_right_with_each_tiling() {
-    for (sketch, splits) in
-        [(conv(&CONVS[0], true), 1), (conv(&CONVS[3], true), 2), (product(&PRODUCTS[0], false), 3)]
-    {
-        let forced = |tiling: Tiling| {
-            on_vulkan(GpuOptions { tiling: Some(tiling.with_splits(splits)), ..GpuOptions::default() })
-        };
-        agree(&sketch, Tiling::variants().into_iter().map(forced));
     }
 }
 

@@ -1,7 +1,11 @@
 // The buffers, parameters and layouts of a launch. Every kernel starts with these.
 
-#if has_doubles
+#if "f64" in lanes
 enable wgpu_f64;
+#endif
+#if has_matrices is defined
+enable f16;
+enable wgpu_cooperative_matrix;
 #endif
 
 #for buffer in buffers
@@ -29,6 +33,10 @@ struct Invocation {
     @builtin(workgroup_id) group: vec3<u32>,
     @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
+#if has_subgroups is defined
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+#endif
 }
 
 // More workgroups than one axis allows are folded onto two, which may add a few that have nothing to do.

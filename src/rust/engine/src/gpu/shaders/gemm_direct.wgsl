@@ -1,8 +1,15 @@
-// Matrix product and convolution for software drivers, which run one invocation in each SIMD lane.
-// An invocation takes thread_rows rows of the tile and all its columns, with no shared memory or barrier.
-// All invocations then read the same weights, which the driver loads once and broadcasts.
+// Matrix product and convolution straight from memory. An invocation keeps thread_rows x thread_quads vectors of sums.
+// With few rows, as in a matrix times a vector, each weight is read once and many slices share out the depth.
+// On a software driver each SIMD lane takes rows of its own, and the weights are loaded once and broadcast.
 
 #include "operands"
+#set quads = tile.columns // 4
+#set across = quads // tile.thread_quads
+#set down = tile.rows // tile.thread_rows
+
+#if tile.slices > 1
+var<workgroup> tiles: array<Quad, ${tile.shared}>;
+#endif
 
 @compute @workgroup_size(${tile.threads})
 fn main(id: Invocation) {
@@ -10,45 +17,35 @@ fn main(id: Invocation) {
     if job.is_spare {
         return;
     }
+    let x = ${"i32(id.thread % " ~ across ~ "u)" if across > 1 else "0"};
+    let y = i32(id.thread / ${across}u % ${down}u);
+    let slice = ${"i32(id.thread / " ~ across * down ~ "u)" if tile.slices > 1 else "0"};
 #for j in range(tile.thread_quads)
-    let columns${j} = right_columns(job, ${4 * j});
+    let columns${j} = right_columns(job, 4 * (x + ${j * across}));
 #endfor
 #for i in range(tile.thread_rows)
-    let row${i} = left_row(job, i32(id.thread) + ${i * tile.threads});
+    let row${i} = left_row(job, y + ${i * down});
 #for j in range(tile.thread_quads)
-    var sum${i}_${j} = Quad();
+    var sum${i}_${j} = Sums();
 #endfor
 #endfor
 
-    for (var k = job.start; k < job.end; k += 4) {
+    for (var first = job.start + 4 * slice; first < job.end; first += ${tile.depth}) {
+#for q in range(tile.slice_depth // 4)
+        if ${"true" if q == 0 or (panel and k % tile.depth == 0) else "first + " ~ 4 * q * tile.slices ~ " < job.end"} {
+            let k = first + ${4 * q * tile.slices};
 #for i in range(tile.thread_rows)
-        let a${i} = load_left(row${i}, k);
+            let a${i} = load_left(row${i}, k);
 #endfor
 #for j in range(tile.thread_quads)
-#for step in range(4)
-        let b${j}_${step} = load_right(columns${j}, k + ${step});
-#endfor
+            let b${j} = load_square(columns${j}, k);
 #for i in range(tile.thread_rows)
-        sum${i}_${j} = sum${i}_${j} + a${i}.x * b${j}_0 + a${i}.y * b${j}_1 + a${i}.z * b${j}_2 + a${i}.w * b${j}_3;
+            sum${i}_${j} = {% for step in range(4) %}add_products({% endfor %}sum${i}_${j}{% for step in range(4) %}, a${i}[${step}], b${j}[${step}]){% endfor %};
 #endfor
 #endfor
-    }
-
-    // The stores are a loop, so that the formula is compiled once and not for each sum.
-    var sums = array(
-#for i in range(tile.thread_rows)
-#for j in range(tile.thread_quads)
-        sum${i}_${j},
-#endfor
-#endfor
-    );
-    for (var i = 0; i < ${tile.thread_rows}; i++) {
-        let row = i32(id.thread) + i * ${tile.threads};
-        if job.row + row < p.m {
-            let place = destination(job, row);
-            for (var j = 0; j < ${tile.thread_quads}; j++) {
-                store(job, place, 4 * j, sums[i * ${tile.thread_quads} + j]);
-            }
         }
+#endfor
     }
+
+#include "sums"
 }

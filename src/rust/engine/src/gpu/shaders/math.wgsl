@@ -93,7 +93,8 @@ fn pow_${T}(a: ${T}, b: ${T}) -> ${T} {
 // A GPU's quotient may be two units off, which would move values that quantisation rounds at a tie.
 fn div_f32(a: f32, b: f32) -> f32 {
     let q = a / b;
-#if refines_division
+// A software driver divides exactly, and its multiply-add may round twice.
+#if not is_software
     let refined = fma(fma(-q, b, a), 1.0 / b, q);
     return select(q, refined, is_finite(refined) && q != 0.0);
 #else

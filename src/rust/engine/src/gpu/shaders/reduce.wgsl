@@ -1,6 +1,6 @@
 // Sums, products, extremes and their positions.
 // A team of 1 to 128 invocations takes each output, and its members stride through the reduced elements.
-// Their partial results meet in a tree in shared memory.
+// Their partial results meet within each subgroup, or else in a tree in shared memory.
 
 #include "bindings"
 #include "epilogue"
@@ -34,7 +34,13 @@ fn merge(a: Partial, b: Partial) -> Partial {
 }
 #endif
 
-@compute @workgroup_size(128)
+#if has_subgroups is defined
+fn merge_subgroup(own: Partial) -> Partial {
+    return subgroupAdd(own);
+}
+#endif
+
+@compute @workgroup_size(${threads})
 fn main(id: Invocation) {
     let thread = i32(id.thread);
     let output = group_index(id) * TEAMS + team_of(thread);
@@ -48,7 +54,7 @@ fn main(id: Invocation) {
         let x = load_v0(places.v0 + reduced(index), column);
         own = merge(own, ${"Partial(x, index)" if gives_position else "x"});
     }
-    let total = team_total(thread, own);
+    let total = team_total(id, own);
     if output == position && member_of(thread) == 0 {
         finish(places, column, total${".position" if gives_position else ""});
     }

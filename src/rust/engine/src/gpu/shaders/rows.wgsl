@@ -14,11 +14,17 @@ fn merge(a: Partial, b: Partial) -> Partial {
     return vec2(max(a.x, b.x), a.y + b.y);
 }
 
+#if has_subgroups is defined
+fn merge_subgroup(own: Partial) -> Partial {
+    return vec2(subgroupMax(own.x), subgroupAdd(own.y));
+}
+#endif
+
 fn sum_of(x: Results) -> f32 {
     return ${"x.x + x.y + x.z + x.w" if width == 4 else "x"};
 }
 
-@compute @workgroup_size(128)
+@compute @workgroup_size(${threads})
 fn main(id: Invocation) {
     let thread = i32(id.thread);
     let row = group_index(id) * TEAMS + team_of(thread);
@@ -32,7 +38,7 @@ fn main(id: Invocation) {
         let x = load_v0(places.v0, column);
         own = merge(own, vec2(${"max(max(x.x, x.y), max(x.z, x.w))" if width == 4 else "x"}, sum_of(x)));
     }
-    shift = team_total(thread, own)${".x" if is_softmax else ".y / f32(p.columns)"};
+    shift = team_total(id, own)${".x" if is_softmax else ".y / f32(p.columns)"};
 #endif
 
     var sum = 0.0;
@@ -40,7 +46,7 @@ fn main(id: Invocation) {
         let d = load_v0(places.v0, column) - shift;
         sum += sum_of(${"exp(d)" if is_softmax else "d * d"});
     }
-    sum = team_total(thread, vec2(0.0, sum)).y;
+    sum = team_total(id, vec2(0.0, sum)).y;
 
     if row >= p.rows {
         return;

@@ -12,7 +12,7 @@ fn merge(a: Partial, b: Partial) -> Partial {
     return ${combine};
 }
 
-@compute @workgroup_size(128)
+@compute @workgroup_size(${threads})
 fn main(id: Invocation) {
     let thread = i32(id.thread);
     let row = group_index(id) * TEAMS + team_of(thread);

@@ -1,0 +1,115 @@
+//! Gives each binding of a plan its place on the device.
+
+use std::sync::Arc;
+
+use vulkan::{Buffer, Command, Pipeline, Slice};
+
+use super::launch::{Binding, Launch};
+use super::weights::Packing;
+use super::{Gpu, compiler};
+use crate::Result;
+use crate::plan::{Memory, Plan};
+use crate::program::{self, Source};
+use crate::tensor::Tensor;
+
+/// Each port and status word starts on a multiple of this in the staging buffer.
+const STAGING_STEP: usize = 256;
+/// The most groups along one axis that every device allows.
+const MAX_GROUPS: usize = 65_535;
+
+pub struct Binder<'a> {
+    gpu: &'a mut Gpu,
+    memory: Memory,
+    arena: Arc<Buffer>,
+    staging: Arc<Buffer>,
+    /// Bytes of the staging buffer that are taken.
+    staged: usize,
+    /// In the staging buffer, with the step that reports there.
+    pub statuses: Vec<(Slice, usize)>,
+}
+
+impl<'a> Binder<'a> {
+    /// Makes room for the `launches` of each step, and for the ports that will be `staged`.
+    pub fn new(
+        gpu: &'a mut Gpu,
+        plan: &Plan,
+        launches: &[Vec<Launch>],
+        staged: &[program::Buffer],
+    ) -> Result<Self> {
+        let scratch = |launches: &Vec<Launch>| {
+            let bindings = launches.iter().flat_map(|launch| &launch.bindings);
+            bindings
+                .map(|binding| if let Binding::Scratch(bytes) = binding { bytes.end } else { 0 })
+                .max()
+                .unwrap_or(0)
+        };
+        let memory = Memory::new(plan, &launches.iter().map(scratch).collect::<Vec<_>>(), true);
+        let bindings = launches.iter().flatten().flat_map(|launch| &launch.bindings);
+        let statuses = bindings.filter(|binding| matches!(binding, Binding::Status)).count();
+        let ports: usize = staged.iter().map(|port| port.bytes().next_multiple_of(STAGING_STEP)).sum();
+        let arena = gpu.arena.at_least(&gpu.device, memory.size)?;
+        let staging = gpu.staging.at_least(&gpu.device, ports + statuses * STAGING_STEP)?;
+        gpu.live = gpu.live.max(memory.live);
+        Ok(Self { gpu, memory, arena, staging, staged: 0, statuses: Vec::new() })
+    }
+
+    pub fn in_arena(&self, buffer: program::Buffer) -> Slice {
+        self.arena.slice(self.memory.offsets[&buffer], buffer.bytes())
+    }
+
+    pub fn stage(&mut self, bytes: usize) -> Slice {
+        let slice = self.staging.slice(self.staged, bytes);
+        self.staged += bytes.next_multiple_of(STAGING_STEP);
+        slice
+    }
+
+    pub fn dispatch(&mut self, step: usize, launch: &Launch, pipeline: Arc<Pipeline>) -> Result<Command> {
+        let mut buffers: Vec<Slice> =
+            launch.bindings.iter().map(|binding| self.bind(step, binding)).collect::<Result<_>>()?;
+        let mut pushed = launch.words.clone();
+        if !compiler::is_pushed(launch, &self.gpu.device) {
+            let words = std::mem::take(&mut pushed);
+            buffers.push(
+                Buffer::with_data(&self.gpu.device, bytemuck::cast_slice(&words))?.slice(0, 4 * words.len()),
+            );
+        }
+        let layers = launch.groups.div_ceil(MAX_GROUPS);
+        Ok(Command::Dispatch {
+            pipeline,
+            buffers,
+            pushed,
+            groups: [launch.groups.div_ceil(layers) as u32, layers as u32],
+        })
+    }
+
+    fn bind(&mut self, step: usize, binding: &Binding) -> Result<Slice> {
+        Ok(match binding {
+            Binding::Part(view, range) => {
+                let (start, len) = (range.start * view.lane().size(), range.len() * view.lane().size());
+                match &view.source {
+                    Source::Buffer(buffer) => self.arena.slice(self.memory.offsets[buffer] + start, len),
+                    Source::Constant(constant) => self.weight(constant, None)?.slice(start, len),
+                }
+            }
+            Binding::Packed(constant, packing) => {
+                let buffer = self.weight(constant, Some(packing))?;
+                buffer.slice(0, buffer.size())
+            }
+            Binding::Scratch(bytes) => self.arena.slice(self.memory.scratch[step] + bytes.start, bytes.len()),
+            Binding::Status => {
+                let status = self.stage(16);
+                self.statuses.push((status.clone(), step));
+                status
+            }
+        })
+    }
+
+    fn weight(&mut self, constant: &Tensor, packing: Option<&Packing>) -> Result<Arc<Buffer>> {
+        let Gpu { weights, device, pool, .. } = self.gpu;
+        weights.get(constant, packing.map(|packing| (&packing.panels, packing.number())), || {
+            crate::interrupt::check()?;
+            let packed = packing.map(|packing| packing.pack(pool, constant)).transpose()?;
+            Ok(Buffer::with_data(device, packed.as_deref().unwrap_or(constant.bytes()))?)
+        })
+    }
+}

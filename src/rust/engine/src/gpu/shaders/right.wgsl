@@ -1,0 +1,72 @@
+// The columns of a product's right matrix: packed weights in one of the forms of `weights.rs`, or a strided view.
+
+#if panel
+#set packed_rows = (k + 3) // 4 if form == "nibbles" else k
+// Where four columns start in their panel, and their number.
+alias Columns = vec2<i32>;
+
+fn right_columns(job: Job, column: i32) -> Columns {
+    let within = min(job.column + column, ${(n - 1) // 4 * 4});
+    let panel = quotient(within, ${panel});
+    let start = ((job.batch * ${(n + panel - 1) // panel} + panel) * ${packed_rows} - panel) * ${panel // 4};
+    return vec2(start, 0) + (within >> 2u);
+}
+
+#if form == "nibbles"
+// Four columns at the four depths from `k`, a multiple of four.
+fn right_square(columns: Columns, k: i32) -> array<Quad, 4> {
+    let codes = right[columns.x + (k >> 2u) * ${panel // 4}];
+    let at = 2 * (quotient(k, ${block}) * ${(n + 3) // 4} + columns.y);
+    let scale = scales[at];
+    let zero = scales[at + 1];
+    return array(
+#for step in range(4)
+        Quad((vec4<f32>((vec4(codes[${step // 2}]) >> (vec4(0u, 4u, 8u, 12u) + ${16 * (step % 2)}u)) & vec4(15u)) - zero) * scale),
+#endfor
+    );
+}
+#endif
+
+fn right_quad(columns: Columns, k: i32) -> Quad {
+#if form == "nibbles"
+    let square = right_square(columns, k & -4);
+    let is_odd = (k & 1) == 1;
+    return select(select(square[0], square[1], is_odd), select(square[2], square[3], is_odd), (k & 2) == 2);
+#elif form == "halves" and element != "f16"
+    let words = right[columns.x + k * ${panel // 4}];
+    return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+#else
+    return right[columns.x + k * ${panel // 4}];
+#endif
+}
+#else
+alias Columns = vec4<i32>;
+
+fn right_columns(job: Job, column: i32) -> Columns {
+    return right_batches(job.batch) + min(job.column + column + vec4(0, 1, 2, 3), vec4(p.n - 1)) * p.right_step;
+}
+
+fn right_quad(columns: Columns, k: i32) -> Quad {
+    let at = columns + right_depths(k);
+    return Quad(${"right[at.x >> 2u]" if right_as_vectors else "vec4(right[at.x], right[at.y], right[at.z], right[at.w])"});
+}
+#endif
+
+fn load_right(columns: Columns, k: i32) -> Quad {
+#if not panel or k % tile.depth != 0
+    if k >= ${k} {
+        return Quad();
+    }
+#endif
+    return right_quad(columns, k);
+}
+
+// As four calls of `load_right`, for a `k` within the depth that is a multiple of four.
+fn load_square(columns: Columns, k: i32) -> array<Quad, 4> {
+#if form == "nibbles"
+    return right_square(columns, k);
+#else
+#set load = "right_quad" if panel and k % 4 == 0 else "load_right"
+    return array(right_quad(columns, k), ${load}(columns, k + 1), ${load}(columns, k + 2), ${load}(columns, k + 3));
+#endif
+}

@@ -1,0 +1,74 @@
+//! From a segment's program to its executables: the passes, placement, and the back ends.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use super::{Device, Options};
+use crate::Result;
+use crate::cpu::Cpu;
+use crate::gpu::Gpu;
+use crate::passes::{self, Joiner};
+use crate::plan::{Backend, Executable, StepInfo, Stopwatch};
+use crate::program::{Program, Slots, reference};
+
+pub struct Backends {
+    /// Without it, the reference primitives.
+    cpu: Option<Cpu>,
+    pub gpu: Option<Gpu>,
+    pub optimize: bool,
+    joiner: Joiner,
+}
+
+impl Backends {
+    pub fn new(cpu: Cpu, gpu: Option<Gpu>, options: &Options) -> Self {
+        Self {
+            cpu: Some(cpu).filter(|_| options.device != Device::Reference),
+            gpu,
+            optimize: options.optimize,
+            joiner: Joiner::default(),
+        }
+    }
+
+    pub fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
+        let mut program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
+        if let Some(gpu) = self.gpu.as_ref().filter(|_| self.optimize) {
+            program = self.joiner.join_products(passes::fuse_attention(program, |step| gpu.can_run(step)))?;
+        }
+        let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
+        let compile = |(on_gpu, program)| match (&mut self.gpu, &mut self.cpu) {
+            (Some(gpu), _) if on_gpu => gpu.compile(program),
+            (_, Some(cpu)) => cpu.compile(program),
+            _ => Ok(Box::new(program) as Box<dyn Executable>),
+        };
+        stretches
+            .into_iter()
+            .map(compile)
+            .map(|made| Ok(Part { executable: made?, steps: OnceCell::new() }))
+            .collect()
+    }
+}
+
+/// A program run by the reference primitives, which have no timers.
+impl Executable for Program {
+    fn run(&mut self, slots: &mut Slots, _: &mut Stopwatch) -> Result<()> {
+        reference::run_program(self, slots)
+    }
+
+    fn describe(&self) -> Vec<StepInfo> {
+        self.steps.iter().map(StepInfo::of).collect()
+    }
+}
+
+pub struct Part {
+    pub executable: Box<dyn Executable>,
+    /// Made by the first timed run, and shared by the later ones.
+    steps: OnceCell<Arc<[StepInfo]>>,
+}
+
+impl Part {
+    pub fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        let outcome = self.executable.run(slots, watch);
+        watch.end_part(|| self.steps.get_or_init(|| self.executable.describe().into()).clone());
+        outcome
+    }
+}

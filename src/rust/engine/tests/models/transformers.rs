@@ -1,0 +1,119 @@
+//! Attention and norms as exporters spell them out: what they are fused into, and that the answers hold.
+
+use vulkonnx_engine::gpu::GpuOptions;
+use vulkonnx_engine::session::{Device, Options};
+
+use crate::kernels::agree;
+use crate::sketch::*;
+use crate::variants::{as_gpu, variants};
+
+fn kinds(sketch: &Sketch, options: Options) -> Vec<String> {
+    let steps = sketch.session(options).unwrap().plan(Some(sketch.inputs.clone())).unwrap();
+    let kinds = steps.iter().filter_map(|step| step.label.split(' ').next());
+    kinds.filter(|kind| !kind.ends_with("LOAD")).map(String::from).collect()
+}
+
+/// From `q`, `kt`, `v` and `mask`, as PyTorch exports it.
+fn attend(sketch: Sketch) -> Sketch {
+    (sketch.weight("scale", floats(&[], [0.6])).weight("zero", floats(&[], [0])))
+        .node("Mul", &["q", "scale"], &["sq"], &[])
+        .node("Mul", &["kt", "scale"], &["sk"], &[])
+        .node("MatMul", &["sq", "sk"], &["raw"], &[])
+        .node("Add", &["raw", "mask"], &["scores"], &[])
+        .node("Softmax", &["scores"], &["p"], &[])
+        .node("IsNaN", &["p"], &["is_nan"], &[])
+        .node("Where", &["is_nan", "zero", "p"], &["weights"], &[])
+        .node("MatMul", &["weights", "v"], &["y"], &[])
+        .output("y")
+}
+
+/// It hides a third of the keys, and all of them from the second query.
+fn mask(queries: usize, keys: usize, random: &mut fastrand::Rng) -> Tensor {
+    let hides = |at: usize| at / keys == 1 || random.u8(..3) == 0;
+    floats(
+        &[queries, keys],
+        (0..queries * keys).map(hides).map(|hides| if hides { f32::NEG_INFINITY } else { 0.0 }),
+    )
+}
+
+#[test]
+fn attention_is_one_step_in_each_variant() {
+    let (random, mut seen) = (&mut fastrand::Rng::with_seed(1), Vec::new());
+    for (queries, keys, depth, width) in [(70, 45, 16, 40), (20, 33, 64, 64), (9, 5, 4, 8), (2, 150, 32, 32)]
+    {
+        let sketch = (Sketch::new(18).input("q", noise(&[2, queries, depth], random)))
+            .input("kt", noise(&[2, depth, keys], random))
+            .input("v", noise(&[2, keys, width], random))
+            .input("mask", mask(queries, keys, random));
+        let sketch = attend(sketch);
+        assert_eq!(kinds(&sketch, on_vulkan(as_gpu())), ["FLASH_ATTN"]);
+        seen.extend(variants(&sketch, on_vulkan(as_gpu())));
+        let tiny = GpuOptions { max_binding_bytes: Some(8192), ..GpuOptions::default() };
+        agree(&sketch, [on(Device::Cpu), on(Device::Vulkan(None)), on_vulkan(as_gpu()), on_vulkan(tiny)]);
+    }
+    assert_eq!(seen, ["attention_tiled:4", "attention_tiled:2", "attention_tiled:1", "attention_direct:64"]);
+}
+
+#[test]
+fn scores_that_are_also_an_output_stay_apart() {
+    let random = &mut fastrand::Rng::with_seed(2);
+    let inputs = [("q", [6, 8]), ("kt", [8, 6]), ("v", [6, 8]), ("mask", [6, 6])];
+    let sketch =
+        inputs.iter().fold(Sketch::new(18), |sketch, (name, shape)| sketch.input(name, noise(shape, random)));
+    let sketch = attend(sketch).output("scores");
+    assert!(kinds(&sketch, on(Device::Vulkan(None))).contains(&"SOFT_MAX".into()));
+    agree(&sketch, back_ends());
+}
+
+#[test]
+fn the_three_projections_are_one_product() {
+    let random = &mut fastrand::Rng::with_seed(3);
+    let mut sketch =
+        (Sketch::new(18).input("x", noise(&[2, 7, 24], random)).input("mask", mask(7, 7, random)))
+            .weight("heads", ints(&[2, 7, 3, 8]));
+    for (name, order) in [("q", [0, 2, 1, 3]), ("kt", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])] {
+        let [w, b, raw, biased, split] =
+            ["w", "b", "raw", "biased", "split"].map(|part| format!("{name}_{part}"));
+        sketch = (sketch.weight(&w, noise(&[24, 24], random)).weight(&b, noise(&[24], random)))
+            .node("MatMul", &["x", &w], &[&raw], &[])
+            .node("Add", &[&b, &raw], &[&biased], &[])
+            .node("Reshape", &[&biased, "heads"], &[&split], &[])
+            .node("Transpose", &[&split], &[name], &[("perm", Attr::Ints(&order))]);
+    }
+    let sketch = attend(sketch);
+    assert_eq!(kinds(&sketch, on(Device::Vulkan(None))), ["MUL_MAT", "FLASH_ATTN"]);
+    agree(&sketch, [back_ends(), vec![on_vulkan(as_gpu())]].concat());
+}
+
+/// The variance is taken along `spread_axis`, and the mean, if it is `centered`, along `axis`.
+fn norm(centered: bool, axis: i64, spread_axis: i64) -> Sketch {
+    let x = noise(&[6, 6, 6], &mut fastrand::Rng::with_seed(4));
+    let sketch =
+        Sketch::new(13).input("x", x).weight("two", floats(&[], [2])).weight("epsilon", floats(&[], [0.01]));
+    let d = if centered { "d" } else { "x" };
+    let sketch = (sketch.node("ReduceMean", &["x"], &["mean"], &[("axes", Attr::Ints(&[axis]))]))
+        .node("Sub", &["x", "mean"], &["d"], &[])
+        .node("Pow", &[d, "two"], &["squares"], &[])
+        .node("ReduceMean", &["squares"], &["variance"], &[("axes", Attr::Ints(&[spread_axis]))])
+        .node("Add", &["variance", "epsilon"], &["padded"], &[])
+        .node("Sqrt", &["padded"], &["spread"], &[]);
+    match centered {
+        true => sketch.node("Div", &[d, "spread"], &["y"], &[]),
+        false => sketch.node("Reciprocal", &["spread"], &["r"], &[]).node("Mul", &["r", d], &["y"], &[]),
+    }
+    .output("y")
+}
+
+#[test]
+fn a_spelled_out_norm_is_one_step() {
+    let cases = [
+        (norm(true, 2, 2), &["NORM"][..]),
+        (norm(true, 1, 1), &["NORM"]),
+        (norm(false, 2, 2), &["RMS_NORM"]),
+        (norm(true, 1, 2), &["SUM", "MAP", "RMS_NORM"]),
+    ];
+    for (sketch, expected) in cases {
+        assert_eq!(kinds(&sketch, on(Device::Cpu)), expected);
+        agree(&sketch, back_ends());
+    }
+}

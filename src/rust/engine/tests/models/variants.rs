@@ -1,0 +1,177 @@
+//! The Vulkan kernels that only some devices or options reach, against the reference primitives.
+
+use vulkonnx_engine::gpu::{GpuOptions, Tiling};
+use vulkonnx_engine::session::Options;
+
+use crate::kernels::{CONVS, PRODUCTS, agree, conv, product};
+use crate::sketch::*;
+
+pub fn as_gpu() -> GpuOptions {
+    GpuOptions { as_hardware: true, cores: Some(1), ..GpuOptions::default() }
+}
+
+fn forced(tiling: Tiling) -> Options {
+    on_vulkan(GpuOptions { tiling: Some(tiling), ..as_gpu() })
+}
+
+/// The variant of each step that has one.
+pub fn variants(sketch: &Sketch, options: Options) -> Vec<String> {
+    let steps = sketch.session(options).unwrap().plan(Some(sketch.inputs.clone())).unwrap();
+    steps.into_iter().map(|step| step.variant).filter(|variant| !variant.is_empty()).collect()
+}
+
+fn has_variant(sketch: &Sketch, options: Options, word: &str) -> bool {
+    variants(sketch, options).iter().any(|variant| variant.contains(word))
+}
+
+fn abilities() -> vulkan::Abilities {
+    vulkonnx_engine::gpu::open(None).unwrap().info.has
+}
+
+/// One of each family, with and without slices and splits.
+fn some_tilings() -> [Tiling; 5] {
+    let texts = [
+        "tiled:64x64:4x4:1:32:1",
+        "tiled:32x32:4x4:2:16:2",
+        "direct:1x32:1x4:32:16:1",
+        "direct:8x32:1x32:1:4:3",
+        "matrices:64x64:4x4:1:64:1",
+    ];
+    texts.map(|text| text.parse().unwrap())
+}
+
+#[test]
+fn products_are_right_with_each_tiling() {
+    let cases = [(conv(&CONVS[0], true), 1), (conv(&CONVS[3], true), 2), (product(&PRODUCTS[0], false), 3)];
+    let cases = cases.map(|(sketch, splits)| (sketch.reference().unwrap(), sketch, splits));
+    for (index, tiling) in Tiling::variants().into_iter().enumerate() {
+        for (expected, sketch, splits) in [&cases[0], &cases[1 + index % 2]] {
+            sketch.expect_with(forced(tiling.with_splits(*splits)), expected);
+        }
+    }
+}
+
+#[test]
+fn winograd_is_right_with_a_gpus_products() {
+    for (case, tiling) in CONVS[9..].iter().zip(some_tilings()) {
+        let options = on_vulkan(GpuOptions { winograd: Some(true), tiling: Some(tiling), ..as_gpu() });
+        assert!(has_variant(&conv(case, true), options.clone(), "winograd"));
+        agree(&conv(case, true), [options]);
+    }
+}
+
+#[test]
+fn depthwise_convolutions_are_right_in_runs_of_pixels() {
+    let cases = [
+        (&[2, 24, 15, 19][..], &[24, 1, 3, 3][..], 2, 1, 1),
+        (&[1, 32, 13, 11], &[32, 1, 5, 5], 1, 2, 4),
+        CONVS[5],
+    ];
+    for case in &cases {
+        assert!(has_variant(&conv(case, true), on_vulkan(as_gpu()), "depthwise"));
+        agree(&conv(case, true), [on_vulkan(as_gpu())]);
+    }
+}
+
+#[test]
+fn transposes_are_right_through_tiles() {
+    let random = &mut fastrand::Rng::with_seed(1);
+    for (shape, order) in [(&[37, 70][..], &[1, 0][..]), (&[3, 20, 2, 45], &[0, 3, 2, 1])] {
+        let turned: Vec<usize> = order.iter().map(|&axis| shape[axis as usize]).collect();
+        let sketch = (Sketch::new(18).input("x", noise(shape, random)).input("z", noise(&turned, random)))
+            .node("Transpose", &["x"], &["t"], &[("perm", Attr::Ints(order))])
+            .node("Sub", &["z", "t"], &["y"], &[])
+            .output("y");
+        assert_eq!(variants(&sketch, on_vulkan(as_gpu())), ["transpose"]);
+        agree(&sketch, [on_vulkan(as_gpu())]);
+    }
+}
+
+/// Eighths are exact in half precision, so it must give the same sums. Only a wrong kernel or half sums would not.
+#[test]
+fn half_precision_keeps_float32_sums() {
+    let random = &mut fastrand::Rng::with_seed(2);
+    let mut eighths = |shape: &[usize]| {
+        floats(shape, (0..shape.iter().product()).map(|_| random.i32(-60..200) as f32 / 8.0))
+    };
+    let window = [("pads", Attr::Ints(&[1; 4])), ("strides", Attr::Ints(&[2, 2]))];
+    let sketches = [
+        Sketch::new(18).input("x", eighths(&[70, 300])).weight("w", eighths(&[300, 132])).node(
+            "MatMul",
+            &["x", "w"],
+            &["y"],
+            &[],
+        ),
+        Sketch::new(18).input("x", eighths(&[1, 6, 9, 9])).weight("w", eighths(&[7, 6, 3, 3])).node(
+            "Conv",
+            &["x", "w"],
+            &["y"],
+            &window,
+        ),
+    ];
+    let matrices = Tiling::variants().into_iter().filter(|tiling| tiling.to_string().starts_with("matrices"));
+    let tilings: Vec<Tiling> = some_tilings().into_iter().chain(matrices).collect();
+    for sketch in sketches.map(|sketch| sketch.output("y")) {
+        let in_halves = |&tiling: &Tiling| Options { allows_halves: true, ..forced(tiling) };
+        assert!(
+            has_variant(&sketch, in_halves(&tilings[0]), "halves")
+                && !has_variant(&sketch, forced(tilings[4]), "matrices")
+        );
+        assert_eq!(
+            has_variant(&sketch, in_halves(&tilings[4]), "matrices"),
+            abilities().matrix_side.is_some()
+        );
+        agree(&sketch, tilings.iter().map(in_halves));
+    }
+}
+
+#[test]
+fn a_weight_beyond_half_precision_is_refused() {
+    let sketch = Sketch::new(18).input("x", floats(&[1, 1], [1])).weight("w", floats(&[1, 2], [1e6, 1.0]));
+    let sketch = sketch.node("MatMul", &["x", "w"], &["y"], &[]).output("y");
+    let error = sketch.run(Options { allows_halves: true, ..on_vulkan(as_gpu()) }).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Limit);
+}
+
+#[test]
+fn products_of_bytes_are_exact() {
+    let random = &mut fastrand::Rng::with_seed(3);
+    let mut bytes = |dtype, shape: &[usize]| {
+        tensor(dtype, shape, (0..shape.iter().product()).map(|_| random.i32(0..256)))
+    };
+    for dtype in [DType::U8, DType::I8] {
+        let (x, w, zero) = (bytes(dtype, &[37, 140]), bytes(DType::I8, &[140, 50]), bytes(dtype, &[]));
+        let sum = |at: usize| {
+            (0..140)
+                .map(|k| {
+                    (x.get(at / 50 * 140 + k).to_i64() - zero.get(0).to_i64())
+                        * w.get(k * 50 + at % 50).to_i64()
+                })
+                .sum::<i64>()
+        };
+        let expected = [tensor(DType::I32, &[37, 50], (0..37 * 50).map(sum))];
+        let sketch = Sketch::new(18).input("x", x).weight("w", w).input("z", zero);
+        let sketch = sketch.node("MatMulInteger", &["x", "w", "z"], &["y"], &[]).output("y");
+        assert_eq!(has_variant(&sketch, on_vulkan(as_gpu()), "bytes"), abilities().byte_dots);
+        sketch.expect(&expected);
+        some_tilings()[..4].iter().for_each(|&tiling| sketch.expect_with(forced(tiling), &expected));
+    }
+}
+
+#[test]
+fn four_bit_weights_are_read_as_they_are() {
+    let random = &mut fastrand::Rng::with_seed(4);
+    for (columns, depth) in [(72, 128), (5, 70)] {
+        let blocks = usize::div_ceil(depth, 32);
+        let codes =
+            tensor(DType::U8, &[columns, blocks, 16], (0..columns * blocks * 16).map(|_| random.i32(0..256)));
+        let sizes =
+            [("K", Attr::Int(depth as i64)), ("N", Attr::Int(columns as i64)), ("block_size", Attr::Int(32))];
+        let sketch = (Sketch::new(18).input("x", noise(&[9, depth], random)).weight("w", codes))
+            .weight("s", noise(&[columns * blocks], random))
+            .node("com.microsoft:MatMulNBits", &["x", "w", "s"], &["y"], &sizes)
+            .output("y");
+        assert!(has_variant(&sketch, on_vulkan(as_gpu()), "nibbles"));
+        agree(&sketch, some_tilings()[..4].iter().copied().map(forced));
+    }
+}
