@@ -1,5 +1,6 @@
 //! One instruction of an epilogue, over a block of elements.
 
+use super::gate::{Curve, Gate};
 use super::math;
 use super::vector::Vector;
 use crate::program::{Binary, Expr, Op, Reg, Unary};
@@ -8,51 +9,97 @@ use crate::tensor::{DType, Lane, Scalar};
 /// Loops take this many elements at a time, so blocks have room up to the next multiple.
 pub const CHUNK: usize = 16;
 
-/// Where a value's elements are. A literal is one chunk that never advances.
+/// Where a value's elements are, in rows that are `pitch` bytes apart. A number is one chunk that never advances.
 #[derive(Clone, Copy)]
 pub struct Values {
     pub start: *mut u8,
-    pub advances: bool,
+    pub pitch: isize,
+    /// All ones, or 0 for a number.
+    pub advances: usize,
 }
 
 impl Values {
     #[inline(always)]
-    unsafe fn chunk<T: Copy>(self, at: usize) -> [T; CHUNK] {
-        // SAFETY: the caller stays within the block.
-        unsafe { self.start.cast::<T>().add(if self.advances { at } else { 0 }).cast::<[T; CHUNK]>().read() }
+    fn at<T>(self, row: usize, column: usize) -> *mut T {
+        let start = self.start.wrapping_offset(row as isize * self.pitch).cast::<T>();
+        start.wrapping_add(column & self.advances)
     }
 }
 
 /// `out[i] = f(args[i]..)`. A macro, because a closure would not be compiled for the instruction set.
 macro_rules! each {
-    ($out:expr, $len:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {{
+    ($out:expr, $size:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {
+        each!(CHUNK, $out, $size, ($($name: $type = $arg),*) -> $result $body)
+    };
+    ($len:expr, $out:expr, $size:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {{
         $(let $name = $arg;)*
-        for at in (0..$len).step_by(CHUNK) {
-            $(let $name = $name.chunk::<$type>(at);)*
-            let mut chunk = [<$result>::default(); CHUNK];
-            for lane in 0..CHUNK {
-                $(let $name = $name[lane];)*
-                chunk[lane] = $body;
+        for row in 0..$size[0] {
+            let (out, mut at) = ($out.at::<$result>(row, 0), 0);
+            while at < $size[1] {
+                $(let $name = $name.at::<$type>(row, at).cast::<[$type; $len]>().read();)*
+                let mut chunk = [<$result>::default(); $len];
+                for lane in 0..$len {
+                    $(let $name = $name[lane];)*
+                    chunk[lane] = $body;
+                }
+                out.add(at).cast::<[$result; $len]>().write(chunk);
+                at += $len;
             }
-            $out.cast::<$result>().add(at).cast::<[$result; CHUNK]>().write(chunk);
         }
     }};
 }
 
-/// Computes `len` elements of instruction `at`, whose arguments are in `values`.
+/// # Safety
+/// As for [`compute`].
+#[inline(always)]
+pub unsafe fn gated<V: Vector>(
+    Gate { x, factor, curve }: Gate,
+    values: &[Values],
+    out: Values,
+    size: [usize; 2],
+) {
+    // Several vectors at a time hide the latency of a long chain.
+    let is_long = V::REGISTERS >= 32 && size[1].is_multiple_of(4 * CHUNK) && values[x].advances != 0;
+    macro_rules! chain {
+        (|$v:ident| $body:expr) => {
+            match is_long {
+                true => each!(4 * CHUNK, out, size, ($v: f32 = values[x]) -> f32 { $body }),
+                false => each!(out, size, ($v: f32 = values[x]) -> f32 { $body }),
+            }
+        };
+    }
+    // SAFETY: both sides hold floats, within the room that the caller promised.
+    unsafe {
+        match curve {
+            Curve::Logistic { linear, cubic: 0.0 } if factor == 1.0 => {
+                chain!(|v| v / (1.0 + math::exp2::<V>(linear * v)))
+            }
+            Curve::Logistic { linear, cubic } => {
+                chain!(|v| factor * v
+                    / (1.0 + math::exp2::<V>(v * math::multiply_add::<V>(cubic * v, v, linear))))
+            }
+            Curve::Normal { slope } => chain!(|v| factor * v * math::one_plus_erf::<V>(slope * v)),
+            Curve::Ramp { slope, offset, low, high } => {
+                chain!(|v| factor * v * math::clamp(slope * v + offset, low, high))
+            }
+        }
+    }
+}
+
+/// Computes `size`, in rows and columns, of instruction `at`, whose arguments are in `values`.
 ///
 /// # Safety
-/// `out` and each argument that advances have room for `len` elements, rounded up to whole chunks.
+/// `out` and each argument that advances have room for them, with the columns rounded up to whole chunks.
 #[inline(always)]
-pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: *mut u8, len: usize) {
+pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: Values, size: [usize; 2]) {
     macro_rules! unary {
         ($x:expr, $from:ty => $to:ty, |$name:ident| $body:expr) => {
-            each!(out, len, ($name: $from = values[$x]) -> $to { $body })
+            each!(out, size, ($name: $from = values[$x]) -> $to { $body })
         };
     }
     macro_rules! binary {
         ($x:expr, $y:expr, $from:ty => $to:ty, |$a:ident, $b:ident| $body:expr) => {
-            each!(out, len, ($a: $from = values[$x], $b: $from = values[$y]) -> $to { $body })
+            each!(out, size, ($a: $from = values[$x], $b: $from = values[$y]) -> $to { $body })
         };
     }
     let lane = |reg: Reg| expr.code[reg].lane;
@@ -70,7 +117,7 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: *
                 Unary::Tanh => unary!(x, f32 => f32, |v| math::tanh::<V>(v)),
                 Unary::Erf => unary!(x, f32 => f32, |v| math::erf::<V>(v)),
                 Unary::IsNan => unary!(x, f32 => i32, |v| v.is_nan().into()),
-                _ => one_at_a_time(expr, at, values, out, len),
+                _ => one_at_a_time(expr, at, values, out, size),
             },
             Op::Binary(f, x, y) => match (lane(x), f) {
                 (Lane::F32, Binary::Add) => binary!(x, y, f32 => f32, |a, b| a + b),
@@ -95,10 +142,10 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: *
                 (Lane::I32, Binary::And) => binary!(x, y, i32 => i32, |a, b| a & b),
                 (Lane::I32, Binary::Or) => binary!(x, y, i32 => i32, |a, b| a | b),
                 (Lane::I32, Binary::Xor) => binary!(x, y, i32 => i32, |a, b| a ^ b),
-                _ => one_at_a_time(expr, at, values, out, len),
+                _ => one_at_a_time(expr, at, values, out, size),
             },
             Op::Select(test, x, y) if lane(x).size() == 4 => {
-                each!(out, len, (t: i32 = values[test], a: u32 = values[x], b: u32 = values[y]) -> u32 {
+                each!(out, size, (t: i32 = values[test], a: u32 = values[x], b: u32 = values[y]) -> u32 {
                     if t != 0 { a } else { b }
                 });
             }
@@ -111,25 +158,25 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: *
                 if v >= 2_147_483_648.0 { i32::MAX } else if v <= -2_147_483_648.0 { i32::MIN } else { inside }
             }),
             Op::Narrow(DType::U8, x) => unary!(x, i32 => i32, |v| v & 0xff),
+            Op::Narrow(DType::I16, x) => unary!(x, i32 => i32, |v| (v as i16).into()),
             Op::Narrow(DType::I8, x) => unary!(x, i32 => i32, |v| (v as i8).into()),
-            _ => one_at_a_time(expr, at, values, out, len),
+            _ => one_at_a_time(expr, at, values, out, size),
         }
     }
 }
 
 /// The reference meaning, for functions and types that are too rare to have a loop above.
 #[inline(never)]
-unsafe fn one_at_a_time(expr: &Expr, at: Reg, values: &[Values], out: *mut u8, len: usize) {
-    let lane = expr.code[at].lane;
-    // SAFETY: `out` has room for `len` elements, and is none of the arguments.
-    let out = unsafe { std::slice::from_raw_parts_mut(out, len * lane.size()) };
-    for index in 0..len {
-        let argument = |reg: Reg| {
-            let (Values { start, advances }, lane) = (values[reg], expr.code[reg].lane);
-            let at = if advances { index * lane.size() } else { 0 };
-            // SAFETY: an argument that advances has `len` elements, and a literal has one at least.
-            lane.read(unsafe { std::slice::from_raw_parts(start.add(at), lane.size()) }, 0)
+unsafe fn one_at_a_time(expr: &Expr, at: Reg, values: &[Values], out: Values, size: [usize; 2]) {
+    for (row, column) in (0..size[0]).flat_map(|row| (0..size[1]).map(move |column| (row, column))) {
+        let place = |values: Values, lane: Lane| {
+            std::ptr::slice_from_raw_parts_mut(values.at::<u8>(row, column * lane.size()), lane.size())
         };
-        lane.write(out, index, expr.eval(at, argument, |_| Scalar::Int(0)));
+        // SAFETY: the element is within the room that the caller promised.
+        let argument =
+            |reg: Reg| expr.code[reg].lane.read(unsafe { &*place(values[reg], expr.code[reg].lane) }, 0);
+        let value = expr.eval(at, argument, |_| Scalar::Int(0));
+        // SAFETY: as above, and the arguments have been read.
+        expr.code[at].lane.write(unsafe { &mut *place(out, expr.code[at].lane) }, 0, value);
     }
 }

@@ -5,7 +5,9 @@
 use std::cell::RefCell;
 
 use super::Simd;
-use super::elementwise::{CHUNK, Values, compute};
+use super::access::Access;
+use super::elementwise::{CHUNK, Values, compute, gated};
+use super::gate::Gate;
 use super::kernel::Context;
 use super::strided::{Strided, copy};
 use super::vector::{Routine, Vector};
@@ -15,7 +17,7 @@ use crate::program::{Expr, Op, Step};
 /// Elements in a block. A few blocks fit in the first-level cache together.
 pub const BLOCK: usize = 1024;
 /// Work below this, counted in elements or multiply-adds of one lane, is not worth a task of its own.
-const TASK_WORK: usize = 16 * 1024;
+const TASK_WORK: usize = 8 * 1024;
 
 /// A rectangle of the grid.
 #[derive(Clone, Copy)]
@@ -58,9 +60,12 @@ pub struct Epilogue {
     expr: Expr,
     /// The number of the step's inputs, which come before its operands among the views.
     first_operand: usize,
-    /// For each instruction, its register, or its chunk of `literals`.
-    homes: Vec<usize>,
+    /// For each instruction, its register, or its chunk of `literals`. One that a gate makes needless has none.
+    homes: Vec<Option<usize>>,
+    gates: Vec<Option<Gate>>,
     literals: Vec<Chunk>,
+    /// Of each view.
+    accesses: Vec<Access>,
 }
 
 impl Epilogue {
@@ -70,27 +75,36 @@ impl Epilogue {
 
     /// For a kernel that does the first part of the step's formula itself.
     pub fn with_formula(step: &Step, expr: Expr, simd: Simd) -> Self {
-        let mut last_uses: Vec<usize> = (0..expr.code.len()).collect();
-        for (at, instr) in expr.code.iter().enumerate() {
-            instr.op.map_args(|arg| std::mem::replace(&mut last_uses[arg], at));
+        let len = expr.code.len();
+        let (mut last_uses, mut gates) = (vec![None; len], vec![None; len]);
+        last_uses[len - 1] = Some(len - 1);
+        for at in (0..len).rev() {
+            if last_uses[at].is_some() {
+                gates[at] = Gate::ending_at(&expr, at);
+                let op = gates[at].map_or(expr.code[at].op, |gate| Op::Convert(gate.x));
+                op.map_args(|arg| *last_uses[arg].get_or_insert(at));
+            }
         }
         // For each register, the instruction after which it is free again.
         let (mut busy_until, mut literals) = (Vec::<usize>::new(), Vec::new());
         let mut home = |at: usize| {
+            let last_use = last_uses[at]?;
             if let Op::Literal(value) = expr.code[at].op {
                 let mut chunk = Chunk::default();
                 (0..CHUNK)
                     .for_each(|i| expr.code[at].lane.write(bytemuck::cast_slice_mut(&mut chunk.0), i, value));
                 literals.push(chunk);
-                return literals.len() - 1;
+                return Some(literals.len() - 1);
             }
             let register = busy_until.iter().position(|&until| until < at).unwrap_or(busy_until.len());
             busy_until.resize(busy_until.len().max(register + 1), 0);
-            busy_until[register] = last_uses[at];
-            register
+            busy_until[register] = last_use;
+            Some(register)
         };
         let homes = (0..expr.code.len()).map(&mut home).collect();
-        Self { grid: Grid::new(step), simd, expr, first_operand: step.inputs.len(), homes, literals }
+        let grid = Grid::new(step);
+        let accesses = (0..grid.column_strides.len()).map(|view| Access::new(&grid, view)).collect();
+        Self { grid, accesses, simd, expr, first_operand: step.inputs.len(), homes, gates, literals }
     }
 
     /// Calls `task` on all threads for regions that cover the grid, with room for a region's results.
@@ -123,11 +137,20 @@ impl Epilogue {
     /// `results` comes from [`with_results`] and holds the region's, row after row. A map has none.
     /// No two calls in one run may cover the same element.
     pub fn finish<T: bytemuck::Pod>(&self, context: &Context, region: Region, results: &[T]) {
+        self.run_blocks(context, region, std::ptr::from_ref(results).cast_mut(), true);
+    }
+
+    /// As `finish` for a formula of floats, whose values replace the results and are not stored.
+    pub fn evaluate(&self, context: &Context, region: Region, results: &mut [f32]) {
+        self.run_blocks(context, region, results, false);
+    }
+
+    fn run_blocks<T>(&self, context: &Context, region: Region, results: *mut [T], stores: bool) {
         assert!(
             region.row + region.rows <= self.grid.rows && region.column + region.columns <= self.grid.columns
         );
         let size = self.expr.result_lane().map_or(0, |lane| lane.size());
-        assert!(size_of_val(results) >= (region.len() + CHUNK) * size);
+        assert!(results.len() * size_of::<T>() >= (region.len() + CHUNK) * size);
         let (rows, columns) = ((BLOCK / region.columns).max(1), region.columns.min(BLOCK));
         REGISTERS.with_borrow_mut(|(registers, values)| {
             // The extra chunk keeps registers out of each other's cache sets.
@@ -140,13 +163,13 @@ impl Epilogue {
                         column: region.column + column,
                         columns: columns.min(region.columns - column),
                     };
-                    let results =
-                        results.as_ptr().cast::<u8>().wrapping_add((row * region.columns + column) * size);
+                    let results = results.cast::<u8>().wrapping_add((row * region.columns + column) * size);
                     let pass = Pass {
                         epilogue: self,
                         context,
                         block,
                         results,
+                        stores,
                         registers: registers.as_mut_ptr(),
                         values,
                     };
@@ -163,7 +186,8 @@ struct Pass<'a> {
     epilogue: &'a Epilogue,
     context: &'a Context<'a>,
     block: Region,
-    results: *const u8,
+    results: *mut u8,
+    stores: bool,
     registers: *mut Chunk,
     values: &'a mut Vec<Values>,
 }
@@ -171,95 +195,109 @@ struct Pass<'a> {
 impl Routine for Pass<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Epilogue { expr, homes, literals, grid, first_operand, .. } = self.epilogue;
-        let (last, output) = (expr.code.len() - 1, grid.column_strides.len() - 1);
+        let Epilogue { expr, homes, gates, literals, grid, first_operand, accesses, .. } = self.epilogue;
+        let (last, output, block) = (expr.code.len() - 1, grid.column_strides.len() - 1, self.block);
+        // Rows of whole chunks can be used where they lie. Any others are gathered into one long row.
+        let size =
+            if block.columns.is_multiple_of(CHUNK) { [block.rows, block.columns] } else { [1, block.len()] };
         let mut target = None;
         self.values.clear();
         for (at, instr) in expr.code.iter().enumerate() {
-            let mut start = self.registers.wrapping_add(homes[at] * (BLOCK / CHUNK + 1)).cast::<u8>();
+            let (home, bytes) = (homes[at].unwrap_or(0), instr.lane.size());
+            let dense = |start: *mut u8| Values { start, pitch: (size[1] * bytes) as isize, advances: !0 };
+            let number = |start: *mut u8| Values { start, pitch: 0, advances: 0 };
+            let mut own = dense(self.registers.wrapping_add(home * (BLOCK / CHUNK + 1)).cast());
             // SAFETY: a register has room for a block, and `in_place` gives only whole chunks.
             unsafe {
                 match instr.op {
-                    Op::Result => start = self.results.cast_mut(),
-                    Op::Literal(_) => start = literals[homes[at]].0.as_ptr().cast_mut().cast(),
-                    Op::Operand(index) => match self.in_place(first_operand + index, instr.lane.size()) {
-                        Some(source) => start = source,
-                        None => self.transfer(first_operand + index, instr.lane.size(), start, true, true),
-                    },
+                    _ if homes[at].is_none() => {}
+                    Op::Result => own = dense(self.results),
+                    Op::Literal(_) => own = number(literals[home].0.as_ptr().cast_mut().cast()),
+                    Op::Operand(index) => {
+                        let view = first_operand + index;
+                        match accesses[view].even(grid, block) {
+                            Some((offset, 0)) if bytes == 4 && grid.column_strides[view] == 0 => {
+                                let value = *self.context.pointer::<u32>(view).offset(offset);
+                                own.start.cast::<[u32; CHUNK]>().write([value; CHUNK]);
+                                own = number(own.start);
+                            }
+                            _ => match self.in_place(view, bytes, size) {
+                                Some(source) => own = source,
+                                None => {
+                                    self.transfer(view, bytes, Strided::dense(own.start, block.columns), true)
+                                }
+                            },
+                        }
+                    }
                     _ => {
-                        target = self.in_place(output, instr.lane.size()).filter(|_| at == last);
-                        start = target.unwrap_or(start);
-                        compute::<V>(expr, at, self.values, start, self.block.len());
+                        if at == last && self.stores {
+                            target = self.in_place(output, bytes, size);
+                        } else if at == last && !self.stores && size[1].is_multiple_of(CHUNK) {
+                            target = Some(dense(self.results));
+                        }
+                        own = target.unwrap_or(own);
+                        match gates[at] {
+                            Some(gate) => gated::<V>(gate, self.values, own, size),
+                            None => compute::<V>(expr, at, self.values, own, size),
+                        }
                     }
                 }
             }
-            self.values.push(Values { start, advances: !matches!(instr.op, Op::Literal(_)) });
+            self.values.push(own);
         }
         if target.is_none() {
-            let Values { start, advances } = self.values[last];
             // SAFETY: the last value holds the block.
-            unsafe { self.transfer(output, expr.code[last].lane.size(), start, advances, false) };
+            unsafe { self.store(self.values[last], size) };
         }
     }
 }
 
 impl Pass<'_> {
-    /// The block in a view's own memory, if it is dense there and made of whole chunks.
+    /// The block in a view's own memory, if it has rows of `size` there that are made of whole chunks.
     #[inline(always)]
-    fn in_place(&self, view: usize, size: usize) -> Option<*mut u8> {
-        let (grid, Region { row, rows, column, columns }) = (&self.epilogue.grid, self.block);
-        let joins_rows =
-            rows == 1 || (grid.row_stride(view) == columns as isize && self.run_from(row) >= rows);
-        let is_dense = grid.column_strides[view] == 1 && joins_rows && self.block.len().is_multiple_of(CHUNK);
-        is_dense.then(|| {
-            self.context.pointer::<u8>(view).wrapping_offset(grid.offset(view, row, column) * size as isize)
+    fn in_place(&self, view: usize, bytes: usize, size: [usize; 2]) -> Option<Values> {
+        let (grid, Region { rows, columns, .. }) = (&self.epilogue.grid, self.block);
+        let (offset, stride) = self.epilogue.accesses[view].even(grid, self.block)?;
+        let has_rows = rows == size[0] || stride == columns as isize;
+        (grid.column_strides[view] == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
+            start: self.context.pointer::<u8>(view).wrapping_offset(offset * bytes as isize),
+            pitch: stride * bytes as isize,
+            advances: !0,
         })
     }
 
-    /// The number of rows from `row` on that are evenly spaced in every view.
+    /// For a last value that was not computed in its place.
     #[inline(always)]
-    fn run_from(&self, row: usize) -> usize {
-        let shape = &self.epilogue.grid.row_layouts[0].shape;
-        let run = shape[shape.len() - 1];
-        run - if row < run { row } else { row % run }
-    }
-
-    /// Loads the block from a view into `dense`, or stores it from there.
-    #[inline(always)]
-    unsafe fn transfer(&self, view: usize, size: usize, dense: *mut u8, advances: bool, loads: bool) {
-        // SAFETY: `size` is that of the view's lane, and the caller vouches for `dense`.
+    unsafe fn store(&self, value: Values, size: [usize; 2]) {
+        let Epilogue { expr, grid, .. } = self.epilogue;
+        let (bytes, Region { rows, columns, .. }) = (expr.code[expr.code.len() - 1].lane.size(), self.block);
+        let row_stride = match value.advances != 0 {
+            true if rows == size[0] => value.pitch / bytes as isize,
+            true => columns as isize,
+            false => 0,
+        };
+        let near = Strided { start: value.start, row_stride, column_stride: (value.advances & 1) as isize };
+        // SAFETY: the caller vouches for the value, and the results and the output hold the block.
         unsafe {
-            match size {
-                4 => self.transfer_as::<u32>(view, dense.cast(), advances, loads),
-                _ => self.transfer_as::<u64>(view, dense.cast(), advances, loads),
+            if self.stores {
+                self.transfer(grid.column_strides.len() - 1, bytes, near, false);
+            } else if value.start != self.results {
+                copy(near.cast::<u32>(), Strided::dense(self.results.cast(), columns), rows, columns);
             }
         }
     }
 
+    /// Loads the block from a view into `near`, whose strides count elements of `bytes`, or stores it from there.
     #[inline(always)]
-    unsafe fn transfer_as<T: Copy>(&self, view: usize, dense: *mut T, advances: bool, loads: bool) {
-        let (grid, block) = (&self.epilogue.grid, self.block);
-        let mut done = 0;
-        while done < block.rows {
-            let rows = self.run_from(block.row + done).min(block.rows - done);
-            let start = self.context.pointer::<T>(view).wrapping_offset(grid.offset(
-                view,
-                block.row + done,
-                block.column,
-            ));
-            let far = Strided {
-                start,
-                row_stride: grid.row_stride(view),
-                column_stride: grid.column_strides[view],
-            };
-            let near = match advances {
-                true => Strided::dense(dense.wrapping_add(done * block.columns), block.columns),
-                false => Strided { start: dense, row_stride: 0, column_stride: 0 },
-            };
-            let (from, to) = if loads { (far, near) } else { (near, far) };
-            // SAFETY: the rows are within one run of the grid, and so inside the view.
-            unsafe { copy(from, to, rows, block.columns) };
-            done += rows;
+    unsafe fn transfer(&self, view: usize, bytes: usize, near: Strided<u8>, loads: bool) {
+        let (access, grid, far) =
+            (&self.epilogue.accesses[view], &self.epilogue.grid, self.context.pointer::<u8>(view));
+        // SAFETY: `bytes` is the size of the view's lane, and the caller vouches for `near`.
+        unsafe {
+            match bytes {
+                4 => access.transfer::<u32>(grid, self.block, far.cast(), near.cast(), loads),
+                _ => access.transfer::<u64>(grid, self.block, far.cast(), near.cast(), loads),
+            }
         }
     }
 }

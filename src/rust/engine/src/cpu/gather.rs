@@ -6,7 +6,7 @@ use super::Simd;
 use super::epilogue::{BLOCK, Epilogue};
 use super::kernel::{Context, Kernel, source_len};
 use crate::program::{Step, reference};
-use crate::tensor::Lane;
+use crate::tensor::{Elements, Lane, Tensor};
 use crate::{Error, Result};
 
 pub struct Gather {
@@ -15,12 +15,15 @@ pub struct Gather {
     sources: Vec<(Lane, usize)>,
     /// The size and the stride of each indexed axis.
     axes: Vec<(usize, isize)>,
+    /// A table of embeddings stays in its file, where only the rows that are asked for are touched.
+    table: Option<Tensor>,
 }
 
 impl Gather {
     pub fn new(step: &Step, simd: Simd) -> Self {
         let data = &step.inputs[0].layout;
         Self {
+            table: step.inputs[0].constant().filter(|table| table.stored().is_some()).cloned(),
             epilogue: Epilogue::new(step, simd),
             sources: step.inputs.iter().map(|view| (view.lane(), source_len(view))).collect(),
             axes: (step.output.layout.rank()..data.rank())
@@ -29,9 +32,14 @@ impl Gather {
         }
     }
 
-    fn gather<T: bytemuck::Pod + Sync>(&self, context: &Context) -> Result<()> {
+    fn gather<S: Copy + Sync, T: bytemuck::Pod>(
+        &self,
+        context: &Context,
+        data: &[S],
+        convert: impl Fn(S) -> T + Sync,
+    ) -> Result<()> {
         let (grid, failure) = (&self.epilogue.grid, OnceLock::<Error>::new());
-        let data: &[T] = context.source(0, self.sources[0].1);
+
         // Where no index moves along a row and the data does, as in an embedding, a row is one copy.
         let strides = &grid.column_strides[..self.sources.len()];
         let takes_rows = strides[0] == 1 && strides[1..].iter().all(|&stride| stride == 0);
@@ -46,8 +54,10 @@ impl Gather {
                     (0..).zip(results.chunks_mut(if takes_rows { region.columns } else { 1 }))
                 {
                     match self.locate(context, |view| starts[view] + column * strides[view]) {
-                        Ok(at) if takes_rows => run.copy_from_slice(&data[at..][..run.len()]),
-                        Ok(at) => run[0] = data[at],
+                        Ok(at) if takes_rows => {
+                            run.iter_mut().zip(&data[at..]).for_each(|(to, &from)| *to = convert(from))
+                        }
+                        Ok(at) => run[0] = convert(data[at]),
                         Err(error) => return drop(failure.set(error)),
                     }
                 }
@@ -75,7 +85,24 @@ impl Gather {
 }
 
 impl Kernel for Gather {
+    fn holds(&self, view: usize) -> bool {
+        view == 0 && self.table.is_some()
+    }
+
     fn run(&self, context: &Context) -> Result<()> {
-        if self.sources[0].0.size() == 4 { self.gather::<u32>(context) } else { self.gather::<u64>(context) }
+        let (lane, len) = self.sources[0];
+        let data = match &self.table {
+            Some(table) => {
+                table.stored().map_or_else(|| Elements::Words(table.as_slice()), |stored| stored.elements())
+            }
+            None if lane.size() == 4 => Elements::Words(context.source(0, len)),
+            None => Elements::Wide(context.source(0, len)),
+        };
+        match data {
+            Elements::Unsigned(data) => self.gather(context, data, i32::from),
+            Elements::Signed(data) => self.gather(context, data, i32::from),
+            Elements::Words(data) => self.gather(context, data, i32::from_le_bytes),
+            Elements::Wide(data) => self.gather(context, data, i64::from_le_bytes),
+        }
     }
 }

@@ -1,85 +1,43 @@
 //! Matrix products and convolutions: packed weights, and left rows read in place through a table of pointers.
 
+use std::ops::Range;
+
 use super::epilogue::{Epilogue, Region, with_results};
+use super::head::{Head, Plain};
 use super::kernel::{Context, Kernel, Resources, source_len};
-use super::packing::Packed;
-use super::tile::{MAX_ROWS, Rows, Shape, Tile};
+use super::packed::{Packed, Panel};
+use super::tile::{Arithmetic, MAX_ROWS, Rows, Run, Shape, Tile};
+use super::vector::{Routine, Vector};
 use super::windows::{Cursor, Window, Windows};
 use crate::Result;
 use crate::plan::{Grid, Product};
-use crate::program::{Binary, Expr, Op, Step};
+use crate::program::Step;
 use crate::tensor::DType;
 
-/// Tiles in a task, one below the other. They share a panel.
-const TILES_A_TASK: usize = 8;
+/// Rows in a task, which share a panel. They are more where the weights have to come from beyond the cache.
+const BAND: usize = 48;
+const CACHED_WORDS: usize = 64 << 10;
+/// A deeper panel is used a stretch at a time, while the next stretch is fetched.
+const DEEPEST: usize = 512;
 /// Multiply-adds below which one thread is done before a second has started.
-const PARALLEL_WORK: usize = 1 << 18;
+const PARALLEL_WORK: usize = 1 << 17;
+/// Elements that one task narrows.
+const NARROWED: usize = 1 << 13;
 
 pub struct Gemm {
     product: Product,
     shape: Shape,
     right: Packed,
-    /// For int16, whose left source is first narrowed into the scratch space: that source's length.
-    narrowed_len: Option<usize>,
+    /// Of the left source, which for integers is first narrowed into the scratch space.
+    left_len: usize,
     windows: Option<Windows>,
     /// What a tap in the padding points to.
     zeros: Vec<f32>,
     head: Head,
     /// The part of the formula after the head.
     epilogue: Epilogue,
-    /// Whether that part is nothing, so that tiles go straight to the output.
-    is_direct: bool,
-}
-
-/// The start of a formula that a tile does in registers: a bias and a residual, then a clamp.
-#[derive(Default)]
-struct Head {
-    /// Views.
-    addends: [Option<usize>; 2],
-    bounds: Option<(f32, f32)>,
-}
-
-impl Head {
-    /// The head of a step's formula, and the rest of it.
-    fn split(step: &Step, grid: &Grid) -> (Self, Expr) {
-        let (mut head, mut rest) = (Self::default(), step.expr.clone());
-        while let Some(result) = rest.code.iter().position(|instr| instr.op == Op::Result) {
-            let mut users = Vec::new();
-            for (at, instr) in rest.code.iter().enumerate() {
-                instr.op.map_args(|arg| {
-                    users.extend((arg == result).then_some(at));
-                    arg
-                });
-            }
-            let &[user] = &users[..] else { break };
-            let Op::Binary(f, a, b) = rest.code[user].op else { break };
-            let free_addend = head.addends.iter().position(Option::is_none).filter(|_| head.bounds.is_none());
-            match (f, rest.code[a + b - result].op, free_addend, head.bounds) {
-                (Binary::Add, Op::Operand(index), Some(free), _)
-                    if is_plain(grid, step.inputs.len() + index) =>
-                {
-                    head.addends[free] = Some(step.inputs.len() + index);
-                }
-                (Binary::Max, Op::Literal(low), _, None) if !low.is_nan() => {
-                    head.bounds = Some((low.to_f64() as f32, f32::INFINITY));
-                }
-                (Binary::Min, Op::Literal(high), _, Some((low, f32::INFINITY))) if !high.is_nan() => {
-                    head.bounds = Some((low, high.to_f64() as f32));
-                }
-                _ => break,
-            }
-            rest.code[user].op = Op::Result;
-            rest = rest.finish(rest.code.len() - 1);
-        }
-        (head, rest)
-    }
-}
-
-/// Whether a view's columns are adjacent and its rows evenly spaced.
-fn is_plain(grid: &Grid, view: usize) -> bool {
-    let mut rows = [grid.row_layouts[view].clone()];
-    crate::tensor::coalesce(&mut rows);
-    grid.column_strides[view] == 1 && rows[0].rank() <= 1
+    /// Where that part is nothing, tiles go straight to the output.
+    direct: Option<Plain>,
 }
 
 /// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
@@ -90,137 +48,169 @@ pub fn takes_pairs(step: &Step) -> bool {
 
 impl Gemm {
     pub fn new(step: &Step, product: Product, resources: &mut Resources) -> Result<Self> {
-        let shape = Shape::choose(resources.simd, product.depth, product.columns);
-        let grid = Grid::new(step);
-        let in_pairs = takes_pairs(step);
-        let (head, rest) =
-            if in_pairs { (Head::default(), step.expr.clone()) } else { Head::split(step, &grid) };
+        let has_bytes = step.inputs.iter().all(|view| view.dtype == DType::I8)
+            && step.inputs[1].constant().is_some()
+            && product.window.is_none()
+            && resources.simd.multiplies_bytes();
+        let arithmetic = match takes_pairs(step) {
+            true if has_bytes => Arithmetic::Quads,
+            true => Arithmetic::Pairs,
+            false => Arithmetic::Floats,
+        };
+        let (shape, grid) = (Shape::choose(resources.simd, product.columns), Grid::new(step));
+        let (head, rest) = if arithmetic == Arithmetic::Floats {
+            Head::split(step, &grid)
+        } else {
+            (Head::default(), step.expr.clone())
+        };
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
         Ok(Self {
             shape,
-            right: Packed::new(
+            right: Packed::of_words(
                 step,
                 product.right.clone(),
                 shape.width(),
-                in_pairs.then_some(product.channels),
+                arithmetic,
+                product.channels,
                 resources,
             )?,
-            narrowed_len: in_pairs.then(|| source_len(&step.inputs[0])),
+            left_len: source_len(&step.inputs[0]),
             zeros: vec![0.0; windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels)],
             windows,
             head,
-            is_direct: rest.code.len() == 1 && is_plain(&grid, grid.column_strides.len() - 1),
+            direct: Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| rest.code.len() == 1),
             epilogue: Epilogue::with_formula(step, rest, resources.simd),
             product,
         })
     }
 
-    /// `elements` further on in the left source.
-    fn shifted(&self, left: *const f32, elements: isize) -> *const f32 {
-        left.wrapping_byte_offset(elements * if self.narrowed_len.is_some() { 2 } else { 4 })
+    /// Of an element of the left source, in the form that tiles read.
+    fn left_size(&self) -> usize {
+        4 >> self.right.arithmetic() as usize
     }
 
-    /// The start of the left source, in the form that tiles read.
+    /// `elements` further on in that source.
+    fn shifted(&self, left: *const f32, elements: isize) -> *const f32 {
+        left.wrapping_byte_offset(elements * self.left_size() as isize)
+    }
+
+    /// The start of that source.
     fn left(&self, context: &Context) -> *mut f32 {
-        match self.narrowed_len {
-            Some(_) => context.scratch::<f32>().wrapping_byte_add(self.right.scratch_bytes()),
-            None => context.pointer(0),
+        match self.right.arithmetic() {
+            Arithmetic::Floats => context.pointer(0),
+            _ => context.scratch::<f32>().wrapping_byte_add(self.right.scratch_bytes()),
         }
     }
 
-    fn narrow_left(&self, context: &Context, len: usize) {
-        let wide = context.source::<i32>(0, len);
+    fn narrow_left(&self, context: &Context) {
+        let (wide, size, simd) =
+            (context.source::<i32>(0, self.left_len), self.left_size(), self.epilogue.simd);
         // SAFETY: `scratch_bytes` has this room, after the right matrix's.
-        let narrow = unsafe { std::slice::from_raw_parts_mut(self.left(context).cast::<i16>(), len) };
-        context.pool.for_chunks(narrow, 1 << 14, |index, chunk| {
-            chunk.iter_mut().zip(&wide[index << 14..]).for_each(|(to, &from)| *to = from as i16);
+        let narrow =
+            unsafe { std::slice::from_raw_parts_mut(self.left(context).cast::<u8>(), wide.len() * size) };
+        context.pool.for_chunks(narrow, NARROWED * size, |index, to| {
+            // SAFETY: the routine checks all its accesses.
+            unsafe { simd.run(Narrow { from: &wide[index * NARROWED..], to, size }) }
         });
     }
 
     /// Computes one region, which is within one batch and one panel.
-    fn run_region(&self, context: &Context, region: Region, left: *const f32, right: &[f32], ahead: &[f32]) {
-        let grid = &self.epilogue.grid;
-        let mut cursor = self.windows.as_ref().map(|windows| (windows, windows.cursor(region.row)));
-        let mut table = vec![[left; MAX_ROWS]; self.product.depth / self.product.channels];
-        let mut ahead = ahead.chunks(self.right.depth() * 16);
-        with_results(region.len(), |results: &mut [f32]| {
-            for done in (0..region.rows).step_by(self.shape.rows) {
-                let (row, rows) = (region.row + done, self.shape.rows.min(region.rows - done));
-                let runs = match &mut cursor {
-                    Some((windows, cursor)) => self.point_at_windows(windows, cursor, rows, left, &mut table),
-                    None => {
-                        let start = |i: usize| self.product.left_rows.offset_of(row + i.min(rows - 1));
-                        table[0] = std::array::from_fn(|i| self.shifted(left, start(i)));
-                        1
-                    }
-                };
-                let rows_of = |view: usize| Rows {
-                    start: context.pointer::<f32>(view).wrapping_offset(grid.offset(
-                        view,
-                        row,
-                        region.column,
-                    )),
-                    stride: grid.row_stride(view),
-                };
-                // The residual and the output are needed only after the sums, which hide their loads.
-                let far = [self.head.addends[0], self.head.addends[1], Some(grid.column_strides.len() - 1)];
-                for view in far.into_iter().flatten().filter(|&view| grid.column_strides[view] == 1) {
-                    rows_of(view).prefetch(rows, region.columns);
-                }
-                let output = match self.is_direct {
-                    true => rows_of(grid.column_strides.len() - 1),
-                    false => Rows {
-                        start: results[done * region.columns..].as_mut_ptr(),
-                        stride: region.columns as isize,
-                    },
-                };
-                let tile = Tile {
-                    in_pairs: self.narrowed_len.is_some(),
-                    left: table.as_ptr(),
-                    runs,
-                    run_len: self.right.depth() / runs,
-                    left_step: self.product.left_step,
-                    right: right.as_ptr(),
-                    ahead: ahead.next().unwrap_or(right).as_ptr(),
-                    addends: self.head.addends.map(|view| view.map(rows_of)),
-                    bounds: self.head.bounds,
-                    output,
-                    rows,
-                    columns: region.columns,
-                };
-                // SAFETY: the table points at rows of the left view or at `zeros`, `right` is a whole panel,
-                // and the addends and the output are plain views that hold the region.
-                unsafe { self.shape.run(&tile) };
-            }
-            if !self.is_direct {
+    fn run_region(&self, context: &Context, region: Region, left: *const f32, panel: Panel) {
+        let rows_of = |view: Plain| view.rows_from(context, region.row, region.column);
+        let tile = |output| Tile {
+            arithmetic: self.right.arithmetic(),
+            left_step: self.product.left_step,
+            repeated: panel.repeated,
+            carried: panel.start,
+            addends: self.head.addends.map(|view| view.map(rows_of)),
+            bounds: self.head.bounds,
+            ..Tile::new(panel.rows, self.right.depth(), output, [region.rows, region.columns])
+        };
+        match self.direct {
+            Some(output) => self.multiply(region.row, left, &tile(rows_of(output))),
+            None => with_results(region.len(), |results: &mut [f32]| {
+                self.multiply(region.row, left, &tile(Rows::new(results.as_mut_ptr(), region.columns)));
                 self.epilogue.finish(context, region, results);
-            }
-        });
+            }),
+        }
     }
 
-    /// Fills the table for the next `rows` pixels, and returns the number of runs.
+    /// `whole` has the rows from `first` on, and its addends and output hold them all.
+    fn multiply(&self, first: usize, left: *const f32, whole: &Tile) {
+        let (left_rows, shape) = (&self.product.left_rows, self.shape.narrowed(whole.columns));
+        if self.windows.is_none() && left_rows.rank() <= 1 {
+            let pitch = left_rows.strides.first().map_or(0, |stride| stride * self.left_size() as isize);
+            let left = self.shifted(left, left_rows.offset_of(first));
+            // SAFETY: the left view has these rows, and the right is a part of a panel.
+            return stretches(whole, 1, shape)
+                .for_each(|(_, tile)| unsafe { shape.run_even(left, pitch, &tile) });
+        }
+        let taps = self.product.depth / self.product.channels;
+        let (pieces, table) = self.locate(first, whole, left, shape);
+        for (taken, tile) in stretches(whole, taps, shape) {
+            for piece in &pieces {
+                // Taps are joined into longer runs only where the whole depth is one stretch.
+                let joined = taps / piece.runs;
+                let runs = &table[piece.table..][taken.start / joined..taken.end / joined];
+                let used = piece.first / shape.rows * taken.len() * tile.run_len;
+                let tile =
+                    Tile { run_len: tile.run_len * joined, ..tile.part(piece.first, piece.rows, used) };
+                // SAFETY: the table points at rows of the left view or at `zeros`, and the right is a part of a panel.
+                unsafe { shape.run(runs, piece.pitch, &tile) };
+            }
+        }
+    }
+
+    /// Cuts the rows into pieces, and finds where their runs start.
+    fn locate(&self, first: usize, whole: &Tile, left: *const f32, shape: Shape) -> (Vec<Piece>, Vec<Run>) {
+        let (tiles, taps) = (whole.rows.div_ceil(shape.rows), self.product.depth / self.product.channels);
+        let (mut pieces, mut table) = (Vec::with_capacity(tiles), Vec::with_capacity(tiles * taps));
+        let (mut cursor, mut done) =
+            (self.windows.as_ref().map(|windows| (windows, windows.cursor(first))), 0);
+        while done < whole.rows {
+            let (start, mut rows, mut pitch) = (table.len(), shape.rows.min(whole.rows - done), 0);
+            if let Some((windows, cursor)) = &mut cursor {
+                let even = windows.whole_windows(cursor).min(whole.rows - done) / shape.rows * shape.rows;
+                self.point_at_windows(windows, cursor, rows, left, &mut table);
+                if even > rows {
+                    windows.skip(cursor, even - rows);
+                    (rows, pitch) = (even, windows.pixel_stride() * self.left_size() as isize);
+                }
+            } else {
+                let offset = |i: usize| self.product.left_rows.offset_of(first + done + i.min(rows - 1));
+                table.push(std::array::from_fn(|i| self.shifted(left, offset(i))));
+            }
+            pieces.push(Piece { first: done, rows, table: start, runs: table.len() - start, pitch });
+            done += rows;
+        }
+        (pieces, table)
+    }
+
+    /// Adds the runs of the next `rows` pixels to the table.
     fn point_at_windows(
         &self,
         windows: &Windows,
         cursor: &mut Cursor,
         rows: usize,
         left: *const f32,
-        table: &mut [[*const f32; MAX_ROWS]],
-    ) -> usize {
+        table: &mut Vec<Run>,
+    ) {
         let (mut taps, strides) = (windows.taps(), windows.tap_strides());
         let padding = || Window { offset: 0, inside: [0..0, 0..0, 0..0] };
         let pixels: [Window; MAX_ROWS] =
             std::array::from_fn(|i| if i < rows { windows.next(cursor) } else { padding() });
         // Where the taps along the last axis are adjacent in memory and none is padding, they make one run.
-        let has_gaps = self.narrowed_len.is_some() && self.product.channels % 2 == 1;
+        let has_gaps = self.right.arithmetic() == Arithmetic::Pairs && self.product.channels % 2 == 1;
         if !has_gaps
+            && self.right.depth() <= DEEPEST
             && strides[2] == self.product.channels as isize
             && pixels[..rows].iter().all(|p| p.inside[2].len() == taps[2])
         {
             taps[2] = 1;
         }
-        let runs = taps.iter().product();
-        table[..runs].fill([self.zeros.as_ptr(); MAX_ROWS]);
+        let known = table.len();
+        table.resize(known + taps.iter().product::<usize>(), [self.zeros.as_ptr(); MAX_ROWS]);
+        let table = &mut table[known..];
         for (row, Window { offset, inside: [planes, lines, points] }) in pixels.into_iter().enumerate() {
             for plane in planes {
                 for line in lines.clone() {
@@ -232,31 +222,73 @@ impl Gemm {
                 }
             }
         }
-        runs
     }
+}
+
+/// Left rows that one call of the inner loop takes: a tile, or several that are `pitch` bytes a row apart.
+struct Piece {
+    first: usize,
+    rows: usize,
+    /// Where its runs start in the table.
+    table: usize,
+    runs: usize,
+    pitch: isize,
+}
+
+/// `whole`, which has the depth of all its `runs`, as tiles that carry their sums on. Each comes with its runs.
+fn stretches<'a>(
+    whole: &Tile<'a>,
+    runs: usize,
+    shape: Shape,
+) -> impl Iterator<Item = (Range<usize>, Tile<'a>)> {
+    let run_len = whole.run_len / runs;
+    let parts = if whole.rows > 2 { run_len.div_ceil(DEEPEST) } else { 1 };
+    let groups = runs.div_ceil((DEEPEST / run_len).max(1));
+    (0..groups * parts).map(move |index| {
+        let (group, part) = (index / parts, index % parts);
+        let taken = group * runs / groups..(group + 1) * runs / groups;
+        let (skipped, end) = (part * run_len / parts, (part + 1) * run_len / parts);
+        let right = whole.right.below(taken.start * run_len + skipped);
+        let next = right.at(taken.len() * (end - skipped), 0);
+        let mut tile = Tile { right, skipped, run_len: end - skipped, ..*whole }.fetching(next, shape);
+        if index > 0 {
+            tile.carried = Some(whole.output);
+        }
+        if index + 1 < groups * parts {
+            (tile.addends, tile.bounds, tile.repeated) = ([None; 2], None, &[]);
+        }
+        (taken, tile)
+    })
 }
 
 impl Kernel for Gemm {
     fn scratch_bytes(&self) -> usize {
-        // The last pair of an odd row reaches one element further, where the weights have a 0.
-        self.right.scratch_bytes() + self.narrowed_len.map_or(0, |len| 2 * (len + 1))
+        // The last word of a row may reach past it, where the weights have zeros.
+        let narrowed = if self.left_size() < 4 { self.left_size() * self.left_len + 4 } else { 0 };
+        self.right.scratch_bytes() + narrowed
+    }
+
+    fn holds(&self, view: usize) -> bool {
+        view == 1
     }
 
     fn run(&self, context: &Context) -> Result<()> {
         let Product { batches, rows, columns, is_grouped, channels, .. } = self.product;
-        self.narrowed_len.inspect(|&len| self.narrow_left(context, len));
-        let depth = self.right.depth();
-        let (packed, width) = (self.right.get(context), self.shape.width());
+        if self.left_size() < 4 {
+            self.narrow_left(context);
+        }
+        let (packed, depth, width) = (self.right.get(context), self.right.depth(), self.shape.width());
         let panels = columns.div_ceil(width);
         // Bands are as equal as whole tiles allow, and small products are cut finer to feed every thread.
         let tiles = rows.div_ceil(self.shape.rows);
-        let bands = tiles
-            .div_ceil(TILES_A_TASK)
-            .max((4 * context.pool.threads()).div_ceil(batches * panels))
-            .min(tiles);
+        let is_cached = depth * columns <= CACHED_WORDS;
+        let band =
+            if is_cached && (self.direct.is_none() || depth > 64) && width > 16 { BAND } else { 3 * BAND };
+        let bands =
+            rows.div_ceil(band).max((3 * context.pool.threads()).div_ceil(batches * panels)).min(tiles);
         let band_start = |band: usize| (band * tiles / bands * self.shape.rows).min(rows);
         // Whichever operand is larger is walked once, while the other stays in the cache.
-        let by_panel = depth * columns > rows * channels;
+        let by_panel = depth * columns > rows * channels * self.left_size() / 4;
 
         let task = |index: usize| {
             let (batch, within) = (index / (bands * panels), index % (bands * panels));
@@ -269,19 +301,40 @@ impl Kernel for Gemm {
                 column: column + if is_grouped { batch * columns } else { 0 },
                 columns: width.min(columns - column),
             };
-            let (right, later) = packed[(batch * panels + panel) * depth * width..].split_at(depth * width);
-            let ahead =
-                if by_panel && band + 1 == bands { &later[..later.len().min(right.len())] } else { &[] };
+            let panel = self.right.panel(packed, batch * panels + panel);
+
             let left =
                 self.shifted(self.left(context), if is_grouped { batch * channels } else { 0 } as isize);
-            self.run_region(context, region, left, right, ahead);
+            self.run_region(context, region, left, panel);
         };
         let count = batches * bands * panels;
-        if batches * rows.max(4) * panels * width * depth < PARALLEL_WORK {
+        if batches * rows.max(8) * panels * width * depth < PARALLEL_WORK {
             (0..count).for_each(task);
         } else {
             context.pool.run(count, &task);
         }
         Ok(())
+    }
+}
+
+/// From int32 to int16, or to bytes that count from -128.
+struct Narrow<'a> {
+    from: &'a [i32],
+    to: &'a mut [u8],
+    size: usize,
+}
+
+impl Routine for Narrow<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        if self.size == 1 {
+            for (to, &from) in self.to.iter_mut().zip(self.from) {
+                *to = from as u8 ^ 0x80;
+            }
+        } else {
+            for (to, &from) in bytemuck::cast_slice_mut(self.to).iter_mut().zip(self.from) {
+                *to = from as i16;
+            }
+        }
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::epilogue::{BLOCK, Epilogue, Region};
-use super::{Pool, Simd, gather, gemm, reduce, rows, sliding, winograd};
+use super::packed::Weights;
+use super::{Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, rows, sliding, winograd};
 use crate::Result;
 use crate::plan::{Product, WeightCache, Winograd};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
-use crate::tensor::{Block, Lane};
+use crate::tensor::Lane;
 
 pub trait Kernel {
     fn run(&self, context: &Context) -> Result<()>;
@@ -15,13 +16,18 @@ pub trait Kernel {
     fn scratch_bytes(&self) -> usize {
         0
     }
+
+    /// Whether it has a view's elements in a form of its own, if they are constant, and so needs no pointer to them.
+    fn holds(&self, _view: usize) -> bool {
+        false
+    }
 }
 
 /// What a model's kernels share.
 pub struct Resources {
     pub pool: Arc<Pool>,
     pub simd: Simd,
-    pub weights: WeightCache<Block>,
+    pub weights: WeightCache<Weights>,
 }
 
 /// The memory of one run of one step.
@@ -83,6 +89,8 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         Prim::Pool(op @ (Reduction::Sum | Reduction::Max), window) if is_f32 && fits_windows => {
             Box::new(sliding::Sliding::pool(step, *op, window, simd))
         }
+        Prim::Attention { .. } => Box::new(attention::Attention::new(step, simd)),
+        Prim::MatMul if nibbles::suits(step) => Box::new(nibbles::NibbleProduct::new(step, resources)?),
         Prim::MatMul | Prim::Conv(_)
             if (is_f32 || gemm::takes_pairs(step)) && (fits_windows || step.prim == Prim::MatMul) =>
         {
@@ -92,6 +100,9 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
             match (&step.prim, geometry) {
                 (_, Some(geometry)) => {
                     Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?)
+                }
+                (Prim::Conv(window), _) if is_f32 && product.is_depthwise() && lines::suits(step, window) => {
+                    Box::new(lines::Lines::new(step, &product, window, resources)?)
                 }
                 (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => {
                     Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?)
@@ -111,9 +122,13 @@ impl Kernel for Map {
         let is_transposed =
             self.0.grid.column_strides.iter().any(|stride| stride.abs() > 1) && self.0.grid.rows > 1;
         let widest = if is_transposed { 32 } else { BLOCK };
-        self.0.for_regions(context, widest, BLOCK, 1, |region: Region, _: &mut [u32]| {
-            self.0.finish::<u32>(context, region, &[])
-        });
+        self.0.for_regions(
+            context,
+            widest,
+            BLOCK,
+            1 + usize::from(is_transposed),
+            |region: Region, _: &mut [u32]| self.0.finish::<u32>(context, region, &[]),
+        );
         Ok(())
     }
 }

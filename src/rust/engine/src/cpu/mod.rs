@@ -1,11 +1,18 @@
 //! The CPU back end: threaded SIMD kernels over one arena.
 
+mod access;
+mod attention;
 mod elementwise;
 mod epilogue;
+mod gate;
 mod gather;
 mod gemm;
+mod head;
 mod kernel;
+mod lines;
 mod math;
+mod nibbles;
+mod packed;
 mod packing;
 mod pool;
 mod reduce;
@@ -62,9 +69,11 @@ impl Backend for Cpu {
         );
 
         let mut borrowed = Vec::new();
-        let mut locate = |view: &View| {
+        let mut locate = |view: &View, is_held: bool| {
             let buffer = view.buffer();
-            if let Some(&offset) = buffer.and_then(|buffer| memory.offsets.get(&buffer)) {
+            if is_held && buffer.is_none() {
+                Location::Held
+            } else if let Some(&offset) = buffer.and_then(|buffer| memory.offsets.get(&buffer)) {
                 Location::Arena(offset)
             } else if let Some(index) = plan.exports.iter().position(|&export| Some(export) == buffer) {
                 Location::Export(index)
@@ -73,7 +82,10 @@ impl Backend for Cpu {
                 Location::Borrowed(borrowed.len() - 1)
             }
         };
-        let locations = plan.steps.iter().map(|step| step.views().map(&mut locate).collect()).collect();
+        let of_step = |(step, kernel): (&Step, &Box<dyn Kernel>)| {
+            step.views().enumerate().map(|(index, view)| locate(view, kernel.holds(index))).collect()
+        };
+        let locations = plan.steps.iter().zip(&kernels).map(of_step).collect();
         let (arena, pool) = (self.arena.clone(), self.resources.pool.clone());
         Ok(Box::new(Compiled { plan, kernels, locations, borrowed, memory, arena, pool }))
     }
@@ -85,6 +97,8 @@ enum Location {
     /// A constant or an import, which is read where it is.
     Borrowed(usize),
     Export(usize),
+    /// A constant that the kernel has packed.
+    Held,
 }
 
 struct Compiled {
@@ -102,11 +116,11 @@ impl Executable for Compiled {
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
         let mut arena = self.arena.borrow_mut();
         if arena.len() < self.memory.size {
-            *arena = Block::zeroed(self.memory.size.max(arena.len() * 3 / 2))?;
+            *arena = Block::lasting(self.memory.size.max(arena.len() * 3 / 2))?;
         }
         let (mut strings, mut encoded) = (Strings::default(), Vec::new());
         let mut borrow = |view: &View| {
-            let mut tensor = view.source_in(slots).on_host()?;
+            let mut tensor = view.source_in(slots).in_memory()?;
             if tensor.dtype() == DType::Str {
                 encoded.push(strings.encode(tensor)?);
                 tensor = &encoded[encoded.len() - 1];
@@ -128,6 +142,7 @@ impl Executable for Compiled {
                 Location::Arena(offset) => arena.wrapping_add(offset),
                 Location::Borrowed(index) => borrowed[index],
                 Location::Export(index) => export_pointers[index],
+                Location::Held => std::ptr::null_mut(),
             }));
             let scratch = arena.wrapping_add(self.memory.scratch[index]);
             // SAFETY: each pointer is to the whole source of its view, which lowering found to be in bounds

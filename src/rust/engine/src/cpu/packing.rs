@@ -1,104 +1,131 @@
-//! Right-hand matrices in the panels that the kernels stream through.
+//! Copies right-hand matrices into the panels that the kernels of both back ends stream through.
 
-use std::sync::Arc;
+use std::sync::{Mutex, PoisonError};
 
 use super::Pool;
-use super::kernel::{Context, Resources, source_len};
 use crate::Result;
 use crate::plan::Panels;
-use crate::program::Step;
-use crate::tensor::{Block, Tensor};
+use crate::plan::winograd::{PRODUCTS, filter_points};
+use crate::tensor::{Block, Elements, Layout, Tensor};
 
 /// A constant in panels of `width` columns.
 pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> Result<Block> {
-    let size = constant.dtype().lane().size();
-    let mut block = Block::zeroed(panels.len(width) * size)?;
-    match size {
-        4 => pack::<u32>(pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block)),
-        _ => pack::<u64>(pool, constant.as_slice(), panels, width, bytemuck::cast_slice_mut(&mut block)),
-    }
+    let mut block = Block::lasting(panels.len(width) * constant.dtype().lane().size())?;
+    constant.with_elements(|source| pack(pool, source, panels, width, &mut block))?;
     Ok(block)
 }
 
-fn pack<T: bytemuck::Pod + Send + Sync>(
-    pool: &Pool,
-    source: &[T],
-    panels: &Panels,
-    width: usize,
-    packed: &mut [T],
-) {
-    pool.for_chunks(packed, panels.chunk_len(width), |index, panel| panels.fill(source, index, width, panel));
-}
-
-/// A step's second input, in 32-bit lanes: packed once if it is a constant, and else at each run.
-pub struct Packed {
-    panels: Panels,
-    width: usize,
-    /// For int16: within each run of this many rows, each word holds two rows, or the last row and 0.
-    paired_runs: Option<usize>,
-    source_len: usize,
-    constant: Option<Arc<Block>>,
-}
-
-impl Packed {
-    pub fn new(
-        step: &Step,
-        panels: Panels,
-        width: usize,
-        paired_runs: Option<usize>,
-        resources: &mut Resources,
-    ) -> Result<Self> {
-        let mut packed =
-            Self { panels, width, paired_runs, source_len: source_len(&step.inputs[1]), constant: None };
-        if let Some(tensor) = step.inputs[1].constant() {
-            let Resources { weights, pool, .. } = resources;
-            let form = width + paired_runs.map_or(0, |run| run << 16);
-            packed.constant = Some(weights.get(tensor, Some((&packed.panels, form)), || {
-                let mut block = Block::zeroed(packed.scratch_bytes())?;
-                packed.fill(pool, tensor.as_slice(), bytemuck::cast_slice_mut(&mut block));
-                Ok(Arc::new(block))
-            })?);
-        }
-        Ok(packed)
-    }
-
-    /// Rows of words in a panel.
-    pub fn depth(&self) -> usize {
-        let depth = self.panels.depth();
-        self.paired_runs.map_or(depth, |run| depth / run * run.div_ceil(2))
-    }
-
-    pub fn scratch_bytes(&self) -> usize {
-        if self.constant.is_some() {
-            0
-        } else {
-            self.panels.len(self.width) / self.panels.depth() * self.depth() * 4
-        }
-    }
-
-    /// It takes the start of the scratch space.
-    pub fn get<'a>(&'a self, context: &'a Context) -> &'a [f32] {
-        if let Some(block) = &self.constant {
-            return bytemuck::cast_slice(block);
-        }
-        // SAFETY: the kernel asked for `scratch_bytes`, and calls this once a run.
-        let packed = unsafe { std::slice::from_raw_parts_mut(context.scratch(), self.scratch_bytes() / 4) };
-        self.fill(context.pool, context.source(1, self.source_len), packed);
-        bytemuck::cast_slice(packed)
-    }
-
-    fn fill(&self, pool: &Pool, source: &[u32], packed: &mut [u32]) {
-        let Self { ref panels, width, .. } = *self;
-        let Some(run) = self.paired_runs else { return pack(pool, source, panels, width, packed) };
-        pool.for_chunks(packed, self.depth() * width, |index, panel| {
-            let mut wide = vec![0; panels.chunk_len(width)];
-            panels.fill(source, index, width, &mut wide);
-            let pairs = wide.chunks(run * width).flat_map(|run| run.chunks(2 * width));
-            for (words, pair) in panel.chunks_mut(width).zip(pairs) {
-                for (column, word) in words.iter_mut().enumerate() {
-                    *word = pair[column] & 0xffff | pair.get(width + column).map_or(0, |second| second << 16);
-                }
-            }
+pub fn pack(pool: &Pool, source: Elements, panels: &Panels, width: usize, packed: &mut [u8]) {
+    let (packer, len) = (Packer::new(panels, width), panels.depth() * width);
+    if let Elements::Wide(source) = source {
+        let fill = |index, panel: &mut [[u8; 8]]| packer.fill_with(source, |x| x, index, panel);
+        pool.for_chunks(bytemuck::cast_slice_mut(packed), len, fill);
+    } else if panels.is_transformed() {
+        transform(pool, source, &packer, bytemuck::cast_slice_mut(packed));
+    } else {
+        pool.for_chunks(bytemuck::cast_slice_mut(packed), len, |index, panel| {
+            packer.fill(source, index, panel)
         });
     }
+}
+
+pub struct Packer<'a> {
+    panels: &'a Panels,
+    width: usize,
+    /// Where each row starts in a matrix and in a panel, in the order that the rows have in memory.
+    rows: Vec<(isize, usize)>,
+}
+
+impl<'a> Packer<'a> {
+    pub fn new(panels: &'a Panels, width: usize) -> Self {
+        let order = panels.depths.order();
+        let (from, to) = (panels.depths.permute(&order), Layout::dense(&panels.depths.shape).permute(&order));
+        let rows = from.offsets().zip(to.offsets()).map(|(from, to)| (from as isize, to * width)).collect();
+        Self { panels, width, rows }
+    }
+
+    /// One panel of 32-bit lanes, before any transform.
+    pub fn fill(&self, source: Elements, index: usize, panel: &mut [i32]) {
+        match source {
+            Elements::Unsigned(source) => self.fill_with(source, i32::from, index, panel),
+            Elements::Signed(source) => self.fill_with(source, i32::from, index, panel),
+            Elements::Words(source) => self.fill_with(source, i32::from_le_bytes, index, panel),
+            Elements::Wide(_) => unreachable!("64-bit lanes are packed as they are"),
+        }
+    }
+
+    fn fill_with<S: Copy, T: bytemuck::Pod>(
+        &self,
+        source: &[S],
+        convert: impl Fn(S) -> T,
+        index: usize,
+        panel: &mut [T],
+    ) {
+        // Columns that are read side by side. More would evict one another from the first-level cache.
+        const TOGETHER: usize = 8;
+        let Self { panels, width, ref rows } = *self;
+        let (per_batch, stride) = (panels.columns.div_ceil(width), panels.column_stride);
+        let first = index % per_batch * width;
+        let start = panels.batches.offset_of(index / per_batch) + first as isize * stride;
+        let columns = width.min(panels.columns - first);
+        if columns < width {
+            panel.fill(T::zeroed());
+        }
+        if stride == 1 {
+            for &(from, to) in rows {
+                let pairs =
+                    panel[to..][..columns].iter_mut().zip(&source[(start + from) as usize..][..columns]);
+                pairs.for_each(|(to, &from)| *to = convert(from));
+            }
+            return;
+        }
+        for rows in rows.chunks(256) {
+            for column in (0..columns).step_by(TOGETHER) {
+                for &(from, to) in rows {
+                    let value =
+                        |j: usize| convert(source[(start + from + (column + j) as isize * stride) as usize]);
+                    let to = &mut panel[to..][column..columns];
+                    match to.first_chunk_mut::<TOGETHER>() {
+                        Some(to) => *to = std::array::from_fn(value),
+                        None => to.iter_mut().enumerate().for_each(|(j, to)| *to = value(j)),
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Each panel of 3x3 filters becomes a panel in each of Winograd's matrices.
+fn transform(pool: &Pool, source: Elements, packer: &Packer, packed: &mut [f32]) {
+    const STRETCH: usize = 256;
+    let Packer { panels, width, .. } = *packer;
+    let (per_batch, len) = (panels.columns.div_ceil(width), panels.depth() * width);
+    let mut targets: Vec<Vec<&mut [f32]>> =
+        (0..panels.batches.len() * per_batch).map(|_| Vec::new()).collect();
+    for (index, panel) in packed.chunks_mut(len).enumerate() {
+        targets[index / (PRODUCTS * per_batch) * per_batch + index % per_batch].push(panel);
+    }
+    let targets: Vec<_> = targets.into_iter().map(Mutex::new).collect();
+    pool.run(targets.len(), &|index| {
+        let (mut targets, mut taps) =
+            (targets[index].lock().unwrap_or_else(PoisonError::into_inner), vec![0; 9 * len]);
+        packer.fill(source, index, &mut taps);
+        let (taps, points, mut lines) =
+            (bytemuck::cast_slice::<_, f32>(&taps), filter_points(), [[0.0; STRETCH]; 3]);
+        for start in (0..len).step_by(STRETCH) {
+            let end = len.min(start + STRETCH);
+            for (j, &across) in points.iter().enumerate() {
+                for (y, line) in lines.iter_mut().enumerate() {
+                    mix(across, [0, 1, 2].map(|x| &taps[(3 * y + x) * len..][start..end]), line);
+                }
+                for (i, &down) in points.iter().enumerate() {
+                    mix(down, lines.each_ref().map(|line| &line[..]), &mut targets[6 * i + j][start..end]);
+                }
+            }
+        }
+    });
+}
+
+fn mix([a, b, c]: [f32; 3], [x, y, z]: [&[f32]; 3], sums: &mut [f32]) {
+    sums.iter_mut().zip(x).zip(y).zip(z).for_each(|(((sum, x), y), z)| *sum = a * x + b * y + c * z);
 }

@@ -47,7 +47,7 @@ impl Kernel for Reduce {
     }
 }
 
-/// Combines values with 16 partial results, which make a vector and keep a long sum accurate.
+/// Combines values with many partial results, which make vectors and keep a long sum accurate.
 #[inline(always)]
 pub fn fold(
     values: &[f32],
@@ -56,18 +56,31 @@ pub fn fold(
     combine: impl Fn(f32, f32) -> f32,
 ) -> f32 {
     let (chunks, rest) = values.as_chunks::<16>();
-    let mut partial = [identity; 16];
-    for chunk in chunks {
+    let (mut partial, (pairs, odd)) = ([[identity; 16]; 2], chunks.as_chunks::<2>());
+    for pair in pairs {
+        for half in 0..2 {
+            for lane in 0..16 {
+                partial[half][lane] = combine(partial[half][lane], term(pair[half][lane]));
+            }
+        }
+    }
+    let [mut partial, other] = partial;
+    for lane in 0..16 {
+        partial[lane] = combine(partial[lane], other[lane]);
+    }
+    for chunk in odd {
         for lane in 0..16 {
             partial[lane] = combine(partial[lane], term(chunk[lane]));
         }
     }
-    let mut total = identity;
+    // Without this the compiler works back from the narrow steps below, and keeps the loops above narrow too.
+    let partial = std::hint::black_box(partial);
+    let four =
+        |i: usize| combine(combine(partial[i], partial[i + 8]), combine(partial[i + 4], partial[i + 12]));
+    let [a, b, c, d] = std::hint::black_box([four(0), four(1), four(2), four(3)]);
+    let mut total = combine(combine(a, c), combine(b, d));
     for &value in rest {
         total = combine(total, term(value));
-    }
-    for value in partial {
-        total = combine(total, value);
     }
     total
 }

@@ -53,20 +53,48 @@ impl Routine for Row<'_> {
             let variance = fold(row, 0.0, |x| (x - mean) * (x - mean), add) / row.len() as f32;
             (mean, (variance + epsilon).sqrt().recip())
         } else {
-            // A NaN is skipped here, and spoils the sum below.
-            let max = fold(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a });
             if op == RowOp::LogSoftmax {
+                let max = greatest(row);
                 row.iter_mut().for_each(|x| *x -= max);
                 (fold(row, 0.0, math::exp_flushed::<V>, add).ln(), 1.0)
             } else {
-                for x in row.iter_mut() {
-                    *x = math::exp_flushed::<V>(*x - max);
-                }
-                (0.0, fold(row, 0.0, |x| x, add).recip())
+                (0.0, exponentiate::<V>(row).recip())
             }
         };
         for x in row {
             *x = (*x - shift) * scale;
         }
+    }
+}
+
+/// A NaN is skipped here, and spoils the sum of exponentials.
+#[inline(always)]
+fn greatest(row: &[f32]) -> f32 {
+    fold(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a })
+}
+
+/// Replaces a row with its softmax times the number that it returns.
+#[inline(always)]
+pub fn exponentiate<V: Vector>(row: &mut [f32]) -> f32 {
+    let max = greatest(row);
+    // Several vectors at a time hide the latency of the long chain that each is.
+    let (long, rest) = row.as_chunks_mut::<64>();
+    let (short, rest) = rest.as_chunks_mut::<16>();
+    for chunk in long {
+        exponentiate_chunk::<V, 64>(chunk, max);
+    }
+    for chunk in short {
+        exponentiate_chunk::<V, 16>(chunk, max);
+    }
+    for x in rest {
+        exponentiate_chunk::<V, 1>(std::array::from_mut(x), max);
+    }
+    fold(row, 0.0, |x| x, |a, b| a + b)
+}
+
+#[inline(always)]
+fn exponentiate_chunk<V: Vector, const N: usize>(chunk: &mut [f32; N], max: f32) {
+    for x in chunk {
+        *x = math::exp2::<V>((*x - max) * std::f32::consts::LOG2_E);
     }
 }

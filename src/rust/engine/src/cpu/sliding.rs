@@ -3,7 +3,7 @@
 use super::Simd;
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::kernel::{Context, Kernel, Resources};
-use super::packing::Packed;
+use super::packed::Packed;
 use super::vector::{Routine, Vector};
 use super::windows::{Window, Windows};
 use crate::Result;
@@ -36,7 +36,7 @@ impl Sliding {
         window: &[WindowAxis],
         resources: &mut Resources,
     ) -> Result<Self> {
-        let weights = Packed::new(step, product.right.depthwise(), WIDTH, None, resources)?;
+        let weights = Packed::new(step, product.right.depthwise(), WIDTH, resources)?;
         Ok(Self { weights: Some(weights), ..Self::pool(step, Reduction::Sum, window, resources.simd) })
     }
 }

@@ -1,12 +1,31 @@
 //! The inner loop of every matrix product and convolution: a tile of sums that stays in registers.
 
 use super::Simd;
-use super::vector::{Routine, Vector, prefetch};
+use super::vector::{Routine, Vector, prefetch, prefetch_near};
 
 /// The most rows in a tile, and the pitch of the table of left rows.
 pub const MAX_ROWS: usize = 8;
+/// With a row or two, weights are used as fast as memory gives them, and are asked for this many words ahead.
+const STREAMING_DISTANCE: usize = 1024;
 
-/// Rows of results, `stride` elements apart.
+/// Otherwise they are in the second-level cache, and are asked for this many rows of the panel ahead.
+const CACHED_DISTANCE: usize = 8;
+
+/// What a 32-bit word of an operand holds. The sums of integers are int32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arithmetic {
+    Floats,
+    /// Two int16.
+    Pairs,
+    /// Four bytes, unsigned on the left and signed on the right.
+    Quads,
+}
+
+const FLOATS: u8 = Arithmetic::Floats as u8;
+const PAIRS: u8 = Arithmetic::Pairs as u8;
+const QUADS: u8 = Arithmetic::Quads as u8;
+
+/// Rows of words, `stride` apart.
 #[derive(Clone, Copy)]
 pub struct Rows {
     pub start: *mut f32,
@@ -14,34 +33,93 @@ pub struct Rows {
 }
 
 impl Rows {
-    #[inline]
-    pub fn prefetch(self, rows: usize, columns: usize) {
-        for row in 0..if self.stride == 0 { 0 } else { rows as isize } {
-            (0..columns)
-                .step_by(16)
-                .for_each(|at| prefetch(self.start.wrapping_offset(row * self.stride).wrapping_add(at)));
-        }
+    pub fn new(start: *const f32, stride: usize) -> Self {
+        Self { start: start.cast_mut(), stride: stride as isize }
+    }
+
+    #[inline(always)]
+    pub fn at(self, row: usize, column: usize) -> *mut f32 {
+        self.start.wrapping_offset(row as isize * self.stride).wrapping_add(column)
+    }
+
+    #[inline(always)]
+    pub fn below(self, rows: usize) -> Self {
+        Self { start: self.at(rows, 0), ..self }
     }
 }
 
-/// With `in_pairs`, each `f32` here stands for two int16 in an operand, and for an int32 in the sums.
-pub struct Tile {
-    pub in_pairs: bool,
-    /// For each run, where it starts in each of `MAX_ROWS` left rows. A convolution has a run for each tap.
-    pub left: *const [*const f32; MAX_ROWS],
-    pub runs: usize,
+/// Where a run of the depth starts in each left row. Spare rows repeat a valid one.
+pub type Run = [*const f32; MAX_ROWS];
+
+/// Some left rows times one panel. Each `f32` here stands for a word of the arithmetic.
+#[derive(Clone, Copy)]
+pub struct Tile<'a> {
+    pub arithmetic: Arithmetic,
     pub run_len: usize,
+    /// Words between neighbours in a run.
     pub left_step: isize,
-    /// One panel, with a row for each element of each run.
-    pub right: *const f32,
-    /// Fetched a cache line for each row of the panel, so that the next panel is there in time.
-    pub ahead: *const f32,
+    /// It has a row for each word of each run, of whole vectors.
+    pub right: Rows,
+    /// Words at the start of each run that an earlier tile has done.
+    pub skipped: usize,
+    /// These words of the first run meet the rows after those. See `packed.rs`.
+    pub repeated: &'a [u32],
+    /// A row of it is fetched for each row of the panel that a tile uses, so that the next weights come in time.
+    pub ahead: Rows,
+    /// What the sums start from.
+    pub carried: Option<Rows>,
     /// Added to the sums, which are then held between `bounds`.
     pub addends: [Option<Rows>; 2],
     pub bounds: Option<(f32, f32)>,
     pub output: Rows,
     pub rows: usize,
     pub columns: usize,
+}
+
+impl Tile<'_> {
+    /// A plain product of floats.
+    pub fn new(right: Rows, depth: usize, output: Rows, [rows, columns]: [usize; 2]) -> Self {
+        let (arithmetic, addends, bounds) = (Arithmetic::Floats, [None; 2], None);
+        let (run_len, left_step) = (depth, 1);
+        Self {
+            arithmetic,
+            run_len,
+            left_step,
+            right,
+            skipped: 0,
+            repeated: &[],
+            ahead: Rows { stride: 0, ..right },
+            carried: None,
+            addends,
+            bounds,
+            output,
+            rows,
+            columns,
+        }
+    }
+
+    /// `rows` of its rows, from `first`, before which `used` rows of the panel have been used.
+    #[inline]
+    pub fn part(&self, first: usize, rows: usize, used: usize) -> Self {
+        let below = |view: Option<Rows>| view.map(|view| view.below(first));
+        let (addends, carried) = (self.addends.map(below), below(self.carried));
+        Self {
+            addends,
+            carried,
+            output: self.output.below(first),
+            ahead: self.ahead.below(used),
+            rows,
+            ..*self
+        }
+    }
+
+    /// Spreads the fetching of as many words from `next` as it uses of its panel over its own time.
+    #[inline]
+    pub fn fetching(self, next: *const f32, shape: Shape) -> Self {
+        // The processor fetches cache lines in pairs.
+        let step = (self.right.stride as usize * shape.rows).div_ceil(self.rows).min(32);
+        Self { ahead: Rows::new(next, step), ..self }
+    }
 }
 
 /// The size of a whole tile.
@@ -53,36 +131,55 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The fastest for a right matrix of this size, counting the columns that padding wastes.
-    pub fn choose(simd: Simd, depth: usize, columns: usize) -> Self {
-        // Rows, vectors, and relative cost of a multiply-add. Narrow tiles load more for each one.
-        let shapes: &[(usize, usize, usize)] = if simd.registers() >= 32 {
-            &[(6, 4, 100), (8, 2, 108), (8, 1, 150)]
-        } else {
-            &[(6, 2, 100), (8, 1, 150)]
-        };
-        let cost = |&&(_, vectors, cost): &&(usize, usize, usize)| {
-            let width = vectors * simd.lanes();
-            let leaves_cache = depth * width * 4 > 640 << 10;
-            columns.next_multiple_of(width) * (cost + if leaves_cache { 20 } else { 0 })
-        };
-        let (rows, vectors, _) = *shapes.iter().min_by_key(cost).unwrap_or(&shapes[0]);
-        Self { rows, vectors, simd }
+    /// The fastest for a right matrix of this size. Its last panel takes a narrower one.
+    pub fn choose(simd: Simd, columns: usize) -> Self {
+        // The relative cost of a row of a tile, by its vectors. Narrow tiles load more for each multiply-add.
+        const COSTS: [usize; 5] = [0, 160, 235, 303, 400];
+        let (all, widest) = (columns.div_ceil(simd.lanes()), if simd.registers() >= 32 { 4 } else { 2 });
+        let cost = |&vectors: &usize| all / vectors * COSTS[vectors] + COSTS[all % vectors];
+        Self::of((1..=widest.min(all)).rev().min_by_key(cost).unwrap_or(1), simd)
+    }
+
+    fn of(vectors: usize, simd: Simd) -> Self {
+        Self { rows: if 8 * vectors + 4 <= simd.registers() { 8 } else { 6 }, vectors, simd }
+    }
+
+    /// For a panel that has only so many columns.
+    #[inline]
+    pub fn narrowed(self, columns: usize) -> Self {
+        if columns == self.width() { self } else { Self::of(columns.div_ceil(self.simd.lanes()), self.simd) }
     }
 
     pub fn width(self) -> usize {
         self.vectors * self.simd.lanes()
     }
 
+    /// For any number of left rows that are one run each, `pitch` bytes apart.
+    ///
     /// # Safety
-    /// The tile's pointers are valid for its sizes, which fit this shape. The table's spare rows repeat a valid one.
+    /// As for [`Self::run`].
     #[inline]
-    pub unsafe fn run(self, tile: &Tile) {
+    pub unsafe fn run_even(self, left: *const f32, pitch: isize, tile: &Tile) {
+        let shape = self.narrowed(tile.columns);
+        let whole = tile.rows / shape.rows * shape.rows;
+        for (first, rows) in [(0, whole), (whole, tile.rows - whole)].into_iter().filter(|part| part.1 > 0) {
+            let run = std::array::from_fn(|i| {
+                left.wrapping_byte_offset((first + i.min(rows - 1)) as isize * pitch)
+            });
+            // SAFETY: passed on from the caller.
+            unsafe { shape.run(&[run], pitch, &tile.part(first, rows, first / shape.rows * tile.run_len)) };
+        }
+    }
+
+    /// # Safety
+    /// The pointers are valid for the tile's sizes, and the shape is narrowed to its columns. The tile has no more
+    /// rows than the shape, or else a multiple of them, which are all `pitch` bytes apart.
+    #[inline]
+    pub unsafe fn run(self, runs: &[Run], pitch: isize, tile: &Tile) {
         macro_rules! sized {
             ($vectors:literal, $($rows:literal),*) => {
-                match tile.rows {
-                    $(..=$rows if tile.in_pairs => self.simd.run(Sized::<$rows, $vectors, true>(tile)),
-                    ..=$rows => self.simd.run(Sized::<$rows, $vectors, false>(tile)),)*
+                match tile.rows.min(self.rows) {
+                    $(..=$rows => run_sized::<$rows, $vectors>(self.simd, Work { runs, pitch, tile }),)*
                     _ => unreachable!("a tile has more rows than its shape"),
                 }
             };
@@ -92,6 +189,7 @@ impl Shape {
         unsafe {
             match self.vectors {
                 4 => sized!(4, 1, 2, 4, 6),
+                3 => sized!(3, 1, 4, 8),
                 2 => sized!(2, 1, 4, 6, 8),
                 _ => sized!(1, 1, 8),
             }
@@ -99,92 +197,161 @@ impl Shape {
     }
 }
 
-struct Sized<'a, const ROWS: usize, const VECTORS: usize, const PAIRS: bool>(&'a Tile);
+#[derive(Clone, Copy)]
+struct Work<'a> {
+    runs: &'a [Run],
+    pitch: isize,
+    tile: &'a Tile<'a>,
+}
 
-impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool> Routine for Sized<'_, ROWS, VECTORS, PAIRS> {
+#[inline]
+unsafe fn run_sized<const ROWS: usize, const VECTORS: usize>(simd: Simd, work: Work) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match (work.tile.arithmetic, simd.has_dots()) {
+            (Arithmetic::Floats, _) => simd.run(Sized::<ROWS, VECTORS, FLOATS, false>(work)),
+            (Arithmetic::Pairs, false) => simd.run(Sized::<ROWS, VECTORS, PAIRS, false>(work)),
+            (Arithmetic::Quads, false) => simd.run(Sized::<ROWS, VECTORS, QUADS, false>(work)),
+            (Arithmetic::Pairs, true) => simd.run_with_dots(Sized::<ROWS, VECTORS, PAIRS, true>(work)),
+            (Arithmetic::Quads, true) => simd.run_with_dots(Sized::<ROWS, VECTORS, QUADS, true>(work)),
+        }
+    }
+}
+
+struct Sized<'a, const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>(Work<'a>);
+
+#[allow(clippy::needless_range_loop)]
+impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> Routine
+    for Sized<'_, ROWS, VECTORS, HOW, DOTS>
+{
     #[inline(always)]
-    #[allow(clippy::needless_range_loop)]
     unsafe fn run<V: Vector>(self) {
-        let tile = self.0;
+        // This leaves out the code of shapes that are never chosen.
+        if const { ROWS * VECTORS >= V::REGISTERS || 8 * VECTORS > V::REGISTERS || (HOW == QUADS && V::LANES == 4) }
+        {
+            unreachable!("the instruction set has no such tile");
+        }
+        let Work { runs, pitch, tile } = self.0;
+        let mut ahead = tile.ahead;
         // SAFETY: all accesses are within the sizes that `Shape::run`'s caller vouched for.
         unsafe {
-            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-            let (mut right, mut ahead) = (tile.right, tile.ahead);
-            for run in 0..tile.runs {
-                let (left, mut at) = (*tile.left.add(run), 0);
-                for _ in 0..tile.run_len {
-                    let mut weights = [V::splat(0.0); VECTORS];
-                    for vector in 0..VECTORS {
-                        weights[vector] = V::load(right.add(vector * V::LANES), V::LANES);
-                    }
+            for first in (0..tile.rows).step_by(ROWS) {
+                // The residual and the output are needed only after the sums, which hide their loads.
+                for far in tile.addends[1].iter().chain([&tile.output]) {
                     for row in 0..ROWS {
-                        let value = V::splat(left[row].offset(at).read_unaligned());
-                        for vector in 0..VECTORS {
-                            let (sum, weight) = (sums[row][vector], weights[vector]);
-                            sums[row][vector] = if PAIRS {
-                                sum.add_pair_products(value, weight)
-                            } else {
-                                sum.add_product(value, weight)
-                            };
-                        }
-                    }
-                    prefetch(ahead);
-                    (right, ahead, at) =
-                        (right.add(VECTORS * V::LANES), ahead.wrapping_add(16), at + tile.left_step);
-                }
-            }
-
-            if tile.rows == ROWS && tile.columns == VECTORS * V::LANES {
-                for addend in tile.addends.iter().flatten() {
-                    for row in 0..ROWS {
-                        for vector in 0..VECTORS {
-                            let at = addend.start.offset(row as isize * addend.stride).add(vector * V::LANES);
-                            sums[row][vector] = sums[row][vector].add(V::load(at, V::LANES));
+                        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+                            prefetch(far.at(first + row, 16 * line));
                         }
                     }
                 }
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        let at = tile
-                            .output
-                            .start
-                            .offset(row as isize * tile.output.stride)
-                            .add(vector * V::LANES);
-                        bounded(sums[row][vector], tile.bounds).store(at, V::LANES);
+                let (mut sums, mut left, mut right) =
+                    ([[V::splat(0.0); VECTORS]; ROWS], [std::ptr::null(); ROWS], tile.right);
+                if let Some(carried) = tile.carried {
+                    sums = Self::load(carried, tile, first);
+                }
+                for run in runs {
+                    for row in 0..ROWS {
+                        left[row] = run[row].wrapping_byte_offset(first as isize * pitch);
+                    }
+                    let mut at = tile.skipped as isize * tile.left_step;
+                    for _ in 0..tile.run_len {
+                        Self::multiply(&mut sums, &left, at, right.start);
+                        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+                            match ROWS {
+                                ..=2 => prefetch(right.at(0, STREAMING_DISTANCE + 16 * line)),
+                                _ => prefetch_near(
+                                    right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line),
+                                ),
+                            }
+                        }
+                        prefetch(ahead.start);
+                        (right, ahead, at) = (right.below(1), ahead.below(1), at + tile.left_step);
                     }
                 }
-            } else {
-                // Indexing a copy leaves the sums themselves in registers.
-                store_edge(tile, std::hint::black_box(sums).as_flattened(), VECTORS);
+                for &at in if HOW == QUADS && !DOTS { tile.repeated } else { &[] } {
+                    Self::multiply(&mut sums, &left, at as isize, right.start);
+                    right = right.below(1);
+                }
+                Self::store(sums, tile, first);
             }
         }
     }
 }
 
-#[inline(always)]
-unsafe fn bounded<V: Vector>(sum: V, bounds: Option<(f32, f32)>) -> V {
-    match bounds {
-        // SAFETY: the caller runs with `V`'s instructions.
-        Some((low, high)) => unsafe { sum.at_least(V::splat(low)).at_most(V::splat(high)) },
-        None => sum,
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
+    Sized<'_, ROWS, VECTORS, HOW, DOTS>
+{
+    /// The tile's part of `view` from row `first`. Rows past the last repeat it, and only the last vector may be a part.
+    #[inline(always)]
+    unsafe fn load<V: Vector>(view: Rows, tile: &Tile, first: usize) -> [[V; VECTORS]; ROWS] {
+        let mut part = [[V::splat(0.0); VECTORS]; ROWS];
+        for row in 0..ROWS {
+            let start = view.at((first + row).min(tile.rows - 1), 0);
+            for vector in 0..VECTORS {
+                part[row][vector] = V::load(start.add(vector * V::LANES), Self::len::<V>(tile, vector));
+            }
+        }
+        part
     }
-}
 
-/// Finishes a tile that hangs over the last row or column.
-#[inline(always)]
-unsafe fn store_edge<V: Vector>(tile: &Tile, sums: &[V], vectors: usize) {
-    for row in 0..tile.rows {
-        for column in (0..tile.columns).step_by(V::LANES) {
-            let len = V::LANES.min(tile.columns - column);
-            let mut sum = sums[row * vectors + column / V::LANES];
-            // SAFETY: `row` and `column + len` are within the tile.
-            unsafe {
-                for addend in tile.addends.iter().flatten() {
-                    sum =
-                        sum.add(V::load(addend.start.offset(row as isize * addend.stride).add(column), len));
+    #[inline(always)]
+    fn len<V: Vector>(tile: &Tile, vector: usize) -> usize {
+        if vector + 1 < VECTORS { V::LANES } else { tile.columns - vector * V::LANES }
+    }
+
+    /// Adds word `at` of each left row times one row of the panel.
+    #[inline(always)]
+    unsafe fn multiply<V: Vector>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        left: &[*const f32; ROWS],
+        at: isize,
+        right: *const f32,
+    ) {
+        let mut weights = [V::splat(0.0); VECTORS];
+        for vector in 0..VECTORS {
+            weights[vector] = V::load(right.add(vector * V::LANES), V::LANES);
+        }
+        for row in 0..ROWS {
+            let value = V::splat(left[row].offset(at).read_unaligned());
+            for vector in 0..VECTORS {
+                let (sum, weight) = (sums[row][vector], weights[vector]);
+                sums[row][vector] = match HOW {
+                    PAIRS => sum.add_pair_products::<DOTS>(value, weight),
+                    QUADS => sum.add_quad_products::<DOTS>(value, weight),
+                    _ => sum.add_product(value, weight),
+                };
+            }
+        }
+    }
+
+    /// The loops have fixed lengths, so that the sums stay in registers.
+    #[inline(always)]
+    unsafe fn store<V: Vector>(mut sums: [[V; VECTORS]; ROWS], tile: &Tile, first: usize) {
+        let (last_row, lens): (_, [usize; VECTORS]) =
+            (tile.rows - first - 1, std::array::from_fn(|vector| Self::len::<V>(tile, vector)));
+        for addend in tile.addends.iter().flatten().filter(|_| HOW == FLOATS) {
+            for row in 0..ROWS {
+                let start = addend.at(first + row.min(last_row), 0);
+                for vector in 0..VECTORS {
+                    sums[row][vector] =
+                        sums[row][vector].add(V::load(start.add(vector * V::LANES), lens[vector]));
                 }
-                bounded(sum, tile.bounds)
-                    .store(tile.output.start.offset(row as isize * tile.output.stride).add(column), len);
+            }
+        }
+        if let Some((low, high)) = tile.bounds.filter(|_| HOW == FLOATS) {
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector] = sums[row][vector].at_least(V::splat(low)).at_most(V::splat(high));
+                }
+            }
+        }
+        let output = tile.output.below(first);
+        for row in 0..ROWS {
+            if row <= last_row {
+                for vector in 0..VECTORS {
+                    sums[row][vector].store(output.at(row, vector * V::LANES), lens[vector]);
+                }
             }
         }
     }

@@ -20,6 +20,8 @@ struct Axis {
     pixel_stride: isize,
     /// For each output position, the taps that are not padding.
     inside: Vec<Range<usize>>,
+    /// The positions whose taps are all inside.
+    whole: Range<usize>,
 }
 
 /// An output pixel.
@@ -45,6 +47,7 @@ impl Windows {
                     tap_stride: 0,
                     pixel_stride: 0,
                     inside: std::iter::once(0..1).collect(),
+                    whole: 0..1,
                 };
             };
             let (axis, size, stride) =
@@ -53,13 +56,17 @@ impl Windows {
             let first_from = |output, bound: isize| {
                 ((bound - axis.position(output, 0)).max(0) as usize).div_ceil(axis.dilation).min(axis.taps)
             };
+            let inside: Vec<_> = (0..step.output.shape()[index + 1])
+                .map(|at| first_from(at, 0)..first_from(at, size))
+                .collect();
+            let whole = inside.partition_point(|taps| taps.start > 0)
+                ..inside.partition_point(|taps| taps.end == axis.taps);
             Axis {
                 taps: axis.taps,
                 tap_stride: axis.dilation as isize * stride,
                 pixel_stride: axis.stride as isize * stride,
-                inside: (0..step.output.shape()[index + 1])
-                    .map(|at| first_from(at, 0)..first_from(at, size))
-                    .collect(),
+                inside,
+                whole,
             }
         });
         Self { axes, image_stride: input.strides[0], origin: input.offset + origin }
@@ -80,6 +87,23 @@ impl Windows {
             (pixel, *at) = (pixel / axis.inside.len(), pixel % axis.inside.len());
         }
         Cursor { image: pixel, at }
+    }
+
+    /// Between neighbouring windows of a line.
+    pub fn pixel_stride(&self) -> isize {
+        self.axes[AXES - 1].pixel_stride
+    }
+
+    /// How many pixels of the line, from the cursor on, have no padding in their windows.
+    pub fn whole_windows(&self, cursor: &Cursor) -> usize {
+        let is_whole = self.axes.iter().zip(cursor.at).all(|(axis, at)| axis.whole.contains(&at));
+        if is_whole { self.axes[AXES - 1].whole.end - cursor.at[AXES - 1] } else { 0 }
+    }
+
+    /// Moves on by one pixel or more, but not past the end of the line.
+    pub fn skip(&self, cursor: &mut Cursor, pixels: usize) {
+        cursor.at[AXES - 1] += pixels - 1;
+        self.next(cursor);
     }
 
     /// The window at the cursor, which moves on to the next pixel.

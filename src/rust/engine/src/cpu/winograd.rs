@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::epilogue::{Epilogue, Region, with_results};
 use super::kernel::{Context, Kernel, Resources};
-use super::packing::Packed;
+use super::packed::Packed;
 use super::tile::{Rows, Shape, Tile};
 use super::vector::{Routine, Vector};
 use crate::Result;
@@ -32,10 +32,10 @@ pub struct WinogradConv {
 
 impl WinogradConv {
     pub fn new(step: &Step, product: Product, geometry: Winograd, resources: &mut Resources) -> Result<Self> {
-        let shape = Shape::choose(resources.simd, product.channels, product.columns);
+        let shape = Shape::choose(resources.simd, product.columns);
         let before = |axis: usize| product.window.as_ref().map_or(0, |window| window[axis].before);
         Ok(Self {
-            right: Packed::new(step, geometry.right.clone(), shape.width(), None, resources)?,
+            right: Packed::new(step, geometry.right.clone(), shape.width(), resources)?,
             epilogue: Epilogue::new(step, resources.simd),
             input: step.inputs[0].layout.clone(),
             size: [step.output.shape()[1], step.output.shape()[2]],
@@ -78,21 +78,13 @@ impl WinogradConv {
             let (count, panel_len) = (columns.div_ceil(width), channels * width);
             for panel in panels {
                 let start = |product: usize| ((group * PRODUCTS + product) * count + panel) * panel_len;
-                for product in 0..PRODUCTS {
-                    let right = &weights[start(product)..][..panel_len];
-                    let ahead = weights
-                        .get(start(product + 1)..)
-                        .map_or(right, |next| &next[..panel_len.min(next.len())]);
-                    self.multiply(
-                        &left[product * left_pitch..],
-                        right,
-                        ahead,
-                        &mut sums[product * sums_pitch..],
-                        tiles.len(),
-                    );
-                }
-
                 let (column, columns) = (group * columns + panel * width, width.min(columns - panel * width));
+                for product in 0..PRODUCTS {
+                    let next = if product + 1 < PRODUCTS { start(product + 1) } else { start(0) + panel_len };
+                    let right = [start(product), next].map(|at| weights.as_ptr().wrapping_add(at));
+                    let (left, sums) = (&left[product * left_pitch..], &mut sums[product * sums_pitch..]);
+                    self.multiply(left, right, sums, tiles.len(), columns);
+                }
                 let mut tile = tiles.start;
                 while tile < tiles.end {
                     // The tiles that are side by side make up to four runs of the output's pixels.
@@ -145,34 +137,29 @@ impl WinogradConv {
         std::array::from_fn(|i| std::array::from_fn(|j| pixel(i, j)))
     }
 
-    /// One of the 36 products, for one panel.
-    fn multiply(&self, left: &[f32], right: &[f32], ahead: &[f32], sums: &mut [f32], tiles: usize) {
-        let (depth, width) = (self.product.channels, self.shape.width());
-        let mut ahead = ahead.chunks(depth * 16);
-        for row in (0..tiles).step_by(self.shape.rows) {
-            let rows = self.shape.rows.min(tiles - row);
-            let table = std::array::from_fn(|i| left[(row + i.min(rows - 1)) * depth..].as_ptr());
-            let tile = Tile {
-                in_pairs: false,
-                left: &table,
-                runs: 1,
-                run_len: depth,
-                left_step: 1,
-                right: right.as_ptr(),
-                ahead: ahead.next().unwrap_or(right).as_ptr(),
-                addends: [None; 2],
-                bounds: None,
-                output: Rows { start: sums[row * width..].as_mut_ptr(), stride: width as isize },
-                rows,
-                columns: width,
-            };
-            // SAFETY: `left` and `sums` have a row for each tile, and `right` is a whole panel.
-            unsafe { self.shape.run(&tile) };
-        }
+    /// One of the 36 products, for one panel that has `columns`.
+    fn multiply(
+        &self,
+        left: &[f32],
+        [right, next]: [*const f32; 2],
+        sums: &mut [f32],
+        tiles: usize,
+        columns: usize,
+    ) {
+        let (depth, output) = (self.product.channels, Rows::new(sums.as_mut_ptr(), self.shape.width()));
+        let size = [tiles, self.shape.narrowed(columns).width()];
+        let tile =
+            Tile::new(Rows::new(right, self.shape.width()), depth, output, size).fetching(next, self.shape);
+        // SAFETY: `left` and `sums` have a row for each tile, and `right` is a whole panel.
+        unsafe { self.shape.run_even(left.as_ptr(), 4 * depth as isize, &tile) };
     }
 }
 
 impl Kernel for WinogradConv {
+    fn holds(&self, view: usize) -> bool {
+        view == 1
+    }
+
     fn run(&self, context: &Context) -> Result<()> {
         let (weights, threads) = (self.right.get(context), context.pool.threads());
         let (tiles, groups) = (self.geometry.tiles, self.product.batches);

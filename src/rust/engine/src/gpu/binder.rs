@@ -108,8 +108,11 @@ impl<'a> Binder<'a> {
         let Gpu { weights, device, pool, .. } = self.gpu;
         weights.get(constant, packing.map(|packing| (&packing.panels, packing.number())), || {
             crate::interrupt::check()?;
-            let packed = packing.map(|packing| packing.pack(pool, constant)).transpose()?;
-            Ok(Buffer::with_data(device, packed.as_deref().unwrap_or(constant.bytes()))?)
+            let upload = |bytes: &[u8]| Ok(Buffer::with_data(device, bytes)?);
+            match packing {
+                Some(packing) => upload(&packing.pack(pool, constant)?),
+                None => constant.with_bytes(upload)?,
+            }
         })
     }
 }

@@ -91,6 +91,8 @@ impl<'a> Problem<'a> {
             transformed.filter(|product| product.rows >= 12 || self.target.winograd == Some(true));
         let product = transformed.unwrap_or(self.direct);
         let tiling = match (product.rows, product.columns) {
+            // A large tile takes a software driver far longer to compile than a small product takes to run.
+            (rows, columns) if product.batches * rows * columns * product.depth < 1 << 20 => FOR_SOFTWARE[4],
             (_, ..=4) => FOR_SOFTWARE[0],
             (..=8, _) => FOR_SOFTWARE[1],
             (_, ..=16) => FOR_SOFTWARE[2],

@@ -96,6 +96,7 @@ pub(super) const FOR_SOFTWARE: &[Tiling] = &[
     direct([8, 32], [1, 32], 1, 4),
     direct([32, 16], [4, 16], 1, 4),
     direct([16, 32], [2, 32], 1, 4),
+    direct([8, 4], [1, 4], 1, 4),
 ];
 
 impl Tiling {

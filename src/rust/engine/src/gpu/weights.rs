@@ -28,7 +28,7 @@ impl Form {
         let (left, right) = (&step.inputs[0], &step.inputs[1]);
         let Some(constant) = right.constant() else { return Self::Plain };
         let has_plain_rows = product.window.is_none() && !product.is_grouped && product.left_step == 1;
-        if constant.nibbles().is_some_and(|nibbles| first_column(nibbles, &product.right).is_some()) {
+        if constant.nibbles().is_some_and(|nibbles| product.right.first_column(nibbles).is_some()) {
             Self::Nibbles
         } else if [left.dtype, right.dtype] == [DType::I8; 2]
             && target.info.has.byte_dots
@@ -106,7 +106,7 @@ impl Packing {
     }
 
     fn codes(&self, nibbles: &Nibbles, pool: &Pool) -> Result<Block> {
-        let (first, columns) = (first_column(nibbles, &self.panels).unwrap_or(0), self.panels.columns);
+        let (first, columns) = (self.panels.first_column(nibbles).unwrap_or(0), self.panels.columns);
         let (rows, width) = (nibbles.depth.div_ceil(4), self.width);
         let mut block = Block::zeroed(columns.div_ceil(width) * rows * width * 2)?;
         pool.for_chunks(
@@ -126,7 +126,7 @@ impl Packing {
     }
 
     fn scales(&self, nibbles: &Nibbles) -> Result<Block> {
-        let (first, columns) = (first_column(nibbles, &self.panels).unwrap_or(0), self.panels.columns);
+        let (first, columns) = (self.panels.first_column(nibbles).unwrap_or(0), self.panels.columns);
         let (blocks, quads) = (nibbles.blocks(), columns.div_ceil(4));
         let mut packed = Block::zeroed(blocks * quads * 32)?;
         let floats: &mut [f32] = bytemuck::cast_slice_mut(&mut packed);
@@ -141,17 +141,6 @@ impl Packing {
     }
 }
 
-/// Where the panels' columns start among the weights', if they are whole neighbouring columns.
-fn first_column(nibbles: &Nibbles, panels: &Panels) -> Option<usize> {
-    let (offset, depth) = (panels.batches.offset as usize, nibbles.depth);
-    let is_whole = panels.batches.len() == 1
-        && panels.depths.is_dense()
-        && panels.depths.len() == depth
-        && (panels.column_stride == depth as isize || panels.columns == 1)
-        && offset.is_multiple_of(depth);
-    is_whole.then_some(offset / depth)
-}
-
 fn halves(plain: &[f32], pool: &Pool) -> Result<Block> {
     use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
     const CHUNK: usize = 1 << 14;
@@ -162,7 +151,7 @@ fn halves(plain: &[f32], pool: &Pool) -> Result<Block> {
     let mut block = Block::zeroed(2 * plain.len())?;
     pool.for_chunks(bytemuck::cast_slice_mut::<u8, u16>(&mut block), CHUNK, |index, halves| {
         let floats = &plain[index * CHUNK..][..halves.len()];
-halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
+        halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
     });
     Ok(block)
 }

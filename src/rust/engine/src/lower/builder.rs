@@ -8,6 +8,9 @@ use crate::program::{Buffer, Program, Slots, Source, Step, View, reference};
 use crate::tensor::{DType, Layout, Tensor, checked_len};
 use crate::{Result, ensure};
 
+/// Constants that take fewer elements and multiply-adds are folded by the reference, which needs no plan.
+const LEAST_FAST_FOLD: f64 = 512.0;
+
 pub type HostFunction = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 
 /// Work that no primitive does. The shapes of its results may depend on the data.
@@ -25,6 +28,9 @@ pub trait Runner {
     fn segment(&mut self, program: Program, dead: Vec<Buffer>) -> Result<()>;
     /// The data of a view, which all that is lowered from here on depends on.
     fn read(&mut self, view: &View) -> Result<Tensor>;
+    /// Runs a program that reads only constants, as fast as it can, and leaves its exports in `slots`.
+    fn fold(&mut self, program: Program, slots: &mut Slots) -> Result<()>;
+
     /// The buffer and the shape of each result.
     fn host(&mut self, call: HostCall) -> Result<Vec<(Buffer, Vec<usize>)>>;
 }
@@ -151,10 +157,18 @@ impl<'a> Builder<'a> {
         let unrounded = unrounded && whole.dtype.is_narrow();
         if steps.iter().flat_map(Step::reads).all(|view| view.constant().is_some()) {
             let mut slots = Slots::default();
-            reference::run_program(
-                &Program { steps, exports: whole.buffer().into_iter().collect(), kept: Vec::new() },
-                &mut slots,
-            )?;
+            let work: f64 = steps
+                .iter()
+                .map(|step| {
+                    step.multiply_adds() + step.views().map(|view| view.layout.len() as f64).sum::<f64>()
+                })
+                .sum();
+            let program = Program { steps, exports: whole.buffer().into_iter().collect(), kept: Vec::new() };
+            if work < LEAST_FAST_FOLD {
+                reference::run_program(&program, &mut slots)?
+            } else {
+                self.runner.fold(program, &mut slots)?
+            }
             let source = Source::Constant(whole.source_in(&slots).clone());
             return Ok(Value { view: View { source, ..whole }, alive: None, unrounded });
         }

@@ -17,6 +17,29 @@ impl<'a> Functions<'a> {
     pub fn called_by(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
         self.0.get(&(domain_name(node.domain()), node.op_type(), node.overload())).copied()
     }
+
+    /// The nodes that inlining would read for these, or `None` past `depth` calls inside one another. `known` has the
+    /// count for each function that was met.
+    pub fn expansion(
+        &self,
+        nodes: &[NodeProto],
+        depth: usize,
+        known: &mut HashMap<*const FunctionProto, usize>,
+    ) -> Option<usize> {
+        let mut count = nodes.len();
+        for node in nodes {
+            for graph in node.attribute.iter().filter_map(|attribute| attribute.g.as_ref()) {
+                count = count.saturating_add(self.expansion(&graph.node, depth.checked_sub(1)?, known)?);
+            }
+            let Some(function) = self.called_by(node) else { continue };
+            if !known.contains_key(&std::ptr::from_ref(function)) {
+                let own = self.expansion(&function.node, depth.checked_sub(1)?, known)?;
+                known.insert(function, own);
+            }
+            count = count.saturating_add(known[&std::ptr::from_ref(function)]);
+        }
+        Some(count)
+    }
 }
 
 /// The function as a graph, with a call's attributes in the place of references to them.

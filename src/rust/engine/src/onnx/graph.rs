@@ -206,10 +206,16 @@ impl<'a> Reader<'a> {
             );
         }
         let body = function::body_for(function, given);
+        // What an outermost call will come to is counted first, so that a runaway is refused at once.
+        let coming = self
+            .calls
+            .is_empty()
+            .then(|| self.functions.expansion(&body.node, MAX_DEPTH, &mut HashMap::new()));
+        let foreseen = self.inlined_nodes.saturating_add(coming.flatten().unwrap_or(0));
         self.inlined_nodes += body.node.len();
         self.inlined_bytes += body.encoded_len() as u64;
         ensure!(
-            self.inlined_nodes <= MAX_INLINED_NODES && self.inlined_bytes <= MAX_INLINED_BYTES,
+            self.inlined_nodes.max(foreseen) <= MAX_INLINED_NODES && self.inlined_bytes <= MAX_INLINED_BYTES,
             Limit,
             "the model's functions expand to more than {MAX_INLINED_NODES} nodes or {MAX_INLINED_BYTES} bytes"
         );

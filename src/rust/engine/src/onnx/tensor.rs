@@ -3,7 +3,7 @@
 use super::external::{self, Folder};
 use super::proto::tensor_proto::DataLocation;
 use super::proto::{SparseTensorProto, TensorProto};
-use crate::tensor::{DType, Layout, Scalar, Tensor, checked_len, show};
+use crate::tensor::{DType, Layout, Scalar, Stored, Tensor, checked_len, show};
 use crate::{Result, ensure, error, interrupt};
 
 /// Bytes or elements that are decoded between two chances to interrupt.
@@ -41,7 +41,10 @@ pub fn decode_tensor(proto: &TensorProto, folder: Option<&dyn Folder>) -> Result
         }
     };
     expect(bytes.len(), size, "bytes of data")?;
-    from_file_bytes(dtype, &shape, bytes)
+    match Stored::find(bytes, dtype) {
+        Some(stored) => Ok(Tensor::from_stored(dtype, &shape, stored)),
+        None => from_file_bytes(dtype, &shape, bytes),
+    }
 }
 
 pub fn decode_sparse(proto: &SparseTensorProto, folder: Option<&dyn Folder>) -> Result<Tensor> {

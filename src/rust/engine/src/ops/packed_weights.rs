@@ -2,7 +2,7 @@
 
 use super::fused::plus;
 use super::prelude::*;
-use crate::tensor::{Nibbles, Tensor, checked_len};
+use crate::tensor::{Elements, Nibbles, Tensor, checked_len};
 
 /// The weights are `columns` runs of `depth` values, each run padded to whole blocks.
 #[derive(Clone, Copy)]
@@ -71,31 +71,29 @@ impl Packing {
         };
         let (scales, zeros) =
             (inputs[1].as_slice::<f32>(), Vec::from_iter((0..self.columns * blocks).map(zero)));
-        let runs = inputs[0].as_slice::<i32>().chunks(self.bytes(blocks * self.block));
-        let weights = Tensor::build(DType::F32, &[self.columns, self.depth], |out: &mut [f32]| {
-            for (column, (out, bytes)) in out.chunks_mut(self.depth).zip(runs).enumerate() {
+        let Self { depth, block, bits, .. } = self;
+        if bits == 4 && groups.iter().copied().eq((0..depth).map(|row| (row / block) as i32)) {
+            let bytes = inputs[0].with_elements(|codes| match codes {
+                Elements::Unsigned(bytes) => bytes.to_vec(),
+                _ => inputs[0].as_slice::<i32>().iter().map(|&byte| byte as u8).collect(),
+            })?;
+            return Ok(Tensor::from_nibbles(Nibbles { depth, block, bytes, scales: scales.to_vec(), zeros }));
+        }
+        let runs = inputs[0].as_slice::<i32>().chunks(self.bytes(blocks * block));
+        Tensor::build(DType::F32, &[self.columns, depth], |out: &mut [f32]| {
+            for (column, (out, bytes)) in out.chunks_mut(depth).zip(runs).enumerate() {
                 for (row, (out, &block)) in out.iter_mut().zip(groups).enumerate() {
                     let at = column * blocks + block as usize;
                     *out = (self.field(bytes, row) - zeros[at]) * scales[at];
                 }
             }
             Ok(())
-        })?;
-        let Self { depth, block, bits, .. } = self;
-        if bits != 4 || !groups.iter().copied().eq((0..depth).map(|row| (row / block) as i32)) {
-            return Ok(weights);
-        }
-        Ok(weights.with_nibbles(Nibbles {
-            depth,
-            block,
-            bytes: inputs[0].clone(),
-            scales: scales.to_vec(),
-            zeros,
-        }))
+        })
     }
 }
 
-/// The weights are unpacked once, on the host, and kernels may go back to their codes. The product is in float32, which meets any `accuracy_level`.
+/// Weights of 4 bits stay codes, and others are unpacked once. The product is in float32, which meets any
+/// `accuracy_level`.
 fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
     let (columns, depth) = (node.attr("N")?, node.attr("K")?);
     let (bits, block) = (node.attr_or("bits", 4)?, node.attr::<usize>("block_size")?);

@@ -3,7 +3,7 @@
 use super::convolution::{add_bias, convolve};
 use super::prelude::*;
 use super::quantization::{Scaling, nearest, parameter, quantize_to_fit, real, zero_point};
-use crate::tensor::Layout;
+use crate::tensor::{Elements, Layout};
 
 /// Where a list of scales or zero points lies in its tensor.
 #[derive(Clone, Copy)]
@@ -34,6 +34,11 @@ fn subtract(b: &mut Builder, x: &Value, zero: &Value) -> Result<Value> {
     b.map([x, &zero], |[x, zero]| (x.cast(DType::I32) - zero.cast(DType::I32)).cast(DType::I16))
 }
 
+/// Whether a zero point is a constant that is 0 everywhere.
+fn is_zero(b: &mut Builder, zero: &Value) -> Result<bool> {
+    Ok(zero.is_constant() && b.read(zero)?.bytes().iter().all(|&byte| byte == 0))
+}
+
 /// Input `index` less its zero point, which is input `zero`.
 fn centered(node: &Node, b: &mut Builder, index: usize, zero: usize, along: Along) -> Result<Value> {
     node.derived(b, index, &[index, zero], |b| {
@@ -41,7 +46,8 @@ fn centered(node: &Node, b: &mut Builder, index: usize, zero: usize, along: Alon
         let zero = zero_point(node, zero, x.dtype())?;
         // Symmetric weights need no second copy, since bytes and int16 lie in the same lane.
         let is_byte = matches!(x.dtype(), DType::I8 | DType::U8) && zero.dtype() == x.dtype();
-        if is_byte && x.is_constant() && zero.uniform().is_some_and(|zero| !zero.is_true()) {
+        along.place(&zero, x.rank()).broadcast_to(x.shape())?;
+        if is_byte && x.is_constant() && is_zero(b, &zero)? {
             let whole = Layout::dense(x.shape());
             return Ok(b.read(x)?.pick(&whole, DType::I16)?.into());
         }
@@ -69,18 +75,20 @@ pub(super) fn product(node: &Node, b: &mut Builder, left: [usize; 2], right: [us
 /// four at a time: `(x - zero) w = (x - middle) w + (middle - zero) sum(w)`.
 fn times_weights(node: &Node, b: &mut Builder, x: &Value, zero: &Value, right: [usize; 2]) -> Result<Value> {
     let w = node.input(right[0])?;
-    let is_symmetric = zero_point(node, right[1], w.dtype())?.uniform().is_some_and(|zero| !zero.is_true());
+    let is_symmetric = is_zero(b, &zero_point(node, right[1], w.dtype())?)?;
     let has_bytes =
         matches!(x.dtype(), DType::I8 | DType::U8) && zero.dtype() == x.dtype() && w.dtype() == DType::I8;
     if !(has_bytes && is_symmetric && w.is_constant() && w.rank() == 2 && !w.is_empty() && zero.len() == 1) {
         let (left, right) = (subtract(b, x, zero)?, centered(node, b, right[0], right[1], Along::Columns)?);
         return multiply(b, &left, &right);
     }
+    zero_point(node, right[1], w.dtype())?.broadcast_to(w.shape())?;
     let totals = node.derived(b, right[1], &right[..1], |b| {
         let (weights, mut totals) = (b.read(w)?, vec![0i32; w.shape()[1]]);
-        for row in weights.as_slice::<i32>().chunks(totals.len()) {
-            totals.iter_mut().zip(row).for_each(|(total, weight)| *total = total.wrapping_add(*weight));
-        }
+        weights.with_elements(|elements| match elements {
+            Elements::Signed(bytes) => add_rows(bytes, &mut totals),
+            _ => add_rows(weights.as_slice::<i32>(), &mut totals),
+        })?;
         Value::constant(DType::I32, &[totals.len()], totals)
     })?;
     let middle = if x.dtype() == DType::U8 { 128 } else { 0 };
@@ -93,6 +101,12 @@ fn times_weights(node: &Node, b: &mut Builder, x: &Value, zero: &Value, right: [
     b.map([&sums, &zero.permute(&[]), &totals], |[sum, zero, total]| {
         sum - (zero.cast(DType::I32) - middle) * total
     })
+}
+
+fn add_rows<T: Copy + Into<i32>>(matrix: &[T], totals: &mut [i32]) {
+    for row in matrix.chunks(totals.len()) {
+        totals.iter_mut().zip(row).for_each(|(total, &weight)| *total = total.wrapping_add(weight.into()));
+    }
 }
 
 /// What one unit of a product stands for.

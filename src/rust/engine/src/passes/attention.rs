@@ -27,11 +27,11 @@ fn as_attention(last: &Step, origins: &mut Origins) -> Option<Step> {
     let has_same_rows = |view: &View| {
         view.covers_buffer() && view.layout.is_dense() && view.shape().last() == weights.shape().last()
     };
-    let is_chain =
-        [weights, &softmax.output, &softmax.inputs[0], &first.output].into_iter().all(has_same_rows)
-            && first.output.shape() == weights.shape()
-            && first.operands.iter().all(|mask| mask.source != first.output.source)
-            && last.reads().filter(|view| view.source == weights.source).count() == 1;
+    let is_chain = first.inputs.iter().chain([values]).all(|view| view.lane() == Lane::F32)
+        && [weights, &softmax.output, &softmax.inputs[0], &first.output].into_iter().all(has_same_rows)
+        && first.output.shape() == weights.shape()
+        && first.operands.iter().all(|mask| mask.source != first.output.source)
+        && last.reads().filter(|view| view.source == weights.source).count() == 1;
     let zeroes_nan = zeroes_nan(&softmax.expr).filter(|_| is_chain)?;
 
     // Exporters scale the queries and the keys, where scaling the scores is free.

@@ -48,12 +48,6 @@ impl Grid {
     pub fn offset(&self, view: usize, row: usize, column: usize) -> isize {
         self.row_layouts[view].offset_of(row) + column as isize * self.column_strides[view]
     }
-
-    /// The distance between neighbouring rows of the innermost run.
-    #[inline]
-    pub fn row_stride(&self, view: usize) -> isize {
-        self.row_layouts[view].strides[self.row_layouts[view].rank() - 1]
-    }
 }
 
 /// The axes of a view after the first `outer`, merged, from offset 0. There is always one at least.

@@ -1,7 +1,7 @@
 //! The right matrices of a product, and how they are packed.
 
-use super::winograd::{PRODUCTS, tap_weights};
-use crate::tensor::{Layout, coalesce};
+use super::winograd::PRODUCTS;
+use crate::tensor::{Layout, Nibbles, coalesce};
 
 /// Packed, they are `[matrix][panel][depth][width]`, with zeros after the last column.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,52 +53,18 @@ impl Panels {
 
     /// Elements in all panels.
     pub fn len(&self, width: usize) -> usize {
-        self.batches.len()
-            * self.chunk_len(width)
-            * if self.is_transformed { 1 } else { self.columns.div_ceil(width) }
+        let matrices = self.batches.len() * if self.is_transformed { PRODUCTS } else { 1 };
+        matrices * self.depth() * self.columns.next_multiple_of(width)
     }
 
-    /// The elements that one call of `fill` writes: a panel, or all that one filter becomes.
-    pub fn chunk_len(&self, width: usize) -> usize {
-        self.depth()
-            * if self.is_transformed { PRODUCTS * self.columns.next_multiple_of(width) } else { width }
-    }
-
-    pub fn fill<T: bytemuck::Pod>(&self, source: &[T], chunk: usize, width: usize, packed: &mut [T]) {
-        if !self.is_transformed {
-            return self.fill_panel(source, chunk, width, packed);
-        }
-        let (panels, len) = (self.columns.div_ceil(width), self.depth() * width);
-        let (packed, mut taps): (&mut [f32], _) = (bytemuck::cast_slice_mut(packed), vec![0.0; 9 * len]);
-        for panel in 0..panels {
-            self.fill_panel(bytemuck::cast_slice(source), chunk * panels + panel, width, &mut taps);
-            for product in 0..PRODUCTS {
-                let sums = &mut packed[(product * panels + panel) * len..][..len];
-                sums.fill(0.0);
-                for (tap, weight) in taps.chunks(len).zip(tap_weights(product)).filter(|entry| entry.1 != 0.0)
-                {
-                    sums.iter_mut().zip(tap).for_each(|(sum, value)| *sum += weight * value);
-                }
-            }
-        }
-    }
-
-    fn fill_panel<T: bytemuck::Pod>(&self, source: &[T], index: usize, width: usize, panel: &mut [T]) {
-        let per_batch = self.columns.div_ceil(width);
-        let first = index % per_batch * width;
-        let start = self.batches.offset_of(index / per_batch) + first as isize * self.column_stride;
-        let columns = width.min(self.columns - first);
-        for (row, offset) in panel.chunks_exact_mut(width).zip(self.depths.offsets()) {
-            let (row, padding) = row.split_at_mut(columns);
-            let at = start.wrapping_add_unsigned(offset);
-            if self.column_stride == 1 {
-                row.copy_from_slice(&source[at as usize..][..columns]);
-            } else {
-                row.iter_mut()
-                    .zip(0..)
-                    .for_each(|(to, j)| *to = source[(at + j * self.column_stride) as usize]);
-            }
-            padding.fill(T::zeroed());
-        }
+    /// Where the columns start among those of 4-bit weights, if they are whole neighbouring columns.
+    pub fn first_column(&self, nibbles: &Nibbles) -> Option<usize> {
+        let (offset, depth) = (self.batches.offset as usize, nibbles.depth);
+        let is_whole = self.batches.len() == 1
+            && self.depths.is_dense()
+            && self.depths.len() == depth
+            && (self.column_stride == depth as isize || self.columns == 1)
+            && offset.is_multiple_of(depth);
+        is_whole.then_some(offset / depth)
     }
 }

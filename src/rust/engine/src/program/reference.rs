@@ -18,7 +18,7 @@ pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
         let local = |view: &View| view.buffer().and_then(|buffer| written.get(&buffer));
         let outside = step
             .reads()
-            .map(|view| local(view).is_none().then(|| strings.encode(view.source_in(slots).on_host()?)));
+            .map(|view| local(view).is_none().then(|| strings.encode(view.source_in(slots).in_memory()?)));
         let outside: Vec<_> = outside.map(Option::transpose).collect::<Result<_>>()?;
         let sources = step.reads().zip(&outside).filter_map(|(view, outside)| {
             outside.as_ref().map(|tensor| tensor.bytes()).or_else(|| local(view).map(|block| &block[..]))

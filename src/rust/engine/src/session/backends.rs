@@ -29,16 +29,26 @@ impl Backends {
         }
     }
 
+    pub fn on_host(&mut self, program: Program) -> Result<Box<dyn Executable>> {
+        match &mut self.cpu {
+            Some(cpu) => cpu.compile(program),
+            None => Ok(Box::new(program)),
+        }
+    }
+
     pub fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
         let mut program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
-        if let Some(gpu) = self.gpu.as_ref().filter(|_| self.optimize) {
-            program = self.joiner.join_products(passes::fuse_attention(program, |step| gpu.can_run(step)))?;
+        if self.optimize {
+            program =
+                passes::fuse_attention(program, |step| self.gpu.as_ref().is_none_or(|gpu| gpu.can_run(step)));
+        }
+        if self.optimize && self.gpu.is_some() {
+            program = self.joiner.join_products(program)?;
         }
         let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
-        let compile = |(on_gpu, program)| match (&mut self.gpu, &mut self.cpu) {
-            (Some(gpu), _) if on_gpu => gpu.compile(program),
-            (_, Some(cpu)) => cpu.compile(program),
-            _ => Ok(Box::new(program) as Box<dyn Executable>),
+        let compile = |(on_gpu, program)| match &mut self.gpu {
+            Some(gpu) if on_gpu => gpu.compile(program),
+            _ => self.on_host(program),
         };
         stretches
             .into_iter()

@@ -177,6 +177,10 @@ impl Runner for Progress<'_> {
         Ok(())
     }
 
+    fn fold(&mut self, program: Program, slots: &mut Slots) -> Result<()> {
+        self.backends.on_host(program)?.run(slots, &mut Stopwatch::default())
+    }
+
     fn read(&mut self, view: &View) -> Result<Tensor> {
         match self.ask(Stage::Guard { view: view.clone(), seen: None })? {
             Stage::Guard { seen: Some(seen), .. } => Ok(seen.clone()),

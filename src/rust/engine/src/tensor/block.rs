@@ -3,26 +3,49 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use crate::{Result, error};
+use memmap2::MmapMut;
+
+use crate::{Error, Result, error};
 
 const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Block {
     words: Vec<u64>,
+    /// In place of the words.
+    pages: Option<MmapMut>,
     start: usize,
     len: usize,
+}
+
+fn out_of_memory(len: usize) -> Error {
+    error!(Limit, "cannot allocate {} MiB of host memory", len >> 20).hint("Use a smaller batch.")
 }
 
 impl Block {
     /// Fails, where a `Vec` would abort the process, if the memory is not there.
     pub fn zeroed(len: usize) -> Result<Self> {
+        if len >= 16 * HUGE_PAGE {
+            return Self::lasting(len);
+        }
         let words: Vec<u64> =
-            bytemuck::try_zeroed_vec(len.saturating_add(CACHE_LINE).div_ceil(8)).map_err(|()| {
-                error!(Limit, "cannot allocate {} MiB of host memory", len >> 20).hint("Use a smaller batch.")
-            })?;
+            bytemuck::try_zeroed_vec((len + CACHE_LINE).div_ceil(8)).map_err(|()| out_of_memory(len))?;
         let start = (words.as_ptr() as usize).wrapping_neg() % CACHE_LINE;
-        Ok(Self { words, start, len })
+        Ok(Self { words, pages: None, start, len })
+    }
+
+    /// For weights and arenas. Huge pages are several times cheaper to touch first, and to stream through.
+    pub fn lasting(len: usize) -> Result<Self> {
+        let huge = len.saturating_add(HUGE_PAGE / 4) / HUGE_PAGE * HUGE_PAGE;
+        if huge == 0 {
+            return Self::zeroed(len);
+        }
+        let pages = MmapMut::map_anon(len.saturating_add(2 * HUGE_PAGE)).map_err(|_| out_of_memory(len))?;
+        let start = (pages.as_ptr() as usize).wrapping_neg() % HUGE_PAGE;
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise_range(memmap2::Advice::HugePage, start, huge);
+        Ok(Self { words: Vec::new(), pages: Some(pages), start, len })
     }
 }
 
@@ -30,13 +53,14 @@ impl Deref for Block {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[self.start..][..self.len]
+        &self.pages.as_deref().unwrap_or(bytemuck::cast_slice(&self.words))[self.start..][..self.len]
     }
 }
 
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[self.start..][..self.len]
+        let all = self.pages.as_deref_mut().unwrap_or(bytemuck::cast_slice_mut(&mut self.words));
+        &mut all[self.start..][..self.len]
     }
 }
 

@@ -8,6 +8,7 @@ mod nested;
 mod nibbles;
 mod remap;
 mod scalar;
+mod stored;
 
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +21,7 @@ pub use nested::Nested;
 pub use nibbles::Nibbles;
 pub use remap::Remap;
 pub use scalar::Scalar;
+pub use stored::{Elements, Stored, lasting_bytes};
 
 use crate::{Result, error};
 
@@ -55,10 +57,11 @@ pub struct Tensor {
 
 #[derive(Debug, Default)]
 struct Data {
-    /// Unset while they are on a device only.
+    /// Unset while they are only on a device, in a file or in codes.
     numbers: OnceLock<Block>,
     strings: Vec<String>,
     remote: Option<Box<dyn Remote>>,
+    stored: Option<Box<Stored>>,
     nibbles: Option<Box<Nibbles>>,
 }
 
@@ -115,10 +118,56 @@ impl Tensor {
         Ok(self)
     }
 
-    /// Notes the codes that a new tensor was unpacked from.
-    pub fn with_nibbles(mut self, nibbles: Nibbles) -> Self {
-        Arc::get_mut(&mut self.data).expect("the tensor is new").nibbles = Some(Box::new(nibbles));
-        self
+    pub fn from_stored(dtype: DType, shape: &[usize], stored: Stored) -> Self {
+        let data = Data { stored: Some(Box::new(stored)), ..Data::default() };
+        Self { dtype, shape: shape.to_vec(), data: Arc::new(data) }
+    }
+
+    pub fn from_nibbles(nibbles: Nibbles) -> Self {
+        let shape = vec![nibbles.columns(), nibbles.depth];
+        let data = Data { nibbles: Some(Box::new(nibbles)), ..Data::default() };
+        Self { dtype: DType::F32, shape, data: Arc::new(data) }
+    }
+
+    /// From now on its elements are in memory, in their lane. Reading does this too, but cannot report a failure.
+    pub fn in_memory(&self) -> Result<&Self> {
+        if let Some(numbers) = self.on_host()?.unfolded() {
+            let numbers = numbers?;
+            self.data.numbers.get_or_init(|| numbers);
+        }
+        Ok(self)
+    }
+
+    /// The elements in their lane, unless they are in memory already.
+    fn unfolded(&self) -> Option<Result<Block>> {
+        let data = Some(&self.data).filter(|data| data.numbers.get().is_none())?;
+        data.stored.as_ref().map(|stored| stored.load()).or_else(|| Some(data.nibbles.as_ref()?.unpack()))
+    }
+
+    /// Its elements in its model's file, if that is the only place where they are.
+    pub fn stored(&self) -> Option<&Stored> {
+        self.data.stored.as_deref().filter(|_| self.data.numbers.get().is_none())
+    }
+
+    /// Lets `read` see the elements in their lane, and keeps no copy of them.
+    pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        Ok(match self.on_host()?.unfolded() {
+            Some(numbers) => read(&numbers?),
+            None => read(self.bytes()),
+        })
+    }
+
+    /// Lets `read` see the elements where they lie, and keeps no copy of them.
+    pub fn with_elements<R>(&self, read: impl FnOnce(Elements) -> R) -> Result<R> {
+        let Some(stored) = self.stored() else {
+            return self.with_bytes(|bytes| match self.dtype.lane().size() {
+                4 => read(Elements::Words(bytemuck::cast_slice(bytes))),
+                _ => read(Elements::Wide(bytemuck::cast_slice(bytes))),
+            });
+        };
+        let result = read(stored.elements());
+        stored.release();
+        Ok(result)
     }
 
     pub fn nibbles(&self) -> Option<&Nibbles> {
@@ -172,7 +221,9 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.data.numbers.get().expect("the tensor is on the host")
+        let unfold =
+            || self.unfolded().expect("the tensor is on the host").expect("there is memory for a weight");
+        self.data.numbers.get_or_init(unfold)
     }
 
     /// The elements as the Rust type of the tensor's lane.
@@ -212,7 +263,7 @@ impl Tensor {
             let strings = layout.offsets().map(|at| self.strings()[at].clone()).collect();
             return Ok(Self::from_strings(&layout.shape, strings));
         }
-        let (size, source) = (dtype.lane().size(), self.on_host()?.bytes());
+        let (size, source) = (dtype.lane().size(), self.in_memory()?.bytes());
         Self::build(dtype, &layout.shape, |bytes: &mut [u8]| {
             for (to, at) in bytes.chunks_exact_mut(size).zip(layout.offsets()) {
                 to.copy_from_slice(&source[at * size..][..size]);

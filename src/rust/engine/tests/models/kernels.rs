@@ -73,7 +73,7 @@ pub fn agree(sketch: &Sketch, options: impl IntoIterator<Item = Options>) {
     options.into_iter().for_each(|options| sketch.expect_with(options, &expected));
 }
 
-fn each_simd() -> Vec<Options> {
+pub fn each_simd() -> Vec<Options> {
     Simd::available()
         .into_iter()
         .map(|simd| Options { simd: Some(simd), threads: 3, ..on(Device::Cpu) })
@@ -114,6 +114,68 @@ fn integer_products_are_exact() {
             [("group", Attr::Int((input[1] / weights[1]) as i64)), ("pads", Attr::Ints(&[pad; 4]))];
         agree(&Sketch::single("ConvInteger", 10, &attributes, &operands(input, weights)), back_ends());
     }
+}
+
+#[test]
+fn depthwise_lines_are_right_with_each_instruction_set() {
+    let cases: [Conv; 4] = [
+        (&[1, 150, 5, 17], &[150, 1, 3, 3], 1, 1, 1),
+        (&[2, 21, 9, 30], &[21, 1, 5, 5], 2, 1, 2),
+        (&[1, 16, 6, 9], &[16, 1, 2, 5], 1, 1, 0),
+        (&[1, 8, 3, 4], &[8, 1, 7, 7], 1, 1, 4),
+    ];
+    cases.iter().for_each(|case| agree(&conv(case, true), each_simd()));
+}
+
+/// Deep products carry their sums from stretch to stretch, and long lines take several tiles at a call.
+#[test]
+fn deep_products_and_long_lines_are_right() {
+    let convs: [Conv; 3] = [
+        (&[1, 70, 4, 5], &[20, 70, 3, 3], 2, 1, 1),
+        (&[1, 530, 9], &[7, 530, 2], 1, 1, 1),
+        (&[2, 3, 4, 61], &[5, 3, 3, 3], 1, 1, 1),
+    ];
+    convs.iter().for_each(|case| agree(&conv(case, true), each_simd()));
+    agree(&product(&(&[15, 1100], &[1100, 21]), true), each_simd());
+}
+
+/// The weights have no pair that overflows an int16, or a few, or many. The left has both extremes.
+#[test]
+fn products_of_bytes_never_saturate() {
+    let random = &mut fastrand::Rng::with_seed(8);
+    for large in [0, 1, 500] {
+        let x = tensor(
+            DType::U8,
+            &[7, 2103],
+            (0..7 * 2103).map(|_| if random.bool() { 255 } else { random.i32(0..3) }),
+        );
+        let weight = |_| {
+            if random.i32(0..1000) < large { [-128, 127][random.usize(..2)] } else { random.i32(-64..=64) }
+        };
+        let w = tensor(DType::I8, &[2103, 21], (0..2103 * 21).map(weight));
+        let sketch =
+            Sketch::new(18).input("x", x).weight("w", w).node("MatMulInteger", &["x", "w"], &["y"], &[]);
+        agree(&sketch.output("y"), each_simd());
+    }
+}
+
+#[test]
+fn gated_activations_are_right_over_their_range() {
+    let sweep =
+        (-300..300).map(|i| i as f32 / 17.0).chain([1e-20, 1e4, -1e4, 1e30, -1e30, f32::INFINITY, f32::NAN]);
+    let x = [floats(&[607], sweep)];
+    let cases = [
+        Sketch::single("Gelu", 20, &[], &x),
+        Sketch::single("Gelu", 20, &[("approximate", Attr::Text("tanh"))], &x),
+        Sketch::single("HardSwish", 20, &[], &x),
+        Sketch::single("com.microsoft:QuickGelu", 20, &[], &x),
+        Sketch::new(18)
+            .input("x", x[0].clone())
+            .node("Sigmoid", &["x"], &["s"], &[])
+            .node("Mul", &["s", "x"], &["y"], &[])
+            .output("y"),
+    ];
+    cases.iter().for_each(|sketch| agree(sketch, each_simd()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::session::{Device, Options};
 
-use crate::kernels::agree;
+use crate::kernels::{agree, each_simd};
 use crate::sketch::*;
 use crate::variants::{as_gpu, variants};
 
@@ -49,7 +49,11 @@ fn attention_is_one_step_in_each_variant() {
         assert_eq!(kinds(&sketch, on_vulkan(as_gpu())), ["FLASH_ATTN"]);
         seen.extend(variants(&sketch, on_vulkan(as_gpu())));
         let tiny = GpuOptions { max_binding_bytes: Some(8192), ..GpuOptions::default() };
-        agree(&sketch, [on(Device::Cpu), on(Device::Vulkan(None)), on_vulkan(as_gpu()), on_vulkan(tiny)]);
+        assert_eq!(kinds(&sketch, on(Device::Cpu)), ["FLASH_ATTN"]);
+        agree(
+            &sketch,
+            [each_simd(), vec![on(Device::Vulkan(None)), on_vulkan(as_gpu()), on_vulkan(tiny)]].concat(),
+        );
     }
     assert_eq!(seen, ["attention_tiled:4", "attention_tiled:2", "attention_tiled:1", "attention_direct:64"]);
 }

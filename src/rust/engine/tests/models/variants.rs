@@ -3,7 +3,7 @@
 use vulkonnx_engine::gpu::{GpuOptions, Tiling};
 use vulkonnx_engine::session::Options;
 
-use crate::kernels::{CONVS, PRODUCTS, agree, conv, product};
+use crate::kernels::{CONVS, PRODUCTS, agree, conv, each_simd, product};
 use crate::sketch::*;
 
 pub fn as_gpu() -> GpuOptions {
@@ -161,17 +161,18 @@ fn products_of_bytes_are_exact() {
 #[test]
 fn four_bit_weights_are_read_as_they_are() {
     let random = &mut fastrand::Rng::with_seed(4);
-    for (columns, depth) in [(72, 128), (5, 70)] {
+    for (rows, columns, depth) in [(9, 72, 128), (2, 5, 70), (1, 70, 64), (11, 33, 45)] {
         let blocks = usize::div_ceil(depth, 32);
         let codes =
             tensor(DType::U8, &[columns, blocks, 16], (0..columns * blocks * 16).map(|_| random.i32(0..256)));
         let sizes =
             [("K", Attr::Int(depth as i64)), ("N", Attr::Int(columns as i64)), ("block_size", Attr::Int(32))];
-        let sketch = (Sketch::new(18).input("x", noise(&[9, depth], random)).weight("w", codes))
+        let sketch = (Sketch::new(18).input("x", noise(&[rows, depth], random)).weight("w", codes))
             .weight("s", noise(&[columns * blocks], random))
             .node("com.microsoft:MatMulNBits", &["x", "w", "s"], &["y"], &sizes)
             .output("y");
         assert!(has_variant(&sketch, on_vulkan(as_gpu()), "nibbles"));
-        agree(&sketch, some_tilings()[..4].iter().copied().map(forced));
+        let tilings = some_tilings().into_iter().take(if columns == 72 || columns == 5 { 4 } else { 0 });
+        agree(&sketch, tilings.map(forced).chain(each_simd()));
     }
 }

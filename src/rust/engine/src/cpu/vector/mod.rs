@@ -7,7 +7,11 @@ use crate::{Result, bail};
 
 /// An instruction set that this processor has. There is no way to name one that it lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Simd(Level);
+pub struct Simd {
+    level: Level,
+    /// Whether it has VNNI's dot products of integers.
+    has_dots: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
@@ -22,16 +26,20 @@ enum Level {
 impl Simd {
     /// From the slowest to the fastest.
     pub fn available() -> Vec<Self> {
-        #[allow(unused_mut)]
-        let mut levels = vec![Self(Level::Baseline)];
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            levels.push(Self(Level::Avx2));
-            if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
-                levels.push(Self(Level::Avx512));
-            }
-        }
-        levels
+        let all = [
+            (Level::Baseline, true, false),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx2, x86::has_avx2(), is_x86_feature_detected!("avxvnni")),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512, x86::has_avx512(), is_x86_feature_detected!("avx512vnni")),
+        ];
+        let forms = |(level, plain, dots): (Level, bool, bool)| {
+            [false, true]
+                .into_iter()
+                .filter(move |&with| plain && (dots || !with))
+                .map(move |has_dots| Self { level, has_dots })
+        };
+        all.into_iter().flat_map(forms).collect()
     }
 
     /// The one that `VULKONNX_SIMD` names, or else the fastest.
@@ -50,6 +58,15 @@ impl Simd {
         self.describe().0
     }
 
+    pub(super) fn has_dots(self) -> bool {
+        self.has_dots
+    }
+
+    /// Whether products of bytes can be faster than those of int16.
+    pub(super) fn multiplies_bytes(self) -> bool {
+        self.level != Level::Baseline
+    }
+
     /// Floats in a vector.
     pub(super) fn lanes(self) -> usize {
         self.describe().1
@@ -60,12 +77,12 @@ impl Simd {
     }
 
     fn describe(self) -> (&'static str, usize, usize) {
-        match self.0 {
-            Level::Baseline => ("baseline", 4, if cfg!(target_arch = "aarch64") { 32 } else { 16 }),
+        match self.level {
+            Level::Baseline => ("baseline", 4, <[f32; 4]>::REGISTERS),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => ("avx2", 8, 16),
+            Level::Avx2 => (if self.has_dots { "avx2-vnni" } else { "avx2" }, 8, 16),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => ("avx512", 16, 32),
+            Level::Avx512 => (if self.has_dots { "avx512-vnni" } else { "avx512" }, 16, 32),
         }
     }
 
@@ -77,7 +94,7 @@ impl Simd {
     pub(super) unsafe fn run<R: Routine>(self, routine: R) {
         // SAFETY: the processor has the level, and the caller vouches for the routine.
         unsafe {
-            match self.0 {
+            match self.level {
                 Level::Baseline => enter_baseline(routine),
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => x86::enter_avx2(routine),
@@ -85,6 +102,26 @@ impl Simd {
                 Level::Avx512 => x86::enter_avx512(routine),
             }
         }
+    }
+
+    /// As `run`, with the dot products too, which only the routines that need them are compiled for.
+    ///
+    /// # Safety
+    /// As for the routine's `run`.
+    #[inline]
+    pub(super) unsafe fn run_with_dots<R: Routine>(self, routine: R) {
+        assert!(self.has_dots);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the processor has the level and its dot products, and the caller vouches for the routine.
+        unsafe {
+            if self.level == Level::Avx2 {
+                x86::enter_avx2_dots(routine)
+            } else {
+                x86::enter_avx512_dots(routine)
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = routine;
     }
 }
 
@@ -101,6 +138,7 @@ pub trait Routine {
 #[allow(clippy::missing_safety_doc)]
 pub trait Vector: Copy {
     const LANES: usize;
+    const REGISTERS: usize;
     /// Whether a multiply-add is one instruction.
     const FUSES: bool;
 
@@ -112,7 +150,12 @@ pub trait Vector: Copy {
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// The lanes as int32, plus the two products of the pairs of int16 that `a` and `b` hold in each lane.
-    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self;
+    unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self;
+    /// The same for four unsigned bytes of `a` and four signed ones of `b`. Without `DOTS`, which only
+    /// `run_with_dots` allows, each two neighbouring products must add up to an int16.
+    unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self;
+    /// The four bits of each lane from bit `first` on, as a float.
+    unsafe fn nibbles(self, first: u32) -> Self;
     /// NaN if `self` is. `bound` is never NaN.
     unsafe fn at_least(self, bound: Self) -> Self;
     unsafe fn at_most(self, bound: Self) -> Self;
@@ -127,6 +170,17 @@ pub fn prefetch(address: *const f32) {
     // SAFETY: a prefetch never faults.
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    let _ = address;
+}
+
+/// The same for the first-level cache.
+#[inline(always)]
+pub fn prefetch_near(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
     let _ = address;
 }
@@ -146,6 +200,7 @@ fn zip(a: [f32; 4], b: [f32; 4], f: impl Fn(f32, f32) -> f32) -> [f32; 4] {
 #[allow(unsafe_op_in_unsafe_fn)]
 impl Vector for [f32; 4] {
     const LANES: usize = 4;
+    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
     const FUSES: bool = cfg!(target_arch = "aarch64");
 
     #[inline(always)]
@@ -155,14 +210,20 @@ impl Vector for [f32; 4] {
 
     #[inline(always)]
     unsafe fn load(from: *const f32, len: usize) -> Self {
-        let mut lanes = [0.0; 4];
-        from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len);
-        lanes
+        if len == 4 {
+            return from.cast::<Self>().read_unaligned();
+        }
+        let lane = |i: usize| if i < len { from.add(i).read() } else { 0.0 };
+        [lane(0), lane(1), lane(2), 0.0]
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, len: usize) {
-        to.copy_from_nonoverlapping(self.as_ptr(), len);
+        if len == 4 {
+            to.cast::<Self>().write_unaligned(self)
+        } else {
+            to.copy_from_nonoverlapping({ self }.as_ptr(), len)
+        }
     }
 
     #[inline(always)]
@@ -177,7 +238,17 @@ impl Vector for [f32; 4] {
     }
 
     #[inline(always)]
-    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
+    unsafe fn add_quad_products<const DOTS: bool>(self, _: Self, _: Self) -> Self {
+        unreachable!("this level multiplies bytes as int16")
+    }
+
+    #[inline(always)]
+    unsafe fn nibbles(self, first: u32) -> Self {
+        zip(self, self, |word, _| (word.to_bits() >> first & 15) as i32 as f32)
+    }
+
+    #[inline(always)]
+    unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
         let ([a, b], sums): ([[i16; 8]; 2], [i32; 4]) = (bytemuck::cast([a, b]), bytemuck::cast(self));
         let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
         let lane = |i: usize| sums[i].wrapping_add(product(2 * i)).wrapping_add(product(2 * i + 1));

@@ -19,6 +19,26 @@ pub unsafe fn enter_avx512<R: Routine>(routine: R) {
     routine.run::<__m512>();
 }
 
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,avxvnni")]
+pub unsafe fn enter_avx2_dots<R: Routine>(routine: R) {
+    routine.run::<__m256>();
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx512f,avx512bw,avx512vl,fma,avx512vnni")]
+pub unsafe fn enter_avx512_dots<R: Routine>(routine: R) {
+    routine.run::<__m512>();
+}
+
+pub fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+pub fn has_avx512() -> bool {
+    has_avx2() && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl")
+}
+
 /// The methods that differ only in the names of their intrinsics.
 macro_rules! arithmetic {
     ($splat:ident, $add:ident, $fmadd:ident, $max:ident, $min:ident) => {
@@ -58,13 +78,34 @@ unsafe fn first_lanes(len: usize) -> __m256i {
 
 impl Vector for __m256 {
     const LANES: usize = 8;
+    const REGISTERS: usize = 16;
 
     arithmetic!(_mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
 
     #[inline(always)]
-    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
-        let products = _mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b));
-        _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self), products))
+    unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
+        let (sums, a, b) = (_mm256_castps_si256(self), _mm256_castps_si256(a), _mm256_castps_si256(b));
+        _mm256_castsi256_ps(match DOTS {
+            true => _mm256_dpwssd_avx_epi32(sums, a, b),
+            false => _mm256_add_epi32(sums, _mm256_madd_epi16(a, b)),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
+        let (sums, a, b) = (_mm256_castps_si256(self), _mm256_castps_si256(a), _mm256_castps_si256(b));
+        _mm256_castsi256_ps(match DOTS {
+            true => _mm256_dpbusd_avx_epi32(sums, a, b),
+            false => {
+                _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)))
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn nibbles(self, first: u32) -> Self {
+        let shifted = _mm256_srlv_epi32(_mm256_castps_si256(self), _mm256_set1_epi32(first as i32));
+        _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(15)))
     }
 
     #[inline(always)]
@@ -85,13 +126,34 @@ impl Vector for __m256 {
 
 impl Vector for __m512 {
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
 
     arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
 
     #[inline(always)]
-    unsafe fn add_pair_products(self, a: Self, b: Self) -> Self {
-        let products = _mm512_madd_epi16(_mm512_castps_si512(a), _mm512_castps_si512(b));
-        _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(self), products))
+    unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
+        let (sums, a, b) = (_mm512_castps_si512(self), _mm512_castps_si512(a), _mm512_castps_si512(b));
+        _mm512_castsi512_ps(match DOTS {
+            true => _mm512_dpwssd_epi32(sums, a, b),
+            false => _mm512_add_epi32(sums, _mm512_madd_epi16(a, b)),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
+        let (sums, a, b) = (_mm512_castps_si512(self), _mm512_castps_si512(a), _mm512_castps_si512(b));
+        _mm512_castsi512_ps(match DOTS {
+            true => _mm512_dpbusd_epi32(sums, a, b),
+            false => {
+                _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)))
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn nibbles(self, first: u32) -> Self {
+        let shifted = _mm512_srlv_epi32(_mm512_castps_si512(self), _mm512_set1_epi32(first as i32));
+        _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32(15)))
     }
 
     #[inline(always)]

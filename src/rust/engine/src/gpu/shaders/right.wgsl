@@ -19,7 +19,7 @@ fn right_square(columns: Columns, k: i32) -> array<Quad, 4> {
     let at = 2 * (quotient(k, ${block}) * ${(n + 3) // 4} + columns.y);
     let scale = scales[at];
     let zero = scales[at + 1];
-    return array(
+    return array<Quad, 4>(
 #for step in range(4)
         Quad((vec4<f32>((vec4(codes[${step // 2}]) >> (vec4(0u, 4u, 8u, 12u) + ${16 * (step % 2)}u)) & vec4(15u)) - zero) * scale),
 #endfor

@@ -1,0 +1,139 @@
+//! Finds SiLU, GELU, HardSwish and their kin in a formula, however they are spelled, so that each takes one pass.
+
+use std::f64::consts::LOG2_E;
+
+use crate::program::{Binary, Expr, Op, Reg, Unary};
+use crate::tensor::Lane;
+
+/// `factor * x * curve(x)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    pub x: Reg,
+    pub factor: f32,
+    pub curve: Curve,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Curve {
+    /// `1 / (1 + 2^(linear * x + cubic * x^3))`.
+    Logistic { linear: f32, cubic: f32 },
+    /// `1 + erf(slope * x)`.
+    Normal { slope: f32 },
+    /// `slope * x + offset`, held between the bounds.
+    Ramp { slope: f32, offset: f32, low: f32, high: f32 },
+}
+
+impl Gate {
+    /// The gate that instruction `at` completes.
+    pub fn ending_at(expr: &Expr, at: Reg) -> Option<Self> {
+        let formula = Formula(expr);
+        if expr.code[at].lane != Lane::F32
+            || !matches!(formula.op(at), Op::Binary(Binary::Mul | Binary::Div, ..))
+        {
+            return None;
+        }
+        formula.factors(at, None).1.into_iter().find_map(|gate| {
+            let (x, gain, curve) = formula.curve(gate)?;
+            let (factor, others) = formula.factors(at, Some(x));
+            let factor = (factor * gain) as f32;
+            ((others == [x, gate] || others == [gate, x]) && factor.is_normal()).then_some(Self {
+                x,
+                factor,
+                curve,
+            })
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Formula<'a>(&'a Expr);
+
+impl Formula<'_> {
+    fn op(self, reg: Reg) -> Op {
+        self.0.code[reg].op
+    }
+
+    /// Only a moderate one, so that gathering several overflows nothing.
+    fn number(self, reg: Reg) -> Option<f64> {
+        let Op::Literal(number) = self.op(reg) else { return None };
+        Some(number.to_f64()).filter(|x| *x == 0.0 || (1e-4..1e4).contains(&x.abs()))
+    }
+
+    /// The other argument and the number, if `reg` is `f` of the two in either order.
+    fn with_number(self, f: Binary, reg: Reg) -> Option<(Reg, f64)> {
+        match self.op(reg) {
+            Op::Binary(found, a, b) if found == f => {
+                Some(a).zip(self.number(b)).or(Some(b).zip(self.number(a)))
+            }
+            _ => None,
+        }
+    }
+
+    /// `reg` as a number times a few values. `whole` is not taken apart.
+    fn factors(self, reg: Reg, whole: Option<Reg>) -> (f64, Vec<Reg>) {
+        let (mut number, mut values, mut waiting) = (1.0, Vec::new(), vec![reg]);
+        while let Some(reg) = waiting.pop() {
+            match self.op(reg) {
+                _ if Some(reg) == whole || values.len() + waiting.len() > 8 => values.push(reg),
+                Op::Binary(Binary::Mul, a, b) => waiting.extend([a, b]),
+                Op::Binary(Binary::Div, a, b) if self.number(b).is_some() => {
+                    number /= self.number(b).unwrap_or(1.0);
+                    waiting.push(a);
+                }
+                _ => match self.number(reg) {
+                    Some(factor) => number *= factor,
+                    None => values.push(reg),
+                },
+            }
+        }
+        (number, values)
+    }
+
+    /// `reg` as one value times a number.
+    fn scaled(self, reg: Reg) -> (Reg, f64) {
+        let quotient = match self.op(reg) {
+            Op::Binary(Binary::Div, a, b) => self.number(b).map(|divisor| (a, 1.0 / divisor)),
+            _ => None,
+        };
+        self.with_number(Binary::Mul, reg)
+            .or(quotient)
+            .filter(|scaled| scaled.1.is_normal())
+            .unwrap_or((reg, 1.0))
+    }
+
+    /// `reg` as a number times a curve of some value: that value, the number and the curve.
+    fn curve(self, reg: Reg) -> Option<(Reg, f64, Curve)> {
+        if let Op::Unary(Unary::Sigmoid, inner) = self.op(reg) {
+            return Some(self.logistic(inner, 1.0));
+        }
+        if let Some((capped, high)) = self.with_number(Binary::Min, reg) {
+            let (line, low) = self.with_number(Binary::Max, capped)?;
+            let (sloped, offset) = self.with_number(Binary::Add, line)?;
+            let (x, slope) = self.scaled(sloped);
+            let [slope, offset, low, high] = [slope, offset, low, high].map(|number| number as f32);
+            return Some((x, 1.0, Curve::Ramp { slope, offset, low, high }));
+        }
+        match self.op(self.with_number(Binary::Add, reg).filter(|sum| sum.1 == 1.0)?.0) {
+            Op::Unary(Unary::Tanh, inner) => Some(self.logistic(inner, 2.0)),
+            Op::Unary(Unary::Erf, inner) => {
+                let (x, slope) = self.scaled(inner);
+                Some((x, 1.0, Curve::Normal { slope: slope as f32 }))
+            }
+            _ => None,
+        }
+    }
+
+    /// `gain * sigmoid(gain * inner)`, which for 2 is `1 + tanh(inner)`.
+    fn logistic(self, inner: Reg, gain: f64) -> (Reg, f64, Curve) {
+        let (sum, slope) = self.scaled(inner);
+        let cube_of = |x: Reg, term: Reg| {
+            Some(self.factors(term, Some(x))).filter(|found| found.1 == [x; 3]).map(|found| (x, found.0))
+        };
+        let (x, cubic) = match self.op(sum) {
+            Op::Binary(Binary::Add, a, b) => cube_of(a, b).or(cube_of(b, a)).unwrap_or((sum, 0.0)),
+            _ => (sum, 0.0),
+        };
+        let linear = -LOG2_E * gain * slope;
+        (x, gain, Curve::Logistic { linear: linear as f32, cubic: (linear * cubic) as f32 })
+    }
+}
