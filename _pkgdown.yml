@@ -6,13 +6,13 @@ template:
 
 reference:
   - title: Load and run
-    contents: [onnx_load, onnx_run, onnx_inputs, onnx_example, vulkonnx_error]
+    contents: [onnx_load, onnx_run, vulkonnx_tensor, onnx_inputs, onnx_example, vulkonnx_error]
   - title: Tables, texts and images
     contents: [predict.vulkonnx_model, onnx_embed, onnx_tokenize, onnx_images, onnx_hub]
   - title: Profile
     contents: [onnx_profile, vulkonnx_trace, plot.vulkonnx_trace, starts_with("trace_")]
   - title: Devices and plans
-    contents: [vulkan_available, onnx_plan, ggmlR]
+    contents: [vulkan_available, onnx_plan, onnx_tune, ggmlR]
 
 articles:
   - title: Everyday jobs

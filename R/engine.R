@@ -1,7 +1,7 @@
 # The functions of src/rust/src/lib.rs. Pass their results through `from_engine()`.
 
-engine_load <- function(source, copies, device, input_shapes, threads, optimize) {
-  .Call(wrap__engine_load, source, copies, device, input_shapes, threads, optimize)
+engine_load <- function(source, copies, device, input_shapes, threads, optimize, allows_halves) {
+  .Call(wrap__engine_load, source, copies, device, input_shapes, threads, optimize, allows_halves)
 }
 
 engine_cores <- function() .Call(wrap__engine_cores)
@@ -20,8 +20,8 @@ engine_images <- function(paths, frame, mean, sd, threads) {
   .Call(wrap__engine_images, paths, frame, mean, sd, threads)
 }
 
-engine_run <- function(handle, inputs, outputs, flat, integer64, seed) {
-  .Call(wrap__engine_run, handle, inputs, outputs, flat, integer64, seed)
+engine_run <- function(handle, inputs, outputs, keep, flat, integer64, seed) {
+  .Call(wrap__engine_run, handle, inputs, outputs, keep, flat, integer64, seed)
 }
 
 engine_plan <- function(handle, inputs) .Call(wrap__engine_plan, handle, inputs)

@@ -47,7 +47,7 @@ onnx_summary <- function(model) {
 #'   * `flops`, twice the multiply-adds of a product or convolution, and the `bytes` it moves.
 #'   * `dispatches`, its recorded Vulkan commands, and `barrier`, whether it waits for the
 #'     steps before it.
-#'   * `label`, its line in the perf log.
+#'   * `label`, its line in the perf log, and `variant`, its kernel on Vulkan.
 #'
 #'   `onnx_device_info()` gives a list: the `backends` in use and `n_backends`; `n_splits`, the
 #'   stretches of steps on one back end; `n_nodes`; `gpu_ops` and `cpu_ops`, the nodes that run

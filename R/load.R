@@ -22,8 +22,8 @@
 #' @param input_shapes A named list with the shapes of inputs that are passed as plain vectors.
 #'   It pins nothing: an array's `dim` wins, and each run may bring another batch size.
 #' @param n_threads CPU threads, up to 1024. `NULL` takes all that the process may use.
-#' @param dtype `"f16"` allows half-precision storage with float32 sums. No kernel takes up
-#'   that offer at present, so both compute in float32.
+#' @param dtype `"f16"` lets a GPU hold the weights of products in half precision, and multiply
+#'   them in its matrix units. Sums stay float32. The CPU always uses float32.
 #' @param optimize `FALSE` runs each node as its own steps, with no fusion and no copy removed.
 #' @param self_contained `FALSE` makes a model that is small to save and send, but that needs
 #'   its files at the same path wherever it goes.

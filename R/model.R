@@ -74,7 +74,8 @@ start_engine <- function(source, options, keeps_files = TRUE, call = caller_env(
     device = options$device,
     input_shapes = options$input_shapes,
     threads = thread_count(options$n_threads),
-    optimize = options$optimize
+    optimize = options$optimize,
+    allows_halves = options$dtype == "f16"
   ))
   process$unswept <- process$unswept + engine_bytes + 2 * engine$facts$weight_bytes
   engine

@@ -37,7 +37,8 @@
 #'   row-major vectors.
 #' @param int64 How 64-bit integers return. With `"double"`, a value that would round is an
 #'   error. `"integer64"` needs the bit64 package.
-#' @param keep Reserved for outputs that stay on the device. It must be `NULL`.
+#' @param keep The names of outputs that stay where they are computed, and return as
+#'   [vulkonnx_tensor] handles.
 #' @return A named list.
 #' @export
 #' @examples
@@ -48,23 +49,22 @@ onnx_run <- function(model, inputs, outputs = NULL, layout = c("array", "flat"),
                      int64 = c("double", "integer64"), keep = NULL) {
   check_model(model)
   is_flat <- !missing(layout) && choose_one(layout, c("array", "flat")) == "flat"
-  is_exact <- !missing(int64) && choose_one(int64, c("double", "integer64")) == "integer64"
-  if (is_exact && !requireNamespace("bit64", quietly = TRUE)) {
-    abort_as("input", "`int64 = \"integer64\"` needs the bit64 package.", "Install it first.")
-  }
+  is_exact <- !missing(int64) && wants_integer64(int64)
   if (!is.null(outputs)) {
     check_argument(outputs, is.character(outputs) && !anyNA(outputs), "the names of tensors")
     outputs <- for_engine(outputs)
   }
   if (!is.null(keep)) {
-    abort_as("unsupported", "Outputs cannot be kept on the device.", "Leave `keep` out.")
+    check_argument(keep, is.character(keep) && !anyNA(keep), "the names of outputs")
+    keep <- for_engine(keep)
+    sweep_tensors()
   }
   inputs <- as_inputs(model, inputs)
   # Only a model with random operators moves R's generator.
-  seed <- if (model$is_random) sample.int(.Machine$integer.max, 1) else 0L
+  seed <- if (.subset2(model, "is_random")) sample.int(.Machine$integer.max, 1) else 0L
 
   handle <- engine_of(model)$handle
-  result <- from_engine(engine_run(handle, inputs, outputs, is_flat, is_exact, seed))
+  result <- from_engine(engine_run(handle, inputs, outputs, keep, is_flat, is_exact, seed))
   if (!is.null(attr(result, "log"))) {
     cat(attr(result, "log"))
     attr(result, "log") <- NULL
@@ -73,14 +73,19 @@ onnx_run <- function(model, inputs, outputs = NULL, layout = c("array", "flat"),
 }
 
 as_inputs <- function(model, inputs, call = caller_env()) {
-  expected <- names(model$inputs$shapes)
-  is_unnamed <- if (is.list(inputs)) !rlang::is_named2(inputs) else length(expected) != 1
-  if (is_unnamed) {
+  expected <- names(.subset2(model, "inputs")$shapes)
+  if (!is.list(inputs) && length(expected) == 1) {
+    inputs <- `names<-`(list(inputs), expected)
+  }
+  if (.Call(wrap__engine_are_ready, inputs)) {
+    return(inputs)
+  }
+  if (!is.list(inputs) || !rlang::is_named2(inputs)) {
     takes <- if (length(expected) > 0) toString(paste0("`", expected, "`")) else "`list()`"
     hint <- sprintf("The model takes %s.", takes)
     abort_as("input", "`inputs` must be a list with a name for each input.", hint, call)
   }
-  for_engine(if (is.list(inputs)) inputs else rlang::set_names(list(inputs), expected), call)
+  for_engine(inputs, call)
 }
 
 # The engine reads UTF-8 text, and knows no factors.

@@ -27,8 +27,8 @@ It pins nothing: an array's \code{dim} wins, and each run may bring another batc
 
 \item{n_threads}{CPU threads, up to 1024. \code{NULL} takes all that the process may use.}
 
-\item{dtype}{\code{"f16"} allows half-precision storage with float32 sums. No kernel takes up
-that offer at present, so both compute in float32.}
+\item{dtype}{\code{"f16"} lets a GPU hold the weights of products in half precision, and multiply
+them in its matrix units. Sums stay float32. The CPU always uses float32.}
 
 \item{optimize}{\code{FALSE} runs each node as its own steps, with no fusion and no copy removed.}
 

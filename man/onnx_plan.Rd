@@ -23,7 +23,7 @@ onnx_device_info(model)
 \item \code{flops}, twice the multiply-adds of a product or convolution, and the \code{bytes} it moves.
 \item \code{dispatches}, its recorded Vulkan commands, and \code{barrier}, whether it waits for the
 steps before it.
-\item \code{label}, its line in the perf log.
+\item \code{label}, its line in the perf log, and \code{variant}, its kernel on Vulkan.
 }
 
 \code{onnx_device_info()} gives a list: the \code{backends} in use and \code{n_backends}; \code{n_splits}, the

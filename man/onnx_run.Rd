@@ -27,7 +27,8 @@ row-major vectors.}
 \item{int64}{How 64-bit integers return. With \code{"double"}, a value that would round is an
 error. \code{"integer64"} needs the bit64 package.}
 
-\item{keep}{Reserved for outputs that stay on the device. It must be \code{NULL}.}
+\item{keep}{The names of outputs that stay where they are computed, and return as
+\link{vulkonnx_tensor} handles.}
 }
 \value{
 A named list.

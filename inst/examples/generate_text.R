@@ -24,7 +24,7 @@ generate <- function(model, prompt, max_tokens = 40, end = "<|endoftext|>") {
       position_ids = rbind(length(ids) - rev(seq_along(unread))),
       attention_mask = matrix(1L, 1, length(ids))
     )
-    outputs <- onnx_run(model, c(tokens, cache)[names(shapes)])
+    outputs <- onnx_run(model, c(tokens, cache)[names(shapes)], keep = present)
     cache[] <- outputs[present]
     unread <- which.max(outputs[[1]][1, length(unread), ]) - 1L
     if (identical(unread, end_id)) {

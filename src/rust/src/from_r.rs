@@ -7,6 +7,7 @@ use engine::tensor::{DType, Lane, Nested, Scalar, Tensor};
 use engine::{Result, bail, ensure, error};
 use extendr_api::prelude::*;
 
+use crate::handles::tensor_of;
 use crate::reorder::convert;
 
 pub fn inputs(values: &List, session: &Session, pool: &Pool) -> Result<Vec<(String, Nested)>> {
@@ -41,6 +42,7 @@ impl Reader<'_> {
         match spec {
             Spec::Optional(_) | Spec::Unknown if value.is_null() => Ok(Nested::Absent),
             Spec::Optional(inner) => self.value(value, inner),
+            _ if value.inherits("vulkonnx_tensor") => tensor_of(value).map(Nested::Tensor),
             Spec::Sequence(_) | Spec::Unknown if value.is_list() => {
                 let inner = if let Spec::Sequence(inner) = spec { inner } else { spec };
                 let items = value.as_list().into_iter().flat_map(|list| list.values());

@@ -4,6 +4,7 @@
 //! of class `vulkonnx_failure`, and the R code raises it.
 
 mod from_r;
+mod handles;
 mod images;
 mod interrupt;
 mod recording;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 
 use engine::cpu::Pool;
 use engine::profile::PerfLog;
-use engine::session::{Device, Options, Request, Session};
+use engine::session::{Device, Options, Request, Session, USUAL_TRIALS};
 use engine::{Result, error};
 use extendr_api::{ExternalPtr, List, Robj, extendr, extendr_module, list, prelude::*};
 use to_r::Style;
@@ -90,6 +91,7 @@ fn engine_load(
     input_shapes: List,
     threads: Robj,
     optimize: bool,
+    allows_halves: bool,
 ) -> Robj {
     answer(|| {
         let shape = |(name, shape): (&str, Robj)| {
@@ -103,6 +105,7 @@ fn engine_load(
             device: device.as_str().map_or(Ok(Device::Best), str::parse)?,
             threads: threads.as_integer().map_or(defaults.threads, |threads| threads as usize),
             optimize,
+            allows_halves,
             input_shapes: input_shapes.iter().map(shape).collect(),
             ..defaults
         };
@@ -121,15 +124,26 @@ fn engine_load(
 
 /// The outputs, with the perf log as the attribute `log` when a block of it is due.
 #[extendr]
-fn engine_run(handle: Robj, inputs: List, outputs: Robj, flat: bool, integer64: bool, seed: i32) -> Robj {
+fn engine_run(
+    handle: Robj,
+    inputs: List,
+    outputs: Robj,
+    keep: Robj,
+    flat: bool,
+    integer64: bool,
+    seed: i32,
+) -> Robj {
     with_model(handle, |model| {
         let frequency = PerfLog::requested();
         let mut watch = recording::start(frequency.is_some());
-        let outputs = outputs.as_str_iter().map(|names| names.map(String::from).collect());
-        let request = Request { outputs, seed: seed.into(), keep: Vec::new() };
+        let names = |names: &Robj| names.as_str_iter().map(|names| names.map(String::from).collect());
+        let request =
+            Request { outputs: names(&outputs), keep: names(&keep).unwrap_or_default(), seed: seed.into() };
         let outcome = from_r::inputs(&inputs, &model.session, &model.pool)
             .and_then(|inputs| model.session.run_timed(inputs, &request, &mut watch))
-            .and_then(|answer| to_r::outputs(&answer.outputs, Style { flat, integer64, pool: &model.pool }));
+            .and_then(|answer| {
+                to_r::outputs(&answer.outputs, &request.keep, Style { flat, integer64, pool: &model.pool })
+            });
         recording::stop(&mut watch, &model.session, outcome.as_ref().err());
 
         let mut outputs = outcome?;
@@ -151,6 +165,35 @@ fn engine_plan(handle: Robj, inputs: Robj) -> Robj {
 }
 
 #[extendr]
+fn engine_tune(handle: Robj, inputs: List) -> Robj {
+    with_model(handle, |model| {
+        let inputs = from_r::inputs(&inputs, &model.session, &model.pool)?;
+        let (found, is_stored) = model.session.tune(&inputs, USUAL_TRIALS)?;
+        Ok(list!(columns = tables::tunings(&found), is_stored = is_stored).into())
+    })
+}
+
+#[extendr]
+fn engine_set_cache_folder(path: &[u8]) {
+    engine::gpu::set_cache_folder(path_from(path));
+}
+
+/// Whether the inputs are numbers and handles with ASCII names, which need no preparing.
+#[extendr]
+fn engine_are_ready(inputs: Robj) -> bool {
+    let is_ready = |value: Robj| match value.rtype() {
+        Rtype::Doubles | Rtype::Integers | Rtype::Logicals | Rtype::Raw => {
+            !value.is_factor() && !value.has_names()
+        }
+        other => other == Rtype::ExternalPtr,
+    };
+    let is_plain = |name: &str| !name.is_na() && !name.is_empty() && name.is_ascii();
+    inputs.is_list()
+        && inputs.names().is_some_and(|mut names| names.all(is_plain))
+        && inputs.as_list().is_some_and(|list| list.values().all(is_ready))
+}
+
+#[extendr]
 fn engine_placement(handle: Robj) -> Robj {
     with_model(handle, |model| Ok(tables::placement(&model.session.placement()?)))
 }
@@ -169,7 +212,8 @@ fn engine_vulkan_problem() -> Robj {
 
 extendr_module! {
     mod vulkonnx;
-    use images;
+    use handles;
+use images;
     use snapshot;
     use text;
     use traces;
@@ -178,7 +222,10 @@ extendr_module! {
     fn engine_load;
     fn engine_run;
     fn engine_plan;
-    fn engine_placement;
+    fn engine_tune;
+fn engine_set_cache_folder;
+fn engine_are_ready;
+fn engine_placement;
     fn engine_devices;
     fn engine_vulkan_problem;
 }

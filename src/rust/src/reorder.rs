@@ -3,10 +3,16 @@
 use engine::cpu::Pool;
 use engine::tensor::Layout;
 
-/// Rows of the result that are filled together, so that each cache line of the source is read once.
-const BAND: usize = 16;
+/// The side of a square that is turned while its cache lines, on both sides, are at hand.
+const SIDE: usize = 16;
 /// Elements in a task.
 const TASK: usize = 16 * 1024;
+
+/// The result, of which each task fills rows of its own.
+struct Target<B>(*mut B);
+
+// SAFETY: no two tasks write the same element.
+unsafe impl<B: Send> Sync for Target<B> {}
 
 /// Fills `to` with `from` converted. `to` is row-major over `shape` and `from` is column-major, unless `shape`
 /// is empty and both have one order. With the shape reversed, it goes from row-major to column-major.
@@ -23,18 +29,23 @@ pub fn convert<A: Sync, B: Send>(
             chunk.iter_mut().zip(&from[task * TASK..]).for_each(|(to, from)| *to = f(from));
         });
     };
-    let source = Layout::packed(&shape, (0..shape.len()).rev());
-    let (rows, stride) = (source.axes(0..shape.len() - 1), from.len() / columns);
-    let task_rows = (TASK / columns).max(1).next_multiple_of(BAND);
-    pool.for_chunks(to, task_rows * columns, |task, chunk| {
-        for (band, to) in chunk.chunks_mut(BAND * columns).enumerate() {
-            let first = task * task_rows + band * BAND;
-            let starts: [usize; BAND] =
-                std::array::from_fn(|row| rows.offset_of((first + row).min(stride - 1)) as usize);
-            for column in (0..columns).step_by(BAND) {
-                for (row, start) in to.chunks_mut(columns).zip(starts) {
-                    let sources = from[start + column * stride..].iter().step_by(stride);
-                    row[column..].iter_mut().take(BAND).zip(sources).for_each(|(to, from)| *to = f(from));
+    assert!(from.len() == to.len() && to.len() == shape.iter().product::<usize>());
+    // The rows of the result, in the order that makes them neighbours in the source.
+    let starts = Layout::dense(&shape).permute(&Vec::from_iter((0..shape.len() - 1).rev()));
+    let (rows, target) = (from.len() / columns, &Target(to.as_mut_ptr()));
+    let task_rows = (TASK / columns).max(1).next_multiple_of(SIDE);
+    pool.run(rows.div_ceil(task_rows), &|task| {
+        for first in (task * task_rows..rows.min((task + 1) * task_rows)).step_by(SIDE) {
+            let starts: [isize; SIDE] =
+                std::array::from_fn(|row| starts.offset_of((first + row).min(rows - 1)));
+            for column in (0..columns).step_by(SIDE) {
+                for (row, start) in (first..rows).zip(starts) {
+                    for column in column..columns.min(column + SIDE) {
+                        // SAFETY: both sides have `rows x columns` elements, and this row is the task's own.
+                        unsafe {
+                            *target.0.offset(start).add(column) = f(from.get_unchecked(row + column * rows))
+                        };
+                    }
                 }
             }
         }

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use engine::graph::Model;
 use engine::onnx::{self, Beside, Bytes, Folder};
+use engine::tensor::lasting_bytes;
 use engine::{Result, error, interrupt};
 use extendr_api::prelude::*;
 use memmap2::{Mmap, MmapMut, MmapOptions};
@@ -68,18 +69,18 @@ struct Snapshot<'a> {
 }
 
 impl Snapshot<'_> {
-    /// The bytes of `source`, for as long as loading lasts.
+    /// The bytes of `source`. The weights stay in a copy, if there is one.
     fn take(&self, location: &str, source: impl Read, len: u64) -> io::Result<Bytes> {
         let Some(folder) = self.copies else {
             self.files.borrow_mut().push((location.into(), None));
             return read_all(source, len);
         };
-        let (for_now, for_r) = map_copy(source, len, folder).map_err(|cause| {
+        let (for_engine, for_r) = map_copy(source, len, folder).map_err(|cause| {
             let advice = "set TMPDIR to a disk with room, or use `self_contained = FALSE`";
             io::Error::other(format!("its copy in `{}` failed ({advice}): {cause}", folder.display()))
         })?;
         self.files.borrow_mut().push((location.into(), Some(for_r)));
-        Ok(Bytes::from_owner(for_now))
+        Ok(lasting_bytes(for_engine))
     }
 
     fn into_list(self) -> Robj {
@@ -112,7 +113,7 @@ fn read_all(source: impl Read, len: u64) -> io::Result<Bytes> {
     Ok(bytes.into())
 }
 
-/// Two maps of one copy. The pages that loading touches go with the first, and R gets the second untouched.
+/// Two maps of one copy. The engine reads weights from the first, and R gets the second untouched.
 fn map_copy(source: impl Read, len: u64, folder: &Path) -> io::Result<(Mmap, MmapMut)> {
     let mut copy = tempfile::tempfile_in(folder)?;
     transfer(source, len, &mut copy)?;

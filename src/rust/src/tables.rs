@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use engine::gpu::DeviceInfo;
 use engine::graph::{Dim, Graph, Meaning, Port, Spec};
 use engine::plan::StepInfo;
-use engine::session::{Placement, Session};
+use engine::session::{Placement, Session, Tuning};
 use engine::tensor::DType;
 use extendr_api::prelude::*;
 
@@ -90,7 +90,20 @@ pub fn plan(steps: &[StepInfo]) -> Robj {
         bytes = column(steps, |step| step.bytes),
         dispatches = column(steps, |step| step.dispatches as i32),
         barrier = column(steps, |step| step.barrier),
-        label = texts(steps.iter().map(|step| step.label.as_str()))
+        label = texts(steps.iter().map(|step| step.label.as_str())),
+        variant = texts(steps.iter().map(|step| step.variant.as_str()))
+    );
+    columns.into()
+}
+
+pub fn tunings(found: &[Tuning]) -> Robj {
+    let columns = list!(
+        label = texts(found.iter().map(|tuning| tuning.label.as_str())),
+        steps = column(found, |tuning| tuning.steps as i32),
+        rule = texts(found.iter().map(|tuning| tuning.trials[0].variant.as_str())),
+        rule_us = column(found, |tuning| tuning.trials[0].micros),
+        winner = texts(found.iter().map(|tuning| tuning.winner().variant.as_str())),
+        winner_us = column(found, |tuning| tuning.winner().micros)
     );
     columns.into()
 }

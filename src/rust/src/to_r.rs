@@ -5,6 +5,7 @@ use engine::tensor::{DType, Lane, Layout, Nested, Scalar, Tensor};
 use engine::{Error, Result, bail, error};
 use extendr_api::prelude::*;
 
+use crate::handles::hold;
 use crate::reorder::convert;
 
 #[derive(Clone, Copy)]
@@ -35,10 +36,9 @@ pub fn named(values: impl Into<Robj>, names: Strings) -> Robj {
     object
 }
 
-pub fn outputs(outputs: &[(String, Nested)], style: Style) -> Result<Robj> {
+pub fn outputs(outputs: &[(String, Nested)], keep: &[String], style: Style) -> Result<Robj> {
     let one = |(name, value): &(String, Nested)| {
-        style
-            .value(value)
+        if keep.contains(name) { hold(value, style) } else { style.value(value) }
             .map_err(|error| Error { message: format!("output `{name}` {}", error.message), ..error })
     };
     let values: Vec<Robj> = outputs.iter().map(one).collect::<Result<_>>()?;
@@ -47,7 +47,7 @@ pub fn outputs(outputs: &[(String, Nested)], style: Style) -> Result<Robj> {
 
 /// Errors read on from the output's name.
 impl Style<'_> {
-    fn value(self, value: &Nested) -> Result<Robj> {
+    pub fn value(self, value: &Nested) -> Result<Robj> {
         match value {
             Nested::Tensor(tensor) => self.tensor(tensor),
             Nested::Absent => Ok(().into()),
@@ -81,6 +81,7 @@ impl Style<'_> {
     }
 
     fn tensor(self, tensor: &Tensor) -> Result<Robj> {
+        let tensor = tensor.on_host()?;
         let is_array = !self.flat && tensor.shape().len() > 1;
         let reversed: Vec<usize> = tensor.shape().iter().rev().copied().filter(|_| is_array).collect();
         let mut vector = self.vector(tensor, &reversed)?;
@@ -140,9 +141,26 @@ impl Style<'_> {
     }
 
     fn doubles<T: Copy + Sync>(self, values: &[T], order: &[usize], f: impl Fn(T) -> f64 + Sync) -> Robj {
-        let mut vector = Doubles::new(values.len());
-        convert(values, &mut vector, order, self.pool, |&x| f(x).into());
-        vector.into()
+        // It is left as R allocated it, so that the threads that fill it are the first to touch its pages.
+        let mut vector = Robj::alloc_vector(extendr_api::rtype_to_sxp(Rtype::Doubles), values.len());
+        let elements = vector.as_real_slice_mut().unwrap_or_default();
+        prefer_huge_pages(elements);
+        convert(values, elements, order, self.pool, |&x| f(x));
+        vector
+    }
+}
+
+/// Touching fresh memory a small page at a time takes longer than the conversion does.
+fn prefer_huge_pages(elements: &mut [f64]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let std::ops::Range { start, end } = elements.as_mut_ptr_range();
+    let (start, end) = ((start as usize).next_multiple_of(HUGE_PAGE), end as usize / HUGE_PAGE * HUGE_PAGE);
+    if start < end {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the pages are within the vector, and the advice leaves their contents alone.
+        unsafe {
+            libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE)
+        };
     }
 }
 

@@ -1,7 +1,7 @@
 //! The commands, run as a user would run them on the bundled model.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use engine::onnx::write_value;
 use engine::tensor::{DType, Tensor};
@@ -63,6 +63,31 @@ fn a_profile_is_written_and_read_back() {
     expect(&["profile", "--read", file], 0, "(median of 3;");
     expect(&["profile", "--read", folder], 0, "(median of 3;");
     expect(&["profile", "--read", MODEL], 1, "is not a trace");
+}
+
+#[test]
+fn a_damaged_or_unwritable_cache_does_no_harm() {
+    let (folder, model) = (tempfile::tempdir().unwrap(), MODEL.replace("bat_tiny", "shapes_tiny/model"));
+    let start = |cache: &Path, verb: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vulkonnx"));
+        command.args(verb).args([&model, "--device", "vulkan"]).env("VULKONNX_CACHE_DIR", cache);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let finish = |child: std::process::Child| {
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let tune = ["tune", "--trials", "1"];
+    // Two processes share the folder.
+    for report in [start(folder.path(), &tune), start(folder.path(), &tune)].map(finish) {
+        assert!(report.contains("ms tuned") && !report.contains("could not be stored"), "{report}");
+    }
+    let answer = finish(start(folder.path(), &["run"]));
+    let files: Vec<_> = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.iter().for_each(|file| std::fs::write(file, b"four damaged").unwrap());
+    assert_eq!(finish(start(folder.path(), &["run"])), answer);
+    assert!(finish(start(&files[0].join("inside-a-file"), &tune)).contains("could not be stored"));
 }
 
 #[test]

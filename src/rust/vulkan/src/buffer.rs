@@ -7,6 +7,7 @@ use gpu_allocator::MemoryLocation;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 
 use crate::device::lock;
+use crate::faults::attempt;
 use crate::{Command, Device, Error, Recording, Result};
 
 /// Whole buffers cross the bus through a staging buffer of at most this size.
@@ -44,30 +45,35 @@ impl Buffer {
             | vk::BufferUsageFlags::TRANSFER_DST;
         // SAFETY: the size is not 0.
         let raw = unsafe {
-            device
-                .raw
-                .create_buffer(&vk::BufferCreateInfo::default().size(size.max(4) as u64).usage(usage), None)
+            attempt(|| {
+                device.raw.create_buffer(
+                    &vk::BufferCreateInfo::default().size(size.max(4) as u64).usage(usage),
+                    None,
+                )
+            })
         }?;
         lock(&device.usage).buffers += 1;
         // From here on, dropping it cleans up after any failure.
         let buffer = Self { device: device.clone(), raw, allocation: Mutex::new(None), size };
-        let allocation = lock(&device.allocator).allocate(&AllocationCreateDesc {
-            name: "vulkonnx",
-            // SAFETY: the buffer was just made on this device.
-            requirements: unsafe { device.raw.get_buffer_memory_requirements(raw) },
-            location: if location == Location::Host {
-                MemoryLocation::GpuToCpu
-            } else {
-                MemoryLocation::GpuOnly
-            },
-            linear: true,
-            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        let allocation = attempt(|| {
+            lock(&device.allocator).allocate(&AllocationCreateDesc {
+                name: "vulkonnx",
+                // SAFETY: the buffer was just made on this device.
+                requirements: unsafe { device.raw.get_buffer_memory_requirements(raw) },
+                location: if location == Location::Host {
+                    MemoryLocation::GpuToCpu
+                } else {
+                    MemoryLocation::GpuOnly
+                },
+                linear: true,
+                allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+            })
         })?;
         // SAFETY: the memory is only bound, and the allocator keeps owning it.
         let (memory, offset) = (unsafe { allocation.memory() }, allocation.offset());
         *lock(&buffer.allocation) = Some(allocation);
         // SAFETY: the allocation meets the buffer's requirements.
-        unsafe { device.raw.bind_buffer_memory(raw, memory, offset) }?;
+        unsafe { attempt(|| device.raw.bind_buffer_memory(raw, memory, offset)) }?;
         Ok(Arc::new(buffer))
     }
 
@@ -132,7 +138,7 @@ impl Slice {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let Ok(device) = self.device.usable() else { return };
+        let Ok(device) = self.device.owned() else { return };
         // SAFETY: every recording that uses the buffer holds it, so none is left.
         unsafe { device.raw.destroy_buffer(self.raw, None) };
         if let Some(allocation) = lock(&self.allocation).take() {

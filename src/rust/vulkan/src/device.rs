@@ -1,18 +1,20 @@
 //! A logical device with its queue and its allocator.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ash::{khr, vk};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 
+use crate::faults::attempt;
 use crate::instance::Instance;
 use crate::{DeviceInfo, Error, Result};
 
 /// The allocator's own default of 256 MB would be most of what a small model takes.
 const BLOCK_BYTES: u64 = 4 << 20;
 
-/// Each physical device is opened once, and stays open until the process ends.
+/// Each physical device is opened once, or again after it is lost, and stays open until the process ends.
 pub struct Device {
     pub info: DeviceInfo,
     pub(crate) raw: ash::Device,
@@ -20,6 +22,7 @@ pub struct Device {
     pub(crate) allocator: Mutex<Allocator>,
     pub(crate) usage: Mutex<Usage>,
     pub(crate) instance: &'static Instance,
+    is_lost: AtomicBool,
 }
 
 /// What this process has made on a device so far.
@@ -38,7 +41,9 @@ impl Device {
         static OPEN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
         let instance = Instance::get()?;
         let mut open = lock(&OPEN);
-        if let Some(device) = open.iter().find(|device| device.info.handle == info.handle) {
+        if let Some(device) =
+            open.iter().find(|device| device.info.handle == info.handle && !device.is_lost())
+        {
             return Ok(device.clone());
         }
 
@@ -54,7 +59,7 @@ impl Device {
                 .enabled_extension_names(&names)
                 .push_next(features);
             // SAFETY: the device offers the queue, features and extensions, and `create`'s data outlives the call.
-            unsafe { instance.raw.create_device(info.handle, &create, None) }
+            unsafe { attempt(|| instance.raw.create_device(info.handle, &create, None)) }
         })?;
         // SAFETY: the queue was asked for above.
         let queue = unsafe { raw.get_device_queue(info.queue_family, 0) };
@@ -72,6 +77,7 @@ impl Device {
             queue: queue.into(),
             allocator: allocator.into(),
             usage: Mutex::default(),
+            is_lost: false.into(),
             instance,
         });
         open.push(device.clone());
@@ -92,8 +98,21 @@ impl Device {
         self.instance.validates
     }
 
-    /// Fails in a process that inherited the device through `fork()`.
+    /// As a driver reports after a reset. Nothing runs on it again, and `open` makes another.
+    pub fn mark_lost(&self) {
+        self.is_lost.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Relaxed)
+    }
+
     pub fn usable(&self) -> Result<&Self> {
+        if self.is_lost() { Err(Error::Lost) } else { self.owned() }
+    }
+
+    /// Fails in a process that inherited the device through `fork()`.
+    pub(crate) fn owned(&self) -> Result<&Self> {
         if self.instance.is_inherited() { Err(Error::Forked) } else { Ok(self) }
     }
 }

@@ -13,6 +13,7 @@ pub enum Error {
     /// This process is a fork of the one that opened Vulkan.
     Forked,
     OutOfMemory,
+    Lost,
     Failed(String),
 }
 
@@ -24,6 +25,7 @@ impl fmt::Display for Error {
                 f.write_str("Vulkan was opened before this process was forked, and cannot be used in it")
             }
             Self::OutOfMemory => f.write_str("the Vulkan device is out of memory"),
+            Self::Lost => f.write_str("the Vulkan device was lost"),
             Self::Failed(cause) => write!(f, "Vulkan failed: {cause}"),
         }
     }
@@ -37,6 +39,7 @@ impl From<vk::Result> for Error {
             vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY => {
                 Self::OutOfMemory
             }
+            vk::Result::ERROR_DEVICE_LOST => Self::Lost,
             _ => Self::Failed(format!("{code:?}")),
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ash::{khr, vk};
 
 use crate::device::lock;
+use crate::faults::attempt;
 use crate::{Device, Result};
 
 /// What the driver has compiled, in a form that a later process can start from.
@@ -18,19 +19,23 @@ impl PipelineCache {
     pub fn new(device: &Arc<Device>, bytes: &[u8]) -> Result<Self> {
         let create = vk::PipelineCacheCreateInfo::default().initial_data(bytes);
         // SAFETY: the data outlives the call, and a driver ignores that of another.
-        let raw = unsafe { device.usable()?.raw.create_pipeline_cache(&create, None) }?;
+        let raw = unsafe {
+            device.usable().and_then(|device| attempt(|| device.raw.create_pipeline_cache(&create, None)))
+        }?;
         Ok(Self { device: device.clone(), raw })
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {
         // SAFETY: the cache is this device's, and synchronises itself.
-        Ok(unsafe { self.device.usable()?.raw.get_pipeline_cache_data(self.raw) }?)
+        unsafe {
+            self.device.usable().and_then(|device| attempt(|| device.raw.get_pipeline_cache_data(self.raw)))
+        }
     }
 }
 
 impl Drop for PipelineCache {
     fn drop(&mut self) {
-        let Ok(device) = self.device.usable() else { return };
+        let Ok(device) = self.device.owned() else { return };
         // SAFETY: pipelines do not need the cache that they came from.
         unsafe { device.raw.destroy_pipeline_cache(self.raw, None) };
     }
@@ -107,23 +112,28 @@ impl Pipeline {
 
         // SAFETY: each description points to locals that outlive its call, and to handles made just before.
         unsafe {
-            made.set_layout = raw.create_descriptor_set_layout(
-                &vk::DescriptorSetLayoutCreateInfo::default().bindings(&slots),
-                None,
-            )?;
+            made.set_layout = attempt(|| {
+                raw.create_descriptor_set_layout(
+                    &vk::DescriptorSetLayoutCreateInfo::default().bindings(&slots),
+                    None,
+                )
+            })?;
             let sets = [made.set_layout];
             let layout =
                 vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(&ranges);
-            made.layout = raw.create_pipeline_layout(&layout, None)?;
-            let module =
-                raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(spirv), None)?;
+            made.layout = attempt(|| raw.create_pipeline_layout(&layout, None))?;
+            let module = attempt(|| {
+                raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(spirv), None)
+            })?;
             let stage =
                 vk::PipelineShaderStageCreateInfo::default().stage(compute).module(module).name(c"main");
             let create =
                 vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(made.layout);
-            let pipelines = raw.create_compute_pipelines(cache.raw, &[create], None);
+            let pipelines = attempt(|| {
+                raw.create_compute_pipelines(cache.raw, &[create], None).map_err(|(_, code)| code)
+            });
             raw.destroy_shader_module(module, None);
-            made.raw = pipelines.map_err(|(_, code)| code)?[0];
+            made.raw = pipelines?[0];
         }
         Ok(made)
     }
@@ -131,7 +141,7 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        let Ok(device) = self.device.usable() else { return };
+        let Ok(device) = self.device.owned() else { return };
         // SAFETY: every recording that uses the pipeline holds it, so none is left.
         unsafe {
             device.raw.destroy_pipeline(self.raw, None);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ash::vk;
 
 use crate::device::lock;
+use crate::faults::attempt;
 use crate::{Device, Error, Pipeline, Result, Slice};
 
 #[derive(Clone)]
@@ -20,6 +21,8 @@ pub enum Command {
         from: Slice,
         to: Slice,
     },
+    /// Sets every bit, which makes a NaN of each float.
+    Poison(Slice),
     /// What follows sees all that came before. Between two barriers, commands may overlap.
     Barrier,
     /// Notes the time at which all earlier commands have ended.
@@ -82,14 +85,15 @@ impl Recording {
         let pool = vk::CommandPoolCreateInfo::default().queue_family_index(info.queue_family);
         // SAFETY: the pools are sized for the commands, and nothing else knows of them yet.
         unsafe {
-            made.fence = raw.create_fence(&vk::FenceCreateInfo::default(), None)?;
-            made.descriptor_pool = raw.create_descriptor_pool(&descriptors, None)?;
+            made.fence = attempt(|| raw.create_fence(&vk::FenceCreateInfo::default(), None))?;
+            made.descriptor_pool = attempt(|| raw.create_descriptor_pool(&descriptors, None))?;
             if timestamps > 0 {
-                made.query_pool = raw.create_query_pool(&queries, None)?;
+                made.query_pool = attempt(|| raw.create_query_pool(&queries, None))?;
             }
-            made.command_pool = raw.create_command_pool(&pool, None)?;
+            made.command_pool = attempt(|| raw.create_command_pool(&pool, None))?;
             let wanted = vk::CommandBufferAllocateInfo::default().command_pool(made.command_pool);
-            made.submissions = raw.allocate_command_buffers(&wanted.command_buffer_count(submissions))?;
+            made.submissions =
+                attempt(|| raw.allocate_command_buffers(&wanted.command_buffer_count(submissions)))?;
             made.record()?;
         }
         Ok(made)
@@ -107,7 +111,11 @@ impl Recording {
     ) -> std::result::Result<Vec<f64>, E> {
         for submission in &self.submissions {
             check()?;
-            self.submit(*submission)?;
+            self.submit(*submission).inspect_err(|error| {
+                if let Error::Lost = error {
+                    self.device.mark_lost()
+                }
+            })?;
         }
         Ok(self.intervals()?)
     }
@@ -119,16 +127,18 @@ impl Recording {
         // SAFETY: the queue is locked while it is used. The caller's `&mut self` and the wait keep the command
         // buffer from being submitted while it runs.
         unsafe {
-            device.raw.reset_fences(&[self.fence])?;
-            device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence)?;
+            attempt(|| device.raw.reset_fences(&[self.fence]))?;
+            attempt(|| device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence))?;
             let start = Instant::now();
             while !device.info.is_software()
                 && start.elapsed() < POLLING
-                && !device.raw.get_fence_status(self.fence)?
+                && device.raw.get_fence_status(self.fence) == Ok(false)
             {
                 std::hint::spin_loop();
             }
-            Ok(device.raw.wait_for_fences(&[self.fence], true, u64::MAX)?)
+            // Unless the device is lost, the work must have ended before anything that it uses can be dropped.
+            let waited = attempt(|| device.raw.wait_for_fences(&[self.fence], true, u64::MAX));
+            waited.inspect_err(|_| _ = device.raw.queue_wait_idle(*lock(&device.queue)))
         }
     }
 
@@ -137,7 +147,7 @@ impl Recording {
         if !ticks.is_empty() {
             let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
             // SAFETY: all submissions have ended, and they wrote this many timestamps.
-            unsafe { device.raw.get_query_pool_results(self.query_pool, 0, &mut ticks, flags) }?;
+            unsafe { attempt(|| device.raw.get_query_pool_results(self.query_pool, 0, &mut ticks, flags)) }?;
         }
         crate::instance::check_complaints()?;
         let mask = u64::MAX >> (64 - device.info.timestamp_bits.max(1));
@@ -156,7 +166,7 @@ impl Recording {
         for (index, (commands, &target)) in parts.zip(&self.submissions).enumerate() {
             // SAFETY: `target` is recording between begin and end, and `self.commands` keeps all handles alive.
             unsafe {
-                raw.begin_command_buffer(target, &vk::CommandBufferBeginInfo::default())?;
+                attempt(|| raw.begin_command_buffer(target, &vk::CommandBufferBeginInfo::default()))?;
                 if index == 0 && self.timestamps > 0 {
                     raw.cmd_reset_query_pool(target, self.query_pool, 0, self.timestamps);
                 }
@@ -173,6 +183,9 @@ impl Recording {
                             let region = vk::BufferCopy { src_offset, dst_offset, size: from.len as u64 };
                             raw.cmd_copy_buffer(target, from.buffer.raw, to.buffer.raw, &[region]);
                         }
+                        Command::Poison(Slice { buffer, offset, len }) => {
+                            raw.cmd_fill_buffer(target, buffer.raw, *offset as u64, *len as u64, !0)
+                        }
                         Command::Barrier => self.barrier(target, WORK, device_access),
                         Command::Timestamp => {
                             raw.cmd_write_timestamp(
@@ -187,7 +200,7 @@ impl Recording {
                     }
                 }
                 self.barrier(target, vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
-                raw.end_command_buffer(target)?;
+                attempt(|| raw.end_command_buffer(target))?;
             }
         }
         Ok(())
@@ -235,7 +248,7 @@ impl Recording {
             let wanted = vk::DescriptorSetAllocateInfo::default()
                 .descriptor_pool(self.descriptor_pool)
                 .set_layouts(&layouts);
-            let sets = raw.allocate_descriptor_sets(&wanted)?;
+            let sets = attempt(|| raw.allocate_descriptor_sets(&wanted))?;
             let write = vk::WriteDescriptorSet::default()
                 .dst_set(sets[0])
                 .descriptor_type(vk::DescriptorType::STORAGE_BUFFER);
@@ -266,7 +279,7 @@ fn writes() -> vk::AccessFlags {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        let Ok(device) = self.device.usable() else { return };
+        let Ok(device) = self.device.owned() else { return };
         // SAFETY: `run` waits for the device, so nothing is in flight.
         unsafe {
             device.raw.destroy_command_pool(self.command_pool, None);

@@ -29,6 +29,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kernel::{Context, Kernel, Resources};
+use once_cell::sync::Lazy;
 pub(crate) use packing::packed;
 pub use pool::Pool;
 pub use vector::Simd;
@@ -37,6 +38,9 @@ use crate::plan::{Backend, Executable, Memory, Plan, StepInfo, Stopwatch};
 use crate::program::{Buffer, Program, Slots, Source, Step, Strings, View};
 use crate::tensor::{Block, DType, Tensor};
 use crate::{Result, interrupt};
+
+/// Whether each run starts from memory that is full of NaN, so that tests see any read of what was not written.
+static POISONS: Lazy<bool> = Lazy::new(|| std::env::var("VULKONNX_VALIDATE").is_ok_and(|value| value == "1"));
 
 pub(crate) struct Cpu {
     resources: Resources,
@@ -82,10 +86,10 @@ impl Backend for Cpu {
                 Location::Borrowed(borrowed.len() - 1)
             }
         };
-        let of_step = |(step, kernel): (&Step, &Box<dyn Kernel>)| {
+        let of_step = |(step, kernel): (&Step, &dyn Kernel)| {
             step.views().enumerate().map(|(index, view)| locate(view, kernel.holds(index))).collect()
         };
-        let locations = plan.steps.iter().zip(&kernels).map(of_step).collect();
+        let locations = plan.steps.iter().zip(kernels.iter().map(Box::as_ref)).map(of_step).collect();
         let (arena, pool) = (self.arena.clone(), self.resources.pool.clone());
         Ok(Box::new(Compiled { plan, kernels, locations, borrowed, memory, arena, pool }))
     }
@@ -131,6 +135,13 @@ impl Executable for Compiled {
         let borrowed: Vec<*mut u8> = self.borrowed.iter().map(&mut borrow).collect::<Result<_>>()?;
         let mut exports: Vec<Block> =
             self.plan.exports.iter().map(|b| Block::zeroed(b.bytes())).collect::<Result<_>>()?;
+        if *POISONS {
+            exports
+                .iter_mut()
+                .map(|block| &mut block[..])
+                .chain([&mut arena[..self.memory.size]])
+                .for_each(|bytes| bytes.fill(!0));
+        }
         let export_pointers: Vec<*mut u8> = exports.iter_mut().map(|block| block.as_mut_ptr()).collect();
         let arena = arena.as_mut_ptr();
 

@@ -57,6 +57,10 @@ impl<'a> Binder<'a> {
         self.arena.slice(self.memory.offsets[&buffer], buffer.bytes())
     }
 
+    pub fn whole_arena(&self) -> Slice {
+        self.arena.slice(0, self.memory.size)
+    }
+
     pub fn stage(&mut self, bytes: usize) -> Slice {
         let slice = self.staging.slice(self.staged, bytes);
         self.staged += bytes.next_multiple_of(STAGING_STEP);

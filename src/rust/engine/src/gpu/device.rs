@@ -16,6 +16,7 @@ impl From<vulkan::Error> for Error {
             vulkan::Error::Unavailable(_) => INSTALL,
             vulkan::Error::Forked => "Use PSOCK or mirai workers, or the CPU.",
             vulkan::Error::OutOfMemory => "Use a smaller batch, or the CPU.",
+            vulkan::Error::Lost => "The next run opens it again. Tensors that were kept on it are gone.",
             vulkan::Error::Failed(_) => "Use the CPU if it happens again.",
         })
     }

@@ -45,6 +45,8 @@ pub struct Recorded {
     rows: Vec<Row>,
     ports: Vec<Port>,
     work_a_submission: f64,
+    /// The plan's part of the arena, if it is to be spoilt before each run.
+    poisoned: Option<Slice>,
     /// In the staging buffer, with the step that reports there.
     statuses: Vec<(Slice, usize)>,
     /// One for each `Timing`, made when it is first needed.
@@ -87,8 +89,9 @@ impl Recorded {
             });
         }
         rows.extend(plan.exports.iter().map(|_| transfer(usize::MAX)));
+        let poisoned = device.is_validated().then(|| binder.whole_arena());
         let (statuses, recordings) = (binder.statuses, [None, None, None]);
-        Ok(Self { device, pool, plan, rows, ports, work_a_submission, statuses, recordings })
+        Ok(Self { device, pool, plan, rows, ports, work_a_submission, poisoned, statuses, recordings })
     }
 
     /// `resident` has the buffer of each port whose tensor is on the device. The rows of a wave overlap, unless
@@ -105,6 +108,9 @@ impl Recorded {
         }
 
         let (mut commands, mut intervals, mut work) = (Vec::new(), Vec::new(), 0.0);
+        commands.extend(
+            self.poisoned.iter().flat_map(|arena| [Command::Poison(arena.clone()), Command::Barrier]),
+        );
         commands.extend((timing != Timing::Off).then_some(Command::Timestamp));
         let mut end_interval = |commands: &mut Vec<Command>, is_wanted: bool, row: Option<usize>| {
             commands.extend(is_wanted.then_some(Command::Timestamp));

@@ -99,6 +99,16 @@ impl Gpu {
         }
     }
 
+    /// Starts afresh if the device was lost, and returns whether it did. The earlier plans are then of no use.
+    pub fn recover(&mut self) -> Result<bool> {
+        if !self.device.is_lost() {
+            return Ok(false);
+        }
+        self.device = Device::open(&self.device.info)?;
+        (self.weights, self.arena.1, self.staging.1) = Default::default();
+        Ok(true)
+    }
+
     pub fn name(&self) -> String {
         self.device.info.name.clone()
     }

@@ -104,6 +104,7 @@ fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
             goes_on = read_number(b, &next, "condition")?.is_true();
             condition = next;
         }
+        crate::interrupt::check()?;
     }
     let scanned = match trip {
         0 => unscanned(body, first_scan, || call(b, 0, carried.clone()))?,

@@ -176,6 +176,11 @@ impl Session {
         watch: &mut Stopwatch,
     ) -> Result<Vec<Nested>> {
         let inputs = self.check_inputs(inputs)?;
+        if let Some(gpu) = &mut self.backends.gpu
+            && gpu.recover()?
+        {
+            self.traces.clear();
+        }
         let wanted = self.wanted(request)?;
         let kept = request.keep.iter().map(|name| {
             let found = self.model.graph.find(name).filter(|id| wanted.contains(id));

@@ -1,5 +1,6 @@
 //! Zeroed host memory that starts on a cache line.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
@@ -9,6 +10,15 @@ use crate::{Error, Result, error};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+
+thread_local! {
+    static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// From now on, this thread finds no memory for a larger block.
+pub fn limit_blocks(bytes: usize) {
+    LARGEST.set(bytes);
+}
 
 #[derive(Default)]
 pub struct Block {
@@ -26,6 +36,9 @@ fn out_of_memory(len: usize) -> Error {
 impl Block {
     /// Fails, where a `Vec` would abort the process, if the memory is not there.
     pub fn zeroed(len: usize) -> Result<Self> {
+        if len > LARGEST.get() {
+            return Err(out_of_memory(len));
+        }
         if len >= 16 * HUGE_PAGE {
             return Self::lasting(len);
         }
@@ -38,7 +51,7 @@ impl Block {
     /// For weights and arenas. Huge pages are several times cheaper to touch first, and to stream through.
     pub fn lasting(len: usize) -> Result<Self> {
         let huge = len.saturating_add(HUGE_PAGE / 4) / HUGE_PAGE * HUGE_PAGE;
-        if huge == 0 {
+        if huge == 0 || len > LARGEST.get() {
             return Self::zeroed(len);
         }
         let pages = MmapMut::map_anon(len.saturating_add(2 * HUGE_PAGE)).map_err(|_| out_of_memory(len))?;

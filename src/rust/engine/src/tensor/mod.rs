@@ -13,7 +13,7 @@ mod stored;
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-pub use block::Block;
+pub use block::{Block, limit_blocks};
 pub use dtype::{DType, Lane};
 pub use layout::{Layout, coalesce};
 pub use minifloat::Minifloat;

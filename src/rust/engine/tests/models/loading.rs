@@ -99,6 +99,40 @@ fn external_data_is_read_once_and_only_from_beside_the_model() {
     }
 }
 
+/// A name of one or two letters moves the weights off any alignment.
+#[test]
+fn weights_that_stay_in_their_file_give_the_same_answers() {
+    let random = &mut fastrand::Rng::with_seed(1);
+    let bytes = tensor(DType::I8, &[130, 130], (0..130 * 130).map(|_| random.i32(-128..128)));
+    let sketch =
+        (Sketch::new(18).input("i", ints(&[69, 0, 3])).input("u", tensor(DType::U8, &[130], 0..130)))
+            .weight("w", noise(&[70, 70], random))
+            .weight("wt", noise(&[70, 70], random))
+            .weight("b", bytes)
+            .node("Gather", &["w", "i"], &["rows"], &[])
+            .node("Gemm", &["rows", "wt"], &["y"], &[("transB", Attr::Int(1))])
+            .node("Neg", &["w"], &["folded"], &[])
+            .node("MatMulInteger", &["u", "b"], &["sums"], &[])
+            .node("Gather", &["b", "i"], &["codes"], &[]);
+    let sketch = ["y", "folded", "sums", "codes"].into_iter().fold(sketch, Sketch::output);
+    let mut file = tempfile::tempfile().unwrap();
+    std::io::Write::write_all(&mut file, &sketch.bytes()).unwrap();
+    for options in back_ends() {
+        // SAFETY: the file has no name, and is not written again.
+        let bytes = vulkonnx_engine::tensor::lasting_bytes(unsafe { memmap2::Mmap::map(&file) }.unwrap());
+        let model = vulkonnx_engine::onnx::load(bytes, None, "the map").unwrap();
+        assert!(model.graph.weights.iter().all(|weight| weight.1.stored().is_some()));
+        let outputs = Session::new(model, options)
+            .unwrap()
+            .run(sketch.inputs.clone(), &Request::default())
+            .unwrap()
+            .outputs;
+        for (got, expected) in outputs.iter().zip(sketch.reference().unwrap()) {
+            assert_close(got.1.leaves()[0], &expected, &got.0);
+        }
+    }
+}
+
 #[test]
 fn one_session_follows_shapes_and_values_that_change() {
     let sketch =

@@ -19,6 +19,7 @@ mod images;
 mod indexing;
 mod kernels;
 mod loading;
+mod mutants;
 mod normalization;
 mod quantized;
 mod random;

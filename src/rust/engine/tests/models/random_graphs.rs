@@ -121,7 +121,7 @@ impl Growth {
 }
 
 /// Its outputs are its last tensor and one other.
-fn graph(seed: u64) -> Sketch {
+pub fn graph(seed: u64) -> Sketch {
     let mut growth = Growth::new(seed);
     (0..14).for_each(|_| growth.grow());
     let (last, other) = (growth.tensors.len() - 1, growth.random.usize(..growth.tensors.len()));

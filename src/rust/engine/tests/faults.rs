@@ -1,0 +1,93 @@
+//! Tests that count or break what a whole process shares, and so take turns in a process of their own.
+
+#[allow(dead_code)]
+#[path = "models/sketch.rs"]
+mod sketch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use sketch::*;
+use vulkan::{Fault, schedule_fault};
+use vulkonnx_engine::plan::{Stopwatch, Timing};
+use vulkonnx_engine::session::{Device, Options, Request, Session};
+use vulkonnx_engine::tensor::limit_blocks;
+
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// All its work is on the test's own thread, where faults are scheduled.
+fn alone(device: Device) -> Options {
+    Options { threads: 1, ..on(device) }
+}
+
+fn scaling(len: usize) -> Sketch {
+    let sketch = Sketch::new(18).input("x", floats(&[len], 0..len)).weight("w", floats(&[2, 1], [3, 5]));
+    sketch.node("Mul", &["x", "w"], &["y"], &[]).output("y")
+}
+
+fn scaled(len: usize) -> Nested {
+    floats(&[2, len], [3, 5].into_iter().flat_map(|w| (0..len).map(move |x| w * x))).into()
+}
+
+/// With timers and a kept output, which take the calls that a plain run does not.
+fn run(session: &mut Session, len: usize) -> vulkonnx_engine::Result<Nested> {
+    let (request, mut watch) =
+        (Request { keep: vec!["y".into()], ..Request::default() }, Stopwatch::start(Timing::Steps));
+    let (_, output) = session.run_timed(scaling(len).inputs, &request, &mut watch)?.outputs.remove(0);
+    output.leaves()[0].on_host()?;
+    Ok(output)
+}
+
+#[test]
+fn each_vulkan_call_may_fail_and_the_next_run_works() {
+    let (_turn, faults) =
+        (turn(), [Fault::HostMemory, Fault::DeviceMemory, Fault::Unknown, Fault::LostDevice]);
+    let mut failures = 0;
+    for calls in 0.. {
+        // A device that was lost takes its pipelines with it, so every round makes every call.
+        let mut session = scaling(3).session(alone(Device::Vulkan(None))).unwrap();
+        vulkonnx_engine::gpu::open(None).unwrap().mark_lost();
+        schedule_fault(Some((calls, faults[calls % 4])));
+        let outcome = run(&mut session, 3);
+        if schedule_fault(None).is_some() {
+            break;
+        }
+        // Only the driver's cache may fail in silence.
+        match outcome {
+            Ok(output) => assert_eq!(output, scaled(3)),
+            Err(error) => failures += usize::from(error.kind == ErrorKind::Device),
+        }
+        assert!(calls < failures + 1, "call {calls}");
+        assert_eq!(run(&mut session, 3).unwrap(), scaled(3), "call {calls}");
+    }
+    assert!(failures > 30, "{failures}");
+}
+
+#[test]
+fn host_memory_may_run_out_and_the_next_run_works() {
+    let _turn = turn();
+    for device in [Device::Cpu, Device::Vulkan(None)] {
+        let mut session = scaling(1).session(alone(device)).unwrap();
+        limit_blocks(4000);
+        let outcome = run(&mut session, 1000);
+        limit_blocks(usize::MAX);
+        assert_eq!(outcome.unwrap_err().kind, ErrorKind::Limit);
+        assert_eq!(run(&mut session, 1000).unwrap(), scaled(1000));
+    }
+}
+
+#[test]
+fn a_warm_run_allocates_nothing_and_new_shapes_compile_nothing() {
+    let _turn = turn();
+    let mut session = scaling(1).session(on(Device::Vulkan(None))).unwrap();
+    let mut usage_after = |len: usize| {
+        assert_eq!(session.run(scaling(len).inputs, &Request::default()).unwrap().outputs[0].1, scaled(len));
+        session.device_memory().unwrap()
+    };
+    let first = usage_after(999);
+    assert_eq!(usage_after(999).made, first.made);
+    let last = (3..999).step_by(4).map(usage_after).last().unwrap();
+    assert_eq!((last.made, last.reserved), (first.made, first.reserved));
+}

@@ -1,0 +1,69 @@
+//! Tensors that R holds without their elements.
+
+use std::cell::Cell;
+
+use engine::cpu::Pool;
+use engine::session::Options;
+use engine::tensor::{Nested, Tensor};
+use engine::{Error, Result, error};
+use extendr_api::prelude::*;
+
+use crate::answer;
+use crate::to_r::{Style, set};
+
+/// R is asked to collect garbage when handles have grown by this much since it last did.
+const SWEEP_BYTES: usize = 64 << 20;
+
+thread_local! {
+    static UNSWEPT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A tensor as a handle, and a sequence as a list of them. Anything else is for `style` to convert.
+pub fn hold(value: &Nested, style: Style) -> Result<Robj> {
+    let tensor = match value {
+        Nested::Tensor(tensor) => tensor,
+        Nested::Sequence(items) if items.iter().all(|item| matches!(item, Nested::Tensor(_))) => {
+            let handles = items.iter().map(|item| hold(item, style)).collect::<Result<Vec<_>>>()?;
+            return Ok(List::from_values(handles).into());
+        }
+        _ => return style.value(value),
+    };
+    UNSWEPT.set(UNSWEPT.get() + tensor.len() * tensor.dtype().lane().size());
+    let mut handle: Robj = ExternalPtr::new(tensor.clone()).into();
+    set(&mut handle, "shape", Vec::from_iter(tensor.shape().iter().map(|&size| size as i32)));
+    set(&mut handle, "type", tensor.dtype().to_string());
+    set(&mut handle, "place", if tensor.remote().is_some() { "device memory" } else { "host memory" });
+    set(&mut handle, "class", "vulkonnx_tensor");
+    Ok(handle)
+}
+
+/// Its error reads on from a name.
+pub fn tensor_of(handle: &Robj) -> Result<Tensor> {
+    let found = <&ExternalPtr<Tensor>>::try_from(handle).ok().and_then(|pointer| pointer.try_addr().ok());
+    found.cloned().ok_or_else(|| {
+        error!(Input, "is a handle from another R process")
+            .hint("Use `as.array()` before saving or sending one.")
+    })
+}
+
+#[extendr]
+fn engine_read_tensor(handle: Robj, integer64: bool) -> Robj {
+    answer(|| {
+        let about = |error: Error| Error { message: format!("the tensor {}", error.message), ..error };
+        let (tensor, pool) =
+            (tensor_of(&handle).map_err(about)?, Pool::shared(Options::default().threads.min(2)));
+        tensor.on_host()?;
+        Style { flat: false, integer64, pool: &pool }.value(&tensor.into()).map_err(about)
+    })
+}
+
+#[extendr]
+fn engine_tensors_need_sweeping() -> bool {
+    UNSWEPT.get() > SWEEP_BYTES && UNSWEPT.replace(0) > 0
+}
+
+extendr_module! {
+    mod handles;
+    fn engine_read_tensor;
+    fn engine_tensors_need_sweeping;
+}
