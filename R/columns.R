@@ -12,6 +12,8 @@ table_feed <- function(model, newdata, columns, na_string) {
   } else if (length(inputs) == 1) {
     picked <- list(columns_in_order(as_table(newdata), inputs[[1]], columns))
   } else {
+    has_columns <- is.list(newdata) || is_array
+    check_argument(newdata, has_columns, "a table with a column for each of the model's inputs")
     picked <- columns_by_name(as_table(newdata), names(inputs), columns)
   }
   parts <- Map(checked_columns, picked, inputs, na_string)
@@ -97,9 +99,10 @@ columns_by_name <- function(table, inputs, columns) {
   lapply(inputs, find)
 }
 
-# As skl2onnx names an input. `read.csv()` has put an X before a leading digit.
+# As skl2onnx names an input. `read.csv()` has put an X before a leading digit, and some readers
+# leave a byte order mark on the first name.
 exporter_spelling <- function(names) {
-  names <- iconv(enc2utf8(names), "UTF-8", "UTF-8", sub = "?")
+  names <- sub("^\ufeff", "", iconv(enc2utf8(names), "UTF-8", "UTF-8", sub = "?"))
   sub("^X?([0-9])", "_\\1", gsub("(*UCP)[^\\w+]", "_", names, perl = TRUE))
 }
 
@@ -121,7 +124,7 @@ find_column <- function(wanted, names, spelled = TRUE, taken = character()) {
 }
 
 split_hint <- function(names) {
-  if (length(names) == 1) {
+  if (length(names) == 1 && grepl("[.;\t]", names, useBytes = TRUE)) {
     "If a file with semicolons or tabs became one column, use `read.csv2()` or `read.delim()`."
   }
 }
@@ -139,6 +142,7 @@ check_width <- function(columns, input) {
       sprintf("Input `%s` takes %s column(s), but is given %d.", input$name, takes, width),
       c(
         if (length(columns) > 1) sprintf("They are %s.", quoted(names(columns))),
+        split_hint(names(columns)),
         "Pick and order them with `columns`. One row of values is `matrix(x, nrow = 1)`."
       )
     )

@@ -90,7 +90,7 @@ onnx_device_info <- function(model) {
 #' @export
 print.vulkonnx_model <- function(x, ...) {
   check_format(x)
-  size <- format(structure(x$weight_bytes, class = "object_size"), units = "auto", standard = "SI")
+  size <- format(structure(x$bytes, class = "object_size"), units = "auto", standard = "SI")
   engine <- live_engine(x)
   device <- if (is.null(engine)) {
     sprintf("%s, once it is first used here", x$options$device %||% "a GPU or else the CPU")
@@ -102,7 +102,7 @@ print.vulkonnx_model <- function(x, ...) {
   ports <- function(kind, types) sprintf("%-7s %s: %s", kind, encodeString(names(types)), types)
   writeLines(c(
     paste("<vulkonnx_model>", encodeString(x$summary$graph_name)),
-    sprintf("size    %d nodes, %s of weights", x$summary$n_nodes, size),
+    sprintf("size    %d nodes, %s", x$summary$n_nodes, size),
     paste("device ", device),
     ports("input", x$inputs$types),
     ports("output", x$outputs$types)

@@ -77,7 +77,10 @@ start_engine <- function(source, options, keeps_files = TRUE, call = caller_env(
     optimize = options$optimize,
     allows_halves = options$dtype == "f16"
   ))
-  process$unswept <- process$unswept + engine_bytes + 2 * engine$facts$weight_bytes
+  # Trees and lookup tables are attributes, which only the size of the file counts.
+  file_bytes <- if (is.list(source)) length(source[[1]]) else file.size(source)
+  engine$facts$bytes <- max(engine$facts$weight_bytes, file_bytes, na.rm = TRUE)
+  process$unswept <- process$unswept + engine_bytes + 2 * engine$facts$bytes
   engine
 }
 
@@ -106,7 +109,7 @@ check_format <- function(model, call = caller_env()) {
 # The hash of a file, and of those at `locations` beside it, named by their whole paths. The file
 # itself may be a symlink, whose target has no external data beside it.
 link_files <- function(path, locations = character()) {
-  paths <- file.path(normalizePath(dirname(path)), c(basename(path), locations))
+  paths <- paste(normalizePath(dirname(path)), c(basename(path), locations), sep = "/")
   rlang::set_names(rlang::hash_file(paths), paths)
 }
 

@@ -8,6 +8,10 @@ read_outputs <- function(model, outputs, count, how) {
     return(outputs)
   }
   answer <- sort_outputs(model, outputs, count)
+  if (!is.null(how$pad) && answer$has_more_axes) {
+    problem <- sprintf("Output `%s` is for each token, not for each text.", answer$name)
+    abort_as("input", problem, "Use `onnx_embed()`, or `onnx_tokenize()` with `onnx_run()`.")
+  }
   width <- ncol(answer$scores)
   has_labels <- !is.null(how$levels %||% answer$classes %||% answer$label)
   configured <- if (!has_labels && !identical(how$type, "numeric")) {

@@ -92,5 +92,6 @@ test_that("a model describes itself", {
     n_initializers = 0L, ops = "Relu"
   ))
   expect_output(print(model), "input   x: float32 [n x 3]", fixed = TRUE)
+  expect_output(print(onnx_load(onnx_example("iris_forest"))), "5 nodes, 14.5 kB")
   expect_identical(onnx_outputs(onnx_load(onnx_example("bat_tiny"))), list(logits = c(1L, 10L)))
 })

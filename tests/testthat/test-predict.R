@@ -46,7 +46,7 @@ test_that("the form of a table does not change its prediction", {
     missing = transform(rows, island = replace(island, island == "", NA)),
     latin1 = transform(rows, island = iconv(island, "UTF-8", "latin1")),
     doubles = transform(rows, year = as.double(year)),
-    spelled = setNames(rows, c("body mass", "2nd", "depth", "island", "year")),
+    spelled = setNames(rows, c("\ufeffbody mass", "2nd", "depth", "island", "year")),
     scaled = replace(rows, "depth", list(scale(rows$depth, FALSE, FALSE)))
   )
   for (form in names(forms)) {
@@ -84,6 +84,7 @@ test_that("a column that does not fit is named", {
   refused(transform(rows, year = replace(year, 4, NA)), "Column `year` has NA in row 4")
   refused(transform(rows, year = replace(year, 5, 0.5)), "Column `year` has 0.5 in row 5")
   refused(replace(as.list(rows), "year", 1), "differ in their rows")
+  refused(unlist(rows[1, 1:3]), "a table with a column for each")
   refused(read.csv(text = "depth;year\n1;2"), "read.csv2()")
   expect_refusal(predict(model, rows, type = "numeric"), "input", "is a classifier")
   expect_refusal(predict(model, new_data = rows), "input", "no argument `new_data`")

@@ -73,6 +73,7 @@ test_that("a model or a tokenizer that does not fit is named", {
   expect_refusal(onnx_tokenize(onnx_example("bat_tiny"), "a"), "file", "is not a tokenizer")
   expect_refusal(onnx_embed(onnx_load(onnx_example("bat_tiny")), "a"), "input", "It takes `x`")
   expect_refusal(onnx_embed(onnx_load(onnx_example("story_tiny")), "a"), "input", "past_key")
+  expect_refusal(predict(encoder, "a"), "input", "is for each token")
   expect_refusal(onnx_embed(encoder, 1:3), "input", "`texts` must be")
   expect_refusal(onnx_embed(encoder, texts, max_length = 100), "input", "64 positions")
 })
