@@ -17,9 +17,9 @@ timed <- function(work) {
 pictures <- list.files(pattern = "^[0-9]")
 answer <- switch(arguments[[1]],
   embed = {
-    model <- load_on_cpu(onnx_hub("sentence-transformers/all-MiniLM-L6-v2"))
+    model <- load_on_cpu(onnx_hub("Xenova/all-MiniLM-L6-v2"))
     texts <- unlist(jsonlite::read_json("texts.json"))
-    timed(onnx_embed(model, texts))
+    timed(onnx_embed(model, texts, max_length = 256))
   },
   predict = {
     model <- load_on_cpu("model.onnx")

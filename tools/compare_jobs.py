@@ -32,7 +32,8 @@ from tokenizers import Tokenizer
 from torchvision import transforms
 from transformers import AutoModel, AutoTokenizer
 
-ENCODER, MAX_LENGTH, BATCH, THREADS = "sentence-transformers/all-MiniLM-L6-v2", 256, 32, 2
+ENCODER, EXPORTED = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
+MAX_LENGTH, BATCH, THREADS = 256, 32, 2
 ODD_TEXTS = [
     "",
     " ",
@@ -93,8 +94,8 @@ def embeddings(folder: Path) -> None:
 
 def embed_speed(folder: Path) -> None:
     texts = write_texts(2000, folder)
-    session = session_for(hf_hub_download(ENCODER, "onnx/model.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json"))
+    session = session_for(hf_hub_download(EXPORTED, "onnx/model.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(EXPORTED, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_LENGTH)
 

@@ -38,7 +38,6 @@ test_that("loading models in a loop does not pile them up", {
 })
 
 test_that("the bridge protects its values from a collection at every allocation", {
-  skip_on_cran()
   nodes <- list(node("Identity", "x", "y"), node("Identity", "text", "same"))
   maps <- sequence_of(map_of("string", tensor_of("float")))
   inputs <- list(x = maps, text = tensor_of("string", c(2, 2)))
