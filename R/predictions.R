@@ -8,10 +8,7 @@ read_outputs <- function(model, outputs, count, how) {
     return(outputs)
   }
   answer <- sort_outputs(model, outputs, count)
-  if (!is.null(how$pad) && answer$has_more_axes) {
-    problem <- sprintf("Output `%s` is for each token, not for each text.", answer$name)
-    abort_as("input", problem, "Use `onnx_embed()`, or `onnx_tokenize()` with `onnx_run()`.")
-  }
+  check_one_answer_a_text(answer, how)
   width <- ncol(answer$scores)
   has_labels <- !is.null(how$levels %||% answer$classes %||% answer$label)
   configured <- if (!has_labels && !identical(how$type, "numeric")) {
@@ -31,6 +28,14 @@ read_outputs <- function(model, outputs, count, how) {
   }
   shares <- probabilities(answer, length(classes), how$softmax)
   as_columns(shares[, match(levels, names), drop = FALSE], paste0(".pred_", levels))
+}
+
+# Columns for each token would depend on how a batch was padded.
+check_one_answer_a_text <- function(answer, how) {
+  if (!is.null(how$pad) && answer$has_more_axes) {
+    problem <- sprintf("Output `%s` is for each token, not for each text.", answer$name)
+    abort_as("input", problem, "Use `onnx_embed()`, or `onnx_tokenize()` with `onnx_run()`.")
+  }
 }
 
 # The model's `label` for each row, its `scores` with their output's `name`, all its `numbers`,
