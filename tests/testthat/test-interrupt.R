@@ -14,8 +14,8 @@ at_time_limit <- function(work, routine) {
 
 stopped <- list(message = gettext("reached elapsed time limit", domain = "R"), was_inside = TRUE)
 
-test_that("a time limit stops a run, and the model works after", {
-  model <- slow_model("cpu")
+test_on_both("a time limit stops a run, and the model works after", function(device) {
+  model <- slow_model(device)
   x <- diag(1024)
   expect_identical(at_time_limit(function() repeat onnx_run(model, x), "engine_run"), stopped)
   expect_identical(onnx_run(model, diag(2))$x400, diag(2))
