@@ -11,6 +11,8 @@ reference:
     contents: [predict.vulkonnx_model, onnx_embed, onnx_tokenize, onnx_images, onnx_hub]
   - title: Profile
     contents: [onnx_profile, vulkonnx_trace, plot.vulkonnx_trace, starts_with("trace_")]
+  - title: Region-restricted convolution
+    contents: [region_conv, region_conv_benchmark]
   - title: Devices and plans
     contents: [vulkan_available, onnx_plan, onnx_tune, ggmlR]
 

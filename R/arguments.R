@@ -55,3 +55,10 @@ are_sizes <- function(x) {
 is_size_between <- function(x, least, greatest) {
   are_sizes(x) && length(x) == 1 && x >= least && x <= greatest
 }
+
+check_device <- function(device, call = caller_env()) {
+  if (!is.null(device) && !rlang::is_string(device)) {
+    message <- "`device` must be `NULL`, \"cpu\", \"vulkan\" or \"vulkan:N\"."
+    abort_as("device", message, call = call)
+  }
+}

@@ -24,6 +24,14 @@ engine_run <- function(handle, inputs, outputs, keep, flat, integer64, seed) {
   .Call(wrap__engine_run, handle, inputs, outputs, keep, flat, integer64, seed)
 }
 
+engine_region_conv <- function(pass, operands, window, device, threads) {
+  .Call(wrap__engine_region_conv, pass, operands, window, device, threads)
+}
+
+engine_region_benchmark <- function(shape, filters, runs, device, threads) {
+  .Call(wrap__engine_region_benchmark, shape, filters, runs, device, threads)
+}
+
 engine_plan <- function(handle, inputs) .Call(wrap__engine_plan, handle, inputs)
 
 engine_placement <- function(handle) .Call(wrap__engine_placement, handle)

@@ -38,9 +38,7 @@
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32",
                       optimize = TRUE, self_contained = TRUE) {
   check_argument(path, is.raw(path) || rlang::is_string(path), "one path or a raw vector")
-  if (!is.null(device) && !rlang::is_string(device)) {
-    abort_as("device", "`device` must be `NULL`, \"cpu\", \"vulkan\" or \"vulkan:N\".")
-  }
+  check_device(device)
   are_shapes <- is.list(input_shapes) && rlang::is_dictionaryish(input_shapes) &&
     all(vapply(input_shapes, are_sizes, logical(1)))
   check_argument(input_shapes, is.null(input_shapes) || are_shapes, "a named list of sizes")

@@ -8,6 +8,7 @@ mod handles;
 mod images;
 mod interrupt;
 mod recording;
+mod region;
 mod reorder;
 mod snapshot;
 mod tables;
@@ -214,6 +215,7 @@ extendr_module! {
     mod vulkonnx;
     use handles;
 use images;
+    use region;
     use snapshot;
     use text;
     use traces;

@@ -14,8 +14,9 @@ const WARM_UP_RUNS: usize = 2;
 
 #[derive(Args)]
 pub struct Bench {
+    // Absent only where a suite is named in its place.
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: Option<Inputs>,
     /// Keep running for this long, and for three runs at least
     #[arg(long, default_value_t = 1.5)]
     seconds: f64,
@@ -28,10 +29,10 @@ pub struct Bench {
 
 impl Bench {
     pub fn run(&self) -> Result<()> {
-        let start = Instant::now();
-        let mut session = self.inputs.session(&self.load)?;
+        let (start, inputs) = (Instant::now(), self.inputs.as_ref().expect("the model is required"));
+        let mut session = inputs.session(&self.load)?;
         let loading = start.elapsed().as_secs_f64();
-        let values = self.inputs.values(&session)?;
+        let values = inputs.values(&session)?;
         let mut timed_run = |timing| {
             let (start, mut watch) = (Instant::now(), Stopwatch::start(timing));
             let _answer = session.run_timed(values.clone(), &Request::default(), &mut watch)?;

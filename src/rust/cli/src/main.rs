@@ -4,13 +4,14 @@ mod bench;
 mod check;
 mod inputs;
 mod profile;
+mod region;
 mod report;
 mod tune;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand};
 use engine::Result;
 use engine::plan::{Stopwatch, Timing};
 use engine::profile::PerfLog;
@@ -49,10 +50,22 @@ enum Cli {
     Check(check::Check),
     /// Say where the time of a run goes, and what to try
     Profile(profile::Profile),
-    /// Time a model's first answer and its warm runs
-    Bench(bench::Bench),
+    /// Time a model's first answer and its warm runs, or region-restricted convolution
+    #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+    Bench {
+        #[command(subcommand)]
+        suite: Option<Suite>,
+        #[command(flatten)]
+        model: bench::Bench,
+    },
     /// Time the variants of each product on a Vulkan device, and remember the fastest
     Tune(tune::Tune),
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// Time each pass of region-restricted convolution beside plain depthwise convolution
+    Region(region::RegionBench),
 }
 
 #[derive(Args)]
@@ -72,16 +85,19 @@ struct Load {
 }
 
 impl Load {
-    fn session(&self, model: &std::path::Path, input_shapes: &[(String, Vec<usize>)]) -> Result<Session> {
+    fn options(&self) -> Options {
         let defaults = Options::default();
-        let options = Options {
+        Options {
             device: self.device.unwrap_or(defaults.device),
             threads: self.threads.map_or(defaults.threads, usize::from),
             optimize: !self.no_optimize,
             allows_halves: self.dtype == "f16",
-            input_shapes: input_shapes.to_vec(),
             ..defaults
-        };
+        }
+    }
+
+    fn session(&self, model: &std::path::Path, input_shapes: &[(String, Vec<usize>)]) -> Result<Session> {
+        let options = Options { input_shapes: input_shapes.to_vec(), ..self.options() };
         Session::new(engine::onnx::load_file(model)?, options)
     }
 }
@@ -120,7 +136,8 @@ fn main() -> ExitCode {
         Cli::Tune(tune) => tune.run().map(|()| true),
         Cli::Check(check) => check.run(),
         Cli::Profile(profile) => profile.run().map(|()| true),
-        Cli::Bench(bench) => bench.run().map(|()| true),
+        Cli::Bench { suite: Some(Suite::Region(bench)), .. } => bench.run().map(|()| true),
+        Cli::Bench { model, .. } => model.run().map(|()| true),
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

@@ -91,6 +91,13 @@ fn a_damaged_or_unwritable_cache_does_no_harm() {
 }
 
 #[test]
+fn the_region_benchmark_checks_its_answers() {
+    let arguments = ["bench", "region", "--device", "vulkan", "--filters", "5", "--runs", "1", "--check"];
+    expect(&[&arguments[..], &["--shape", "4x8x32x32"]].concat(), 0, "5  grad_filter  uint8");
+    expect(&["bench", "region", "--shape", "4x8"], 2, "write it as 64x384x32x32");
+}
+
+#[test]
 fn mistakes_are_named() {
     expect(&["run", "absent.onnx"], 1, "file error: cannot read `absent.onnx`");
     expect(&["run", MODEL, "--shape", "x=1x3"], 1, "has shape 1 x 3, but the model expects 1 x 3 x 64 x 64");

@@ -1,7 +1,8 @@
 //! Compiles an ONNX graph to a few primitives, and runs them on Vulkan or on the CPU.
 //!
 //! Data moves through the modules in this order, and each uses only those before it:
-//! `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`, `session`.
+//! `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`, `session`,
+//! `region`.
 
 pub mod cpu;
 pub mod error;
@@ -15,6 +16,7 @@ mod passes;
 pub mod plan;
 pub mod profile;
 mod program;
+pub mod region;
 pub mod session;
 pub mod tensor;
 

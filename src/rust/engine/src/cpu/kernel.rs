@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::packed::Weights;
-use super::{Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, rows, sliding, winograd};
+use super::{Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, region, rows, sliding, winograd};
 use crate::Result;
 use crate::plan::{Product, WeightCache, Winograd};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
@@ -90,6 +90,10 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
             Box::new(sliding::Sliding::pool(step, *op, window, simd))
         }
         Prim::Attention { .. } => Box::new(attention::Attention::new(step, simd)),
+        Prim::RegionConv(_) if is_f32 => region::kernel(step, simd)?,
+        Prim::Conv(window) if region::takes_conv(step) && !lines::suits(step, window) => {
+            region::kernel(step, simd)?
+        }
         Prim::MatMul if nibbles::suits(step) => Box::new(nibbles::NibbleProduct::new(step, resources)?),
         Prim::MatMul | Prim::Conv(_)
             if (is_f32 || gemm::takes_pairs(step)) && (fits_windows || step.prim == Prim::MatMul) =>

@@ -16,6 +16,7 @@ mod packed;
 mod packing;
 mod pool;
 mod reduce;
+mod region;
 mod rows;
 mod sliding;
 mod strided;

@@ -54,6 +54,10 @@ pub struct GpuOptions {
     pub max_binding_bytes: Option<usize>,
     /// Acts as a device with this many multiprocessors or compute units.
     pub cores: Option<usize>,
+    /// The most neighbouring results that an invocation of a large-filter kernel takes, from 1 to 16.
+    pub longest_run: Option<usize>,
+    /// Makes those kernels mask a product with a selection, and not with a branch.
+    pub masks_by_select: bool,
 }
 
 impl GpuOptions {
@@ -71,6 +75,8 @@ impl GpuOptions {
             hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
             cores: setting("VULKONNX_CORES")?,
+            longest_run: setting("VULKONNX_LONGEST_RUN")?,
+            masks_by_select: setting("VULKONNX_MASKS_BY_SELECT")? == Some(1),
         })
     }
 }
@@ -80,6 +86,8 @@ pub(super) struct Target {
     pub info: DeviceInfo,
     pub tiling: Option<Tiling>,
     pub winograd: Option<bool>,
+    pub longest_run: Option<usize>,
+    pub masks_by_select: bool,
     pub allows_halves: bool,
     pub tuned: Tuned,
     /// While a model is tuned, the rank of the method that each product takes.
@@ -109,6 +117,8 @@ impl Target {
             info,
             tiling: options.tiling,
             winograd: options.winograd,
+            masks_by_select: options.masks_by_select,
+            longest_run: options.longest_run.map(|run| run.clamp(1, 16)),
             allows_halves,
             cores,
         }

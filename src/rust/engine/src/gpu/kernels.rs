@@ -3,7 +3,7 @@
 use super::device::Target;
 use super::launch::Launch;
 use super::method::Problem;
-use super::{attention, formula, indexing, reduce, sliding};
+use super::{attention, formula, indexing, reduce, region, sliding};
 use crate::plan::{Grid, Product};
 use crate::program::{Op, Prim, RowOp, Step};
 use crate::tensor::{DType, Lane};
@@ -29,6 +29,8 @@ pub fn supports(step: &Step, target: &Target) -> bool {
         }
         Prim::Attention { .. } if !attention::supports(step) => return false,
         Prim::Attention { .. } => 2 * step.inputs[2].shape()[step.output.layout.rank() - 2],
+        Prim::RegionConv(window) if !region::supports(step, window, target) => return false,
+        Prim::RegionConv(_) => 0,
         // Products cut their own depth into parts.
         Prim::Map | Prim::Gather | Prim::Scatter(None) | Prim::MatMul | Prim::Conv(_) => 0,
     };
@@ -56,6 +58,8 @@ pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
         Prim::Attention { score, zeroes_nan } => {
             vec![attention::launch(step, &grid, score, *zeroes_nan, target)]
         }
+        Prim::RegionConv(_) => region::launches(step, &grid, target),
+        Prim::Conv(_) if region::takes_conv(step, target) => region::launches(step, &grid, target),
         Prim::MatMul | Prim::Conv(_) => match (&step.prim, Product::new(step)) {
             (Prim::Conv(window), product) if sliding::is_depthwise(step, &product) => {
                 vec![sliding::depthwise(step, &grid, &product, window, target)]

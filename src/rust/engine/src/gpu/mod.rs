@@ -14,6 +14,7 @@ mod kernels;
 mod launch;
 mod method;
 mod reduce;
+mod region;
 mod resident;
 mod sliding;
 mod spirv;

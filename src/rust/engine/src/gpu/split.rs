@@ -1,11 +1,11 @@
 //! Cuts a step whose tensors exceed the device's binding range into steps that fit.
 
 use super::device::Target;
-use super::launch::bound_range;
+use super::launch::{BINDING_STEP, bound_range};
 use super::sliding::is_depthwise;
 use super::weights::{Form, Packing};
 use crate::plan::Product;
-use crate::program::{Prim, Step};
+use crate::program::{Pass, Prim, Step};
 
 /// `None` if no cut of the output helps, as when one reduction spans more than the range.
 pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
@@ -30,6 +30,10 @@ fn excess(step: &Step, target: &Target) -> usize {
     let bound = step.views().enumerate().map(|(index, view)| match step.prim {
         // Its kernel takes the data a part at a time.
         Prim::Gather if index == 0 => 0,
+        // So do these, with the images that a filter's gradient sums over.
+        Prim::RegionConv(window) if window.pass == Pass::Filter && index < step.inputs.len() => {
+            4 * (BINDING_STEP + bound_range(&super::region::depths(view, 0..1)).len())
+        }
         Prim::MatMul | Prim::Conv(_) if index == 1 && view.constant().is_some() => {
             let product = Product::new(step);
             let padded = product.batches.next_multiple_of(4) * product.depth;
@@ -51,6 +55,9 @@ fn halves(step: &Step, axis: usize) -> Option<[Step; 2]> {
     let unit = match &step.prim {
         Prim::Conv(window) if axis > window.len() && step.inputs[1].shape()[0] > 1 => {
             size / step.inputs[1].shape()[0]
+        }
+        Prim::RegionConv(_) if axis == 3 && (2..size).contains(&step.inputs[0].shape()[3]) => {
+            size / step.inputs[0].shape()[3]
         }
         _ => {
             if size >= 8 {
@@ -85,6 +92,7 @@ fn part(step: &Step, axis: usize, start: usize, len: usize) -> Option<Step> {
             window.before = first - window.position(start, 0);
             cut(0, axis, first as usize, (end - first) as usize);
         }
+        Prim::RegionConv(window) => window.restrict(step, axis, start..start + len, cut),
         Prim::Conv(_) if axis == 0 => cut(0, 0, start, len),
         Prim::Conv(_) => match *step.inputs[1].shape() {
             [1, ..] => cut(1, last + 1, start, len),

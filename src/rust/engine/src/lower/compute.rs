@@ -196,6 +196,9 @@ impl Builder<'_> {
             return Ok(Value::filled(x.dtype(), &shape, 0)?.move_axis(rank - 1, 1));
         }
 
+        if let Some(y) = self.large_depthwise(x, w, groups, window, outputs) {
+            return y;
+        }
         let x = self.channels_last(x)?;
         let grouped = self.reshape(w, &[&[groups, w.shape()[0] / groups], &w.shape()[1..]].concat())?;
         let w = grouped.move_axis(2, rank).move_axis(1, rank);

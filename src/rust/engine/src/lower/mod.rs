@@ -3,10 +3,12 @@
 mod builder;
 mod compute;
 mod movement;
+mod region;
 mod term;
 mod value;
 
 pub use builder::{Builder, HostCall, Runner};
 pub use movement::broadcast_shapes;
+pub use region::Convolution;
 pub use term::Term;
 pub use value::{Item, Value};

@@ -38,6 +38,7 @@ mod quantized_product;
 mod random;
 mod recurrent;
 mod reduction;
+mod region;
 mod resize;
 mod resize_axis;
 mod rotary;
@@ -102,6 +103,7 @@ const TABLES: &[&[Operator]] = &[
     random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
+    region::OPERATORS,
     resize::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,

@@ -11,7 +11,7 @@ use crate::{Result, error};
 
 /// The newest opset of each domain whose meaning the operators follow.
 const NEWEST_OPSETS: &[(&str, i64)] =
-    &[("", 26), ("ai.onnx.ml", 5), ("ai.onnx.preview.training", 1), ("com.microsoft", 1)];
+    &[("", 26), ("ai.onnx.ml", 5), ("ai.onnx.preview.training", 1), ("com.microsoft", 1), ("vulkonnx", 1)];
 
 #[derive(Clone, Copy)]
 pub struct Operator {

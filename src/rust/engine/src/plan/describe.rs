@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Product;
 use crate::graph::Origin;
-use crate::program::{Binary, Buffer, Op, Prim, Reduction, RowOp, Step, Unary, View};
+use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RowOp, Step, Unary, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
@@ -68,8 +68,10 @@ impl StepInfo {
     /// As the CPU runs it.
     pub(crate) fn of(step: &Step) -> Self {
         let mut shape = step.output.shape().to_vec();
-        if let Prim::Conv(_) | Prim::Pool(..) = step.prim {
-            shape[1..].rotate_right(1);
+        match step.prim {
+            Prim::RegionConv(window) if window.pass == Pass::Filter => shape.rotate_right(1),
+            Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..) => shape[1..].rotate_right(1),
+            _ => {}
         }
         let moves =
             matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None)) && step.expr.is_move();
@@ -181,6 +183,18 @@ fn compute_label(step: &Step) -> String {
         Prim::Pool(op, window) => plain(&format!("POOL_{}D_{}", window.len(), upper(op))),
         Prim::Attention { .. } => {
             format!("{} keys={}", plain("FLASH_ATTN"), step.inputs[1].shape()[step.output.layout.rank() - 1])
+        }
+        Prim::RegionConv(window) => {
+            let (data, filters) = (step.inputs[0].shape(), step.output.shape()[3]);
+            let (pixels, depth) = (step.output.layout.len() / filters, step.inputs[1].layout.len() / filters);
+            let region = if step.inputs.len() > 2 { "REGION_" } else { "" };
+            let depthwise = if data[3] == filters && window.group_channels(data) == 1 { "_DW" } else { "" };
+            let pass = match window.pass {
+                Pass::Forward => "",
+                Pass::Input => "_BACK_INPUT",
+                Pass::Filter => "_BACK_FILTER",
+            };
+            format!("{region}CONV_2D{depthwise}{pass} {lane} m={filters} n={pixels} k={depth}")
         }
         Prim::Gather => plain("GET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),

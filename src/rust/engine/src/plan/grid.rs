@@ -22,7 +22,8 @@ impl Grid {
         let outer = |view: &View| view.layout.axes(0..shape.len());
         let mut layouts: Vec<Layout> = step.views().map(outer).collect();
         let is_free = matches!(step.prim, Prim::Map | Prim::Reduce(_) | Prim::Gather);
-        if matches!(step.prim, Prim::MatMul | Prim::Attention { .. } | Prim::Conv(_) | Prim::Pool(..)) {
+        let has_windows = matches!(step.prim, Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..));
+        if has_windows || matches!(step.prim, Prim::MatMul | Prim::Attention { .. }) {
             let still = Layout { shape: shape.to_vec(), strides: vec![0; shape.len()], offset: 0 };
             layouts[..step.inputs.len()].fill(still);
         }

@@ -1,5 +1,6 @@
 //! What both back ends work out before they run a program: order, memory, and each step's geometry.
 
+mod correlation;
 mod describe;
 mod grid;
 mod memory;
@@ -9,6 +10,7 @@ mod stopwatch;
 mod weights;
 pub(crate) mod winograd;
 
+pub(crate) use correlation::Correlation;
 pub use describe::{Handle, StepInfo, StepKind};
 pub(crate) use grid::{Grid, inner_axes};
 pub(crate) use memory::Memory;

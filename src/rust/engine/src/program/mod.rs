@@ -4,6 +4,7 @@ mod expr;
 mod function;
 mod prim;
 pub mod reference;
+mod region;
 mod strings;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub use expr::{Expr, Op, Reg};
 pub use function::{Binary, Unary};
 pub use prim::{Prim, Reduction, RowOp, WindowAxis};
+pub use region::{Pass, RegionWindow};
 use rustc_hash::FxHashMap;
 pub use strings::Strings;
 
@@ -156,6 +158,7 @@ impl Step {
             (Prim::Attention { .. }, Some(&[.., keys])) => {
                 return keys as f64 * (self.inputs[0].layout.len() + self.output.layout.len()) as f64;
             }
+            (Prim::RegionConv(window), _) => return window.multiply_adds(self),
             (Prim::Conv(_), Some([_, taps_and_channels @ .., _])) => taps_and_channels.iter().product(),
             _ => 0,
         };

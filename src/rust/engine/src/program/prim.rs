@@ -1,6 +1,6 @@
 //! The primitives: the only operations that have kernels.
 
-use super::{Binary, Expr};
+use super::{Binary, Expr, RegionWindow};
 use crate::tensor::{DType, Scalar};
 
 /// Each variant gives the shapes of its inputs and output. `..` stands for any number of axes.
@@ -21,6 +21,10 @@ pub enum Prim {
     /// `[batch, space.., channels]`, with the channels adjacent in memory, and
     /// `[groups, taps.., channels / groups, filters / groups]` to `[batch, space.., filters]`.
     Conv(Vec<WindowAxis>),
+    /// Data `[batch, rows, columns, groups, depth]` and weights `[taps, taps, filters, depth]`, with any strides, to
+    /// `[batch, rows, columns, filters]`. Two labels `[batch, rows, columns, depth]` may follow, and then a product
+    /// counts only where they are equal. The first goes with the data, and the second as [`RegionWindow::label_at`] says.
+    RegionConv(RegionWindow),
     /// `[batch, space.., channels]`, with the channels adjacent, to the same. Padding takes no part.
     Pool(Reduction, Vec<WindowAxis>),
     /// Data `[outer.., indexed..]`, and an index `[outer..]` for each indexed axis, to `[outer..]`.

@@ -67,6 +67,10 @@ impl Data<'_> {
         self.view.lane().read(self.bytes, offset as usize)
     }
 
+    fn of<const RANK: usize>(&self, index: [usize; RANK]) -> Scalar {
+        self.load(self.view.layout.offset_at(index))
+    }
+
     /// The element at a row-major position.
     fn at(&self, position: usize) -> Scalar {
         self.load(self.view.layout.offset_of(position))
@@ -145,6 +149,25 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                         (x.at(channel), w.at(((group * taps + tap) * depth + c) * filters + filter))
                     }),
                 ))
+            })
+        }
+        Prim::RegionConv(window) => {
+            let (w, labels) = (&inputs[1], &inputs[2..]);
+            let (sizes, [lines, points]) = (x.view.shape(), window.axes.map(|axis| axis.taps));
+            Box::new(move |position| {
+                let (pixel, filter) = (position / columns, position % columns);
+                let (image, at) =
+                    (pixel / shape[2] / shape[1], [pixel / shape[2] % shape[1], pixel % shape[2]]);
+                let pair = |index: usize| {
+                    let (tap, d) = ([index / points % lines, index % points], index / points / lines);
+                    let [row, column] = [0, 1].map(|a| window.source(a, at[a], tap[a], sizes[a + 1]));
+                    let (row, column, own) = (row?, column?, window.label_at(at, tap));
+                    let counts = labels.is_empty()
+                        || labels[0].of([image, row, column, d]) == labels[1].of([image, own[0], own[1], d]);
+                    let group = filter / (columns / sizes[3]);
+                    counts.then(|| (x.of([image, row, column, group, d]), w.of([tap[0], tap[1], filter, d])))
+                };
+                Ok(dot(lane, (0..sizes[4] * lines * points).filter_map(pair)))
             })
         }
         Prim::Pool(op, window) => Box::new(move |position| {

@@ -107,6 +107,15 @@ impl Layout {
         offset
     }
 
+    /// The offset of the element with these indices along the first axes, and 0 along the others.
+    #[inline]
+    pub fn offset_at<const RANK: usize>(&self, index: [usize; RANK]) -> isize {
+        index
+            .iter()
+            .zip(&self.strides)
+            .fold(self.offset, |offset, (&at, stride)| offset + at as isize * stride)
+    }
+
     /// The offsets of all elements, in row-major order.
     pub fn offsets(&self) -> impl Iterator<Item = usize> + '_ {
         let (mut index, mut next) = (vec![0; self.rank()], self.offset);

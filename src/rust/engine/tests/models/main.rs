@@ -26,6 +26,7 @@ mod random;
 mod random_graphs;
 mod recorded;
 mod recurrent;
+mod region;
 mod text;
 mod transformers;
 mod trees;

@@ -77,7 +77,8 @@ impl Sketch {
             domain: Some(domain.into()),
             version: Some(version),
         };
-        let opset_import = [("", opset), ("ai.onnx.ml", 5), ("com.microsoft", 1)].map(import).into();
+        let opset_import =
+            [("", opset), ("ai.onnx.ml", 5), ("com.microsoft", 1), ("vulkonnx", 1)].map(import).into();
         let proto = ModelProto {
             ir_version: Some(10),
             opset_import,

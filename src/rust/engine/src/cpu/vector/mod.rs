@@ -149,6 +149,12 @@ pub trait Vector: Copy {
     unsafe fn add(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// `self + a * b` if the two labels are equal, and else `self`. It has no branch only where there are 16 lanes.
+    #[inline(always)]
+    unsafe fn add_product_if_equal(self, labels: [i32; 2], a: Self, b: Self) -> Self {
+        // SAFETY: the contract is the same.
+        if labels[0] == labels[1] { unsafe { self.add_product(a, b) } } else { self }
+    }
     /// The lanes as int32, plus the two products of the pairs of int16 that `a` and `b` hold in each lane.
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self;
     /// The same for four unsigned bytes of `a` and four signed ones of `b`. Without `DOTS`, which only

@@ -131,6 +131,12 @@ impl Vector for __m512 {
     arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
 
     #[inline(always)]
+    unsafe fn add_product_if_equal(self, labels: [i32; 2], a: Self, b: Self) -> Self {
+        let same = _mm512_cmpeq_epi32_mask(_mm512_set1_epi32(labels[0]), _mm512_set1_epi32(labels[1]));
+        _mm512_mask3_fmadd_ps(a, b, self, same)
+    }
+
+    #[inline(always)]
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
         let (sums, a, b) = (_mm512_castps_si512(self), _mm512_castps_si512(a), _mm512_castps_si512(b));
         _mm512_castsi512_ps(match DOTS {
