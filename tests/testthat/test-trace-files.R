@@ -25,6 +25,14 @@ test_that("what version 1 saved still opens", {
   }
 })
 
+test_that("our JSON reads the same after another tool has rewritten it", {
+  json <- jsonlite::read_json(trace_fixture("version-1", "trace.json"))
+  json$traceEvents <- rev(json$traceEvents)
+  file <- withr::local_tempfile()
+  jsonlite::write_json(rev(json), file, auto_unbox = TRUE, digits = NA, null = "null")
+  expect_identical(leaves_of(trace_read(file)), leaves_of(trace_read(trace_fixture("version-1"))))
+})
+
 test_that("in our JSON, slices nest and each arrow joins two leaves", {
   for (source in list("version-1", "starpu", "onnxruntime.json")) {
     file <- trace_write(trace_read(trace_fixture(source)), withr::local_tempfile())

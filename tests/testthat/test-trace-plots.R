@@ -21,6 +21,16 @@ test_that("the plots show the trace's figures", {
   expect_equal(10^ggplot2::layer_data(plots[[3]], 2)$x, product$flops / product$bytes)
 })
 
+test_that("a crowded timeline keeps each kind's share as its area", {
+  lines <- sprintf("%s n=%d: 1 x 1 us = %d us", c("ADD", "CONT"), 1:1000, c(3, 1))
+  plot <- plot(trace_read(local_text(c("CPU Timings:", lines, "Total time: 2000 us."))), "timeline")
+  expect_drawn(plot)
+  boxes <- ggplot2::layer_data(plot)
+  areas <- tapply((boxes$xmax - boxes$xmin) * abs(boxes$ymax - boxes$ymin), boxes$fill, sum)
+  expect_equal(sort(as.vector(areas)) / sum(areas), c(0.25, 0.75))
+  expect_lte(nrow(boxes), 300)
+})
+
 test_that("names stay text, on one line", {
   lines <- c("Vulkan Timings:", "alpha^2\t<b>%s: 1 x 5 us = 5 us", "Total time: 5 us.")
   trace <- trace_read(local_text(lines))

@@ -73,9 +73,14 @@ fn read_json(text: &str) -> Result<Trace> {
         (events::Item::Event(event), Some(own)) => own.add(&event),
         (events::Item::Event(event), None) => foreign.add(event),
     })?;
+    // A tool that rewrote our file may have moved the header behind the events.
+    if let Some(own) = own.as_mut().filter(|_| !foreign.is_empty()) {
+        events::read(text, &mut |item| {
+            if let events::Item::Event(event) = item { own.add(&event) } else { Ok(()) }
+        })?;
+    }
     let mut draft = match own {
-        Some(own) if foreign.is_empty() => own.draft,
-        Some(_) => return Err(error!(File, "`otherData` must come before `traceEvents`, as it was written")),
+        Some(own) => own.draft,
         None if foreign.is_empty() => return Err(error!(File, "this JSON has no timed events").hint(KNOWN)),
         None if onnxruntime::wrote(&foreign) => onnxruntime::draft(foreign),
         None => foreign.draft(),
