@@ -23,7 +23,7 @@ A ggplot object.
 \itemize{
 \item \code{"ops"} has a bar for each operator: its median time in a run, with the quartiles.
 \item \code{"timeline"} shows one run, with a lane for each worker. The black line under a lane marks the
-critical path.
+critical path. With over 600 steps in a lane, it stacks their kinds in slices of time.
 \item \code{"roofline"} has a point for each product and convolution, under the device's measured peaks.
 A point under the slope is bound by memory, and one under the flat part by compute.
 }

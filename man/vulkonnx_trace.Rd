@@ -68,7 +68,7 @@ has kept. \code{print()} gives the wall time, where it went, the dearest steps a
 \section{Bounds}{
 
 A step is bound by \code{"compute"}, \code{"memory"} or \code{"overhead"}, whichever would take longest at
-the device's peaks. These are measured with the engine's own kernels: a large float32 matrix
+the device's peaks. These are measured with the engine's own kernels: a large matrix
 product, a pass over 32 MiB or more, and a step with nothing to do. A step can exceed a peak,
 where its data stays in a cache, or where Winograd's algorithm or int8 saves work.
 }

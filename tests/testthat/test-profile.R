@@ -115,6 +115,16 @@ test_on_both("a failed run keeps its spans", function(device) {
   expect_output(print(trace_last()), "Failed +1 run")
 })
 
+test_that("a kept output makes no trip to the host", {
+  need_vulkan()
+  model <- odd_model("vulkan")
+  trace <- trace_record(onnx_run(model, onnx_run(model, odd_input, keep = "y")$y))
+  leaves <- leaves_of(trace)
+  expect_identical(unique(leaves$run[leaves$kind == "upload"]), 1L)
+  expect_identical(unique(leaves$run[leaves$kind == "download"]), 2L)
+  expect_identical(trace_delays(trace)$worker, c("1-0", "0-0"))
+})
+
 test_that("the report names what to try", {
   # The advice is wrapped.
   report <- function(trace) gsub(" +", " ", paste(capture.output(trace), collapse = " "))

@@ -150,6 +150,7 @@ impl Recorder {
 fn subject(session: &Session) -> Subject {
     let (graph, options) = (&session.model().graph, session.options());
     let device = match session.gpu_name() {
+        Some(name) if options.allows_halves => format!("{name}, f16"),
         Some(name) => name.into(),
         None => format!("CPU, {} thread{}", options.threads, if options.threads == 1 { "" } else { "s" }),
     };
