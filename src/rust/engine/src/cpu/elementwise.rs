@@ -1,6 +1,6 @@
 //! One instruction of an epilogue, over a block of elements.
 
-use super::gate::{Curve, Gate};
+use super::fusion::{Curve, Function, Fused};
 use super::math;
 use super::vector::Vector;
 use crate::program::{Binary, Expr, Op, Reg, Unary};
@@ -49,15 +49,32 @@ macro_rules! each {
     }};
 }
 
+/// `x as i32` between bounds that an int32 holds, in a form that becomes vector code.
+#[inline(always)]
+fn truncate(x: f32, low: f32, high: f32) -> i32 {
+    let number = f32::from_bits(math::clamp(x, low, high).to_bits() & u32::from(!x.is_nan()).wrapping_neg());
+    // SAFETY: it is 0, or else between the bounds.
+    unsafe { number.to_int_unchecked() }
+}
+
 /// # Safety
 /// As for [`compute`].
 #[inline(always)]
-pub unsafe fn gated<V: Vector>(
-    Gate { x, factor, curve }: Gate,
+pub unsafe fn fused<V: Vector>(
+    Fused { x, function }: Fused,
     values: &[Values],
     out: Values,
     size: [usize; 2],
 ) {
+    let (factor, curve) = match function {
+        Function::Gate(factor, curve) => (factor, curve),
+        // SAFETY: the sides hold floats and int32, within the room that the caller promised.
+        Function::Saturate { low, high, less } => {
+            return unsafe {
+                each!(out, size, (v: f32 = values[x]) -> i32 { truncate(v, low, high) - less })
+            };
+        }
+    };
     // Several vectors at a time hide the latency of a long chain.
     let is_long = V::REGISTERS >= 32 && size[1].is_multiple_of(4 * CHUNK) && values[x].advances != 0;
     macro_rules! chain {
@@ -153,9 +170,8 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                 unary!(x, i32 => f32, |v| v as f32)
             }
             Op::Convert(x) if (lane(x), lane(at)) == (Lane::F32, Lane::I32) => unary!(x, f32 => i32, |v| {
-                // `as` saturates too, but does not become vector code.
-                let inside = if v.abs() < 2_147_483_648.0 { v } else { 0.0 }.to_int_unchecked();
-                if v >= 2_147_483_648.0 { i32::MAX } else if v <= -2_147_483_648.0 { i32::MIN } else { inside }
+                // The greatest float below 2^31 is 127 short of the greatest int32.
+                truncate(v, -2_147_483_648.0, 2_147_483_520.0) | (i32::from(v >= 2_147_483_648.0) * 127)
             }),
             Op::Narrow(DType::U8, x) => unary!(x, i32 => i32, |v| v & 0xff),
             Op::Narrow(DType::I16, x) => unary!(x, i32 => i32, |v| (v as i16).into()),

@@ -6,8 +6,8 @@ use std::cell::RefCell;
 
 use super::Simd;
 use super::access::Access;
-use super::elementwise::{CHUNK, Values, compute, gated};
-use super::gate::Gate;
+use super::elementwise::{CHUNK, Values, compute, fused};
+use super::fusion::Fused;
 use super::kernel::Context;
 use super::strided::{Strided, copy};
 use super::vector::{Routine, Vector};
@@ -60,9 +60,9 @@ pub struct Epilogue {
     expr: Expr,
     /// The number of the step's inputs, which come before its operands among the views.
     first_operand: usize,
-    /// For each instruction, its register, or its chunk of `literals`. One that a gate makes needless has none.
+    /// For each instruction, its register, or its chunk of `literals`. One that a fusion makes needless has none.
     homes: Vec<Option<usize>>,
-    gates: Vec<Option<Gate>>,
+    fusions: Vec<Option<Fused>>,
     literals: Vec<Chunk>,
     /// Of each view.
     accesses: Vec<Access>,
@@ -76,12 +76,12 @@ impl Epilogue {
     /// For a kernel that does the first part of the step's formula itself.
     pub fn with_formula(step: &Step, expr: Expr, simd: Simd) -> Self {
         let len = expr.code.len();
-        let (mut last_uses, mut gates) = (vec![None; len], vec![None; len]);
+        let (mut last_uses, mut fusions) = (vec![None; len], vec![None; len]);
         last_uses[len - 1] = Some(len - 1);
         for at in (0..len).rev() {
             if last_uses[at].is_some() {
-                gates[at] = Gate::ending_at(&expr, at);
-                let op = gates[at].map_or(expr.code[at].op, |gate| Op::Convert(gate.x));
+                fusions[at] = Fused::ending_at(&expr, at);
+                let op = fusions[at].map_or(expr.code[at].op, |fusion| Op::Convert(fusion.x));
                 op.map_args(|arg| *last_uses[arg].get_or_insert(at));
             }
         }
@@ -104,7 +104,7 @@ impl Epilogue {
         let homes = (0..expr.code.len()).map(&mut home).collect();
         let grid = Grid::new(step);
         let accesses = (0..grid.column_strides.len()).map(|view| Access::new(&grid, view)).collect();
-        Self { grid, accesses, simd, expr, first_operand: step.inputs.len(), homes, gates, literals }
+        Self { grid, accesses, simd, expr, first_operand: step.inputs.len(), homes, fusions, literals }
     }
 
     /// Calls `task` on all threads for regions that cover the grid, with room for a region's results.
@@ -195,12 +195,12 @@ struct Pass<'a> {
 impl Routine for Pass<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Epilogue { expr, homes, gates, literals, grid, first_operand, accesses, .. } = self.epilogue;
-        let (last, output, block) = (expr.code.len() - 1, grid.column_strides.len() - 1, self.block);
+        let Epilogue { expr, homes, fusions, literals, grid, first_operand, accesses, .. } = self.epilogue;
+        let (last, block) = (expr.code.len() - 1, self.block);
         // Rows of whole chunks can be used where they lie. Any others are gathered into one long row.
         let size =
             if block.columns.is_multiple_of(CHUNK) { [block.rows, block.columns] } else { [1, block.len()] };
-        let mut target = None;
+        let mut is_stored = false;
         self.values.clear();
         for (at, instr) in expr.code.iter().enumerate() {
             let (home, bytes) = (homes[at].unwrap_or(0), instr.lane.size());
@@ -230,22 +230,32 @@ impl Routine for Pass<'_> {
                         }
                     }
                     _ => {
-                        if at == last && self.stores {
-                            target = self.in_place(output, bytes, size);
-                        } else if at == last && !self.stores && size[1].is_multiple_of(CHUNK) {
-                            target = Some(dense(self.results));
+                        let mut own_size = size;
+                        if at < last {
+                            // What is the same for all rows, or for all columns, is worked out once.
+                            let (mut pitch, mut advances) = (0, 0);
+                            fusions[at].map_or(instr.op, |fusion| Op::Convert(fusion.x)).map_args(|arg| {
+                                (pitch, advances) =
+                                    (pitch | self.values[arg].pitch, advances | self.values[arg].advances);
+                                arg
+                            });
+                            if pitch == 0 {
+                                (own.pitch, own.advances, own_size) =
+                                    (0, advances, [1, if advances == 0 { CHUNK } else { size[1] }]);
+                            }
+                        } else if let Some(place) = self.place_of_last(bytes, size) {
+                            (own, is_stored) = (place, true);
                         }
-                        own = target.unwrap_or(own);
-                        match gates[at] {
-                            Some(gate) => gated::<V>(gate, self.values, own, size),
-                            None => compute::<V>(expr, at, self.values, own, size),
+                        match fusions[at] {
+                            Some(fusion) => fused::<V>(fusion, self.values, own, own_size),
+                            None => compute::<V>(expr, at, self.values, own, own_size),
                         }
                     }
                 }
             }
             self.values.push(own);
         }
-        if target.is_none() {
+        if !is_stored {
             // SAFETY: the last value holds the block.
             unsafe { self.store(self.values[last], size) };
         }
@@ -262,6 +272,18 @@ impl Pass<'_> {
         (grid.column_strides[view] == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
             start: self.context.pointer::<u8>(view).wrapping_offset(offset * bytes as isize),
             pitch: stride * bytes as isize,
+            advances: !0,
+        })
+    }
+
+    #[inline(always)]
+    fn place_of_last(&self, bytes: usize, size: [usize; 2]) -> Option<Values> {
+        if self.stores {
+            return self.in_place(self.epilogue.accesses.len() - 1, bytes, size);
+        }
+        size[1].is_multiple_of(CHUNK).then_some(Values {
+            start: self.results,
+            pitch: (size[1] * bytes) as isize,
             advances: !0,
         })
     }

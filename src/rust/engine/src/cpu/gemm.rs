@@ -36,8 +36,9 @@ pub struct Gemm {
     head: Head,
     /// The part of the formula after the head.
     epilogue: Epilogue,
-    /// Where that part is nothing, tiles go straight to the output.
-    direct: Option<Plain>,
+    output: Option<Plain>,
+    /// Whether that part is nothing, so that tiles go straight to a plain output.
+    is_direct: bool,
 }
 
 /// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
@@ -63,6 +64,8 @@ impl Gemm {
         } else {
             (Head::default(), step.expr.clone())
         };
+        let output =
+            Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| step.output.lane().size() == 4);
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
         Ok(Self {
             shape,
@@ -78,7 +81,8 @@ impl Gemm {
             zeros: vec![0.0; windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels)],
             windows,
             head,
-            direct: Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| rest.code.len() == 1),
+            output,
+            is_direct: output.is_some() && rest.code.len() == 1,
             epilogue: Epilogue::with_formula(step, rest, resources.simd),
             product,
         })
@@ -122,11 +126,12 @@ impl Gemm {
             left_step: self.product.left_step,
             repeated: panel.repeated,
             carried: panel.start,
+            destination: self.output.map(rows_of),
             addends: self.head.addends.map(|view| view.map(rows_of)),
             bounds: self.head.bounds,
             ..Tile::new(panel.rows, self.right.depth(), output, [region.rows, region.columns])
         };
-        match self.direct {
+        match self.output.filter(|_| self.is_direct) {
             Some(output) => self.multiply(region.row, left, &tile(rows_of(output))),
             None => with_results(region.len(), |results: &mut [f32]| {
                 self.multiply(region.row, left, &tile(Rows::new(results.as_mut_ptr(), region.columns)));
@@ -255,7 +260,7 @@ fn stretches<'a>(
             tile.carried = Some(whole.output);
         }
         if index + 1 < groups * parts {
-            (tile.addends, tile.bounds, tile.repeated) = ([None; 2], None, &[]);
+            (tile.addends, tile.bounds, tile.repeated, tile.destination) = ([None; 2], None, &[], None);
         }
         (taken, tile)
     })
@@ -282,8 +287,7 @@ impl Kernel for Gemm {
         // Bands are as equal as whole tiles allow, and small products are cut finer to feed every thread.
         let tiles = rows.div_ceil(self.shape.rows);
         let is_cached = depth * columns <= CACHED_WORDS;
-        let band =
-            if is_cached && (self.direct.is_none() || depth > 64) && width > 16 { BAND } else { 3 * BAND };
+        let band = if is_cached && (!self.is_direct || depth > 64) && width > 16 { BAND } else { 3 * BAND };
         let bands =
             rows.div_ceil(band).max((3 * context.pool.threads()).div_ceil(batches * panels)).min(tiles);
         let band_start = |band: usize| (band * tiles / bands * self.shape.rows).min(rows);

@@ -4,7 +4,7 @@ mod access;
 mod attention;
 mod elementwise;
 mod epilogue;
-mod gate;
+mod fusion;
 mod gather;
 mod gemm;
 mod head;

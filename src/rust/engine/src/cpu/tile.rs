@@ -72,6 +72,8 @@ pub struct Tile<'a> {
     pub addends: [Option<Rows>; 2],
     pub bounds: Option<(f32, f32)>,
     pub output: Rows,
+    /// Where an epilogue will put them in the end, if that is elsewhere.
+    pub destination: Option<Rows>,
     pub rows: usize,
     pub columns: usize,
 }
@@ -90,6 +92,7 @@ impl Tile<'_> {
             repeated: &[],
             ahead: Rows { stride: 0, ..right },
             carried: None,
+            destination: None,
             addends,
             bounds,
             output,
@@ -106,6 +109,7 @@ impl Tile<'_> {
         Self {
             addends,
             carried,
+            destination: below(self.destination),
             output: self.output.below(first),
             ahead: self.ahead.below(used),
             rows,
@@ -237,7 +241,7 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
         unsafe {
             for first in (0..tile.rows).step_by(ROWS) {
                 // The residual and the output are needed only after the sums, which hide their loads.
-                for far in tile.addends[1].iter().chain([&tile.output]) {
+                for far in tile.addends[1].iter().chain([tile.destination.as_ref().unwrap_or(&tile.output)]) {
                     for row in 0..ROWS {
                         for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                             prefetch(far.at(first + row, 16 * line));

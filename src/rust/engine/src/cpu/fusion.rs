@@ -1,16 +1,24 @@
-//! Finds SiLU, GELU, HardSwish and their kin in a formula, however they are spelled, so that each takes one pass.
+//! Finds the parts of a formula that can take one pass: SiLU, GELU, HardSwish and their kin, however they are
+//! spelled, and the saturating cast that ends a quantisation.
 
 use std::f64::consts::LOG2_E;
 
 use crate::program::{Binary, Expr, Op, Reg, Unary};
-use crate::tensor::Lane;
+use crate::tensor::{Lane, Scalar};
 
-/// `factor * x * curve(x)`.
+/// A function of one earlier value.
 #[derive(Clone, Copy, Debug)]
-pub struct Gate {
+pub struct Fused {
     pub x: Reg,
-    pub factor: f32,
-    pub curve: Curve,
+    pub function: Function,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Function {
+    /// A number times `x` times a curve of `x`.
+    Gate(f32, Curve),
+    /// `x` held between the bounds, as an integer, less a number.
+    Saturate { low: f32, high: f32, less: i32 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,10 +31,13 @@ pub enum Curve {
     Ramp { slope: f32, offset: f32, low: f32, high: f32 },
 }
 
-impl Gate {
-    /// The gate that instruction `at` completes.
+impl Fused {
+    /// The one that instruction `at` completes.
     pub fn ending_at(expr: &Expr, at: Reg) -> Option<Self> {
         let formula = Formula(expr);
+        if let Op::Narrow(..) = formula.op(at) {
+            return formula.saturation(at);
+        }
         if expr.code[at].lane != Lane::F32
             || !matches!(formula.op(at), Op::Binary(Binary::Mul | Binary::Div, ..))
         {
@@ -36,11 +47,8 @@ impl Gate {
             let (x, gain, curve) = formula.curve(gate)?;
             let (factor, others) = formula.factors(at, Some(x));
             let factor = (factor * gain) as f32;
-            ((others == [x, gate] || others == [gate, x]) && factor.is_normal()).then_some(Self {
-                x,
-                factor,
-                curve,
-            })
+            ((others == [x, gate] || others == [gate, x]) && factor.is_normal())
+                .then_some(Self { x, function: Function::Gate(factor, curve) })
         })
     }
 }
@@ -67,6 +75,35 @@ impl Formula<'_> {
             }
             _ => None,
         }
+    }
+
+    /// A cast whose bounds make each narrowing after it needless.
+    fn saturation(self, mut reg: Reg) -> Option<Fused> {
+        let (mut less, mut narrowings) = (0.0, Vec::new());
+        let capped = loop {
+            reg = match self.op(reg) {
+                Op::Narrow(dtype, x) if self.0.code[reg].lane == Lane::I32 => {
+                    narrowings.push((dtype.extremes(), less));
+                    x
+                }
+                Op::Binary(Binary::Sub, x, number) => {
+                    less += self.number(number)?;
+                    x
+                }
+                Op::Convert(x) if self.0.code[x].lane == Lane::F32 => break x,
+                _ => return None,
+            };
+        };
+        let (floored, high) = self.with_number(Binary::Min, capped)?;
+        let (x, low) = self.with_number(Binary::Max, floored)?;
+        // NaN becomes 0.
+        let holds = |&((least, greatest), later): &((Scalar, Scalar), f64)| {
+            [low, high, 0.0]
+                .iter()
+                .all(|end| (least.to_f64()..=greatest.to_f64()).contains(&(end - less + later)))
+        };
+        let function = Function::Saturate { low: low as f32, high: high as f32, less: less as i32 };
+        narrowings.iter().all(holds).then_some(Fused { x, function })
     }
 
     /// `reg` as a number times a few values. `whole` is not taken apart.
