@@ -60,9 +60,9 @@ need_rust() {
   fi
 }
 
-# A Cargo command on the whole workspace, with the tests' settings.
-cargo_checked() {
-  cargo "$1" --manifest-path src/rust/Cargo.toml --release --workspace --locked --config tools/checked.toml "${@:2}"
+# A Cargo command with the settings of an install, so that one build serves the package, the command and the tests.
+cargo_all() {
+  cargo "$1" --manifest-path src/rust/Cargo.toml --release --workspace --locked "${@:2}"
 }
 
 # R, a C compiler and Rust.
@@ -70,6 +70,9 @@ need_toolchain() {
   command -v R >/dev/null || need_packages r-base-core
   { command -v cc && command -v make; } >/dev/null || need_packages build-essential
   need_rust
+  # R sets it for an install, and extendr is compiled again whenever it changes.
+  R_INCLUDE_DIR=$(Rscript -e 'cat(R.home("include"))')
+  export R_INCLUDE_DIR
 }
 
 # Takes Debian's build of each R package that this R cannot find.

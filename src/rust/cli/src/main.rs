@@ -31,7 +31,7 @@ enum Cli {
         #[arg(long)]
         plan: bool,
         /// List what the Vulkan driver says of each shader, such as its registers
-        #[arg(long)]
+        #[arg(long, conflicts_with = "plan")]
         shaders: bool,
         #[command(flatten)]
         load: Load,

@@ -48,8 +48,16 @@ pub fn model(inputs: &Inputs, load: &Load, with_plan: bool, with_shaders: bool) 
         return Ok(());
     }
     let mut session = inputs.session(load)?;
-    let steps = session.plan(Some(inputs.values(&session)?))?;
-    for (number, step) in (1..).zip(&steps).filter(|_| with_plan) {
+    let values = inputs.values(&session)?;
+    if with_shaders {
+        for shader in session.shader_statistics(values)? {
+            let counts = Vec::from_iter(shader.counts.iter().map(|(name, count)| format!("{name}={count}")));
+            println!("shader {}: {}", shader.variant, counts.join(", "));
+        }
+        return Ok(());
+    }
+    let steps = session.plan(Some(values))?;
+    for (number, step) in (1..).zip(&steps) {
         let place = if step.on_gpu { "vulkan" } else { "cpu" };
         let nodes: Vec<&str> = step.nodes.iter().map(|node| node.op.as_str()).collect();
         println!(
@@ -59,11 +67,6 @@ pub fn model(inputs: &Inputs, load: &Load, with_plan: bool, with_shaders: bool) 
             nodes.join(","),
             step.variant
         );
-    }
-    for shader in if with_shaders { session.shader_statistics()? } else { Vec::new() } {
-        let counts: Vec<String> =
-            shader.counts.iter().map(|(name, count)| format!("{name}={count}")).collect();
-        println!("shader {}: {}", shader.variant, counts.join(", "));
     }
     let dispatches: usize = steps.iter().map(|step| step.dispatches).sum();
     println!("{} steps and {dispatches} dispatches on {}", steps.len(), device_of(&session));

@@ -68,8 +68,8 @@ pub unsafe fn fused<V: Vector>(
 ) {
     let (factor, curve) = match function {
         Function::Gate(factor, curve) => (factor, curve),
-        // SAFETY: the sides hold floats and int32, within the room that the caller promised.
         Function::Saturate { low, high, less } => {
+            // SAFETY: the sides hold floats and int32, within the room that the caller promised.
             return unsafe {
                 each!(out, size, (v: f32 = values[x]) -> i32 { truncate(v, low, high) - less })
             };

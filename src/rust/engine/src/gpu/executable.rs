@@ -245,8 +245,4 @@ impl Executable for Recorded {
         };
         infos.zip(&self.rows).enumerate().map(complete).collect()
     }
-
-    fn device_steps(&self) -> &[Step] {
-        &self.plan.steps
-    }
 }

@@ -138,8 +138,9 @@ impl Gpu {
             .add(winners.filter_map(|(problem, variant)| Some((problem.into(), method(variant)?))))
     }
 
-    pub fn statistics<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<Vec<Statistics>> {
-        let launches: Vec<_> = steps.flat_map(|step| kernels::launches(step, &self.target)).collect();
+    pub fn statistics(&self, steps: &[Step]) -> Result<Vec<Statistics>> {
+        let steps = steps.iter().filter_map(|step| split::to_fit(step.clone(), &self.target)).flatten();
+        let launches: Vec<_> = steps.flat_map(|step| kernels::launches(&step, &self.target)).collect();
         let counts = compiler::statistics(self, &Vec::from_iter(&launches))?;
         Ok(launches
             .into_iter()

@@ -105,6 +105,11 @@ impl Tiling {
         [FOR_GPUS, FOR_SOFTWARE].concat()
     }
 
+    /// Those of them that are for real GPUs.
+    pub fn for_gpus() -> Vec<Self> {
+        FOR_GPUS.into()
+    }
+
     pub fn with_splits(self, splits: usize) -> Self {
         Self { splits, ..self }
     }

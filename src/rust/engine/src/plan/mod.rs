@@ -34,11 +34,6 @@ pub(crate) trait Executable {
     /// Takes its imports from `slots` and leaves its exports there. It tells `watch` of each row of `describe`.
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()>;
     fn describe(&self) -> Vec<StepInfo>;
-
-    /// Those that run on a GPU.
-    fn device_steps(&self) -> &[Step] {
-        &[]
-    }
 }
 
 /// A program in the order that it runs.

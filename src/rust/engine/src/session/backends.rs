@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Device, Options};
 use crate::Result;
 use crate::cpu::Cpu;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Statistics};
 use crate::passes::{self, Joiner};
 use crate::plan::{Backend, Executable, StepInfo, Stopwatch};
 use crate::program::{Program, Slots, reference};
@@ -17,6 +17,8 @@ pub struct Backends {
     pub gpu: Option<Gpu>,
     pub optimize: bool,
     joiner: Joiner,
+    /// While they are gathered, the GPU only compiles, and the host runs its steps.
+    pub statistics: Option<Vec<Statistics>>,
 }
 
 impl Backends {
@@ -26,6 +28,7 @@ impl Backends {
             gpu,
             optimize: options.optimize,
             joiner: Joiner::default(),
+            statistics: None,
         }
     }
 
@@ -46,8 +49,12 @@ impl Backends {
             program = self.joiner.join_products(program)?;
         }
         let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
-        let compile = |(on_gpu, program)| match &mut self.gpu {
-            Some(gpu) if on_gpu => gpu.compile(program),
+        let compile = |(on_gpu, program): (bool, Program)| match (&mut self.gpu, &mut self.statistics) {
+            (Some(gpu), None) if on_gpu => gpu.compile(program),
+            (Some(gpu), Some(all)) if on_gpu => {
+                all.extend(gpu.statistics(&program.steps)?);
+                self.on_host(program)
+            }
             _ => self.on_host(program),
         };
         stretches

@@ -161,10 +161,11 @@ impl Session {
         self.backends.gpu.as_ref().map(Gpu::memory)
     }
 
-    /// Of each dispatch of the latest run or plan, where the driver tells.
-    pub fn shader_statistics(&self) -> Result<Vec<Statistics>> {
-        let steps = self.traces.last().into_iter().flat_map(|entry| entry.1.device_steps());
-        self.backends.gpu.as_ref().map_or(Ok(Vec::new()), |gpu| gpu.statistics(steps))
+    /// What the driver says of each dispatch for these inputs. Nothing is allocated or run on the device.
+    pub fn shader_statistics(mut self, inputs: Vec<(String, Nested)>) -> Result<Vec<Statistics>> {
+        (self.traces, self.backends.statistics) = (Vec::new(), Some(Vec::new()));
+        self.plan(Some(inputs))?;
+        Ok(self.backends.statistics.unwrap_or_default())
     }
 
     /// Makes the trace for these inputs the last one and, if `to_the_end`, runs all of it.

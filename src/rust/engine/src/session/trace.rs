@@ -11,7 +11,7 @@ use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, HostCall, Item, Runner, Value};
 use crate::ops::{Folded, Lowering};
 use crate::plan::{Activity, Handle, StepInfo, Stopwatch};
-use crate::program::{Buffer, Program, Slots, Step, View};
+use crate::program::{Buffer, Program, Slots, View};
 use crate::tensor::{Nested, Tensor};
 use crate::{Error, Result, interrupt};
 
@@ -97,14 +97,6 @@ impl Trace {
             output.try_map(&mut |view| read(view, &progress.slots))
         };
         outputs.iter().zip(call.wanted).map(read).collect()
-    }
-
-    pub fn device_steps(&self) -> impl Iterator<Item = &Step> {
-        let parts = self
-            .stages
-            .iter()
-            .flat_map(|stage| if let Stage::Segment { parts, .. } = stage { &parts[..] } else { &[] });
-        parts.flat_map(|part| part.executable.device_steps())
     }
 
     pub fn describe(&self) -> Vec<StepInfo> {

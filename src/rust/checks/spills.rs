@@ -1,0 +1,107 @@
+//! AMD's own compiler must keep each kernel that a GPU can pick in its registers.
+//!
+//! Mesa's RADV compiles for the chip that it is told, even with no such GPU, and then runs nothing.
+
+#[allow(dead_code)]
+#[path = "models/sketch.rs"]
+mod sketch;
+
+use std::collections::BTreeSet;
+
+use sketch::*;
+use vulkonnx_engine::gpu::{GpuOptions, Tiling};
+use vulkonnx_engine::session::Options;
+
+fn zeros(shape: &[usize]) -> Tensor {
+    Tensor::zeros(DType::F32, shape).unwrap()
+}
+
+/// With the longest epilogue that networks have: a bias, a residual and GELU.
+fn conv(input: [usize; 4], weights: [usize; 4], stride: i64) -> Sketch {
+    let (side, pads) = (input[2].div_ceil(stride as usize), [weights[2] as i64 / 2; 4]);
+    let window = [
+        ("group", Attr::Int((input[1] / weights[1]) as i64)),
+        ("pads", Attr::Ints(&pads)),
+        ("strides", Attr::Ints(&[stride; 2])),
+    ];
+    (Sketch::new(20).input("x", zeros(&input)).input("r", zeros(&[input[0], weights[0], side, side])))
+        .weight("w", zeros(&weights))
+        .weight("b", zeros(&weights[..1]))
+        .node("Conv", &["x", "w", "b"], &["c"], &window)
+        .node("Add", &["c", "r"], &["s"], &[])
+        .node("Gelu", &["s"], &["y"], &[])
+        .output("y")
+}
+
+fn attention(queries: usize, features: usize) -> Sketch {
+    let sides = [queries, 128, 128].map(|tokens| zeros(&[8, 12, tokens, features]));
+    Sketch::single("Attention", 23, &[], &[&sides[..], &[zeros(&[queries, 128])]].concat())
+}
+
+#[test]
+fn no_variant_spills_on_navi21() {
+    let driver = format!("/usr/share/vulkan/icd.d/radeon_icd.{}.json", std::env::consts::ARCH);
+    for (name, value) in
+        [("VK_ICD_FILENAMES", &driver[..]), ("RADV_FORCE_FAMILY", "navi21"), ("VULKONNX_VALIDATE", "0")]
+    {
+        // SAFETY: this is the only test of its process, and it has started no thread.
+        unsafe { std::env::set_var(name, value) };
+    }
+    let (mut seen, mut spilling) = (BTreeSet::new(), BTreeSet::new());
+    let mut examine = |sketch: &Sketch, options: Options| {
+        for shader in sketch.session(options).unwrap().shader_statistics(sketch.inputs.clone()).unwrap() {
+            let spills = Vec::from_iter(
+                shader
+                    .counts
+                    .iter()
+                    .filter(|count| count.0.starts_with("Spilled") || count.0.starts_with("Scratch")),
+            );
+            assert_eq!(spills.len(), 3, "{:?}", shader.counts);
+            spilling.extend(
+                spills
+                    .iter()
+                    .filter(|count| count.1 > 0)
+                    .map(|count| format!("{}: {count:?}", shader.variant)),
+            );
+            seen.insert(shader.variant);
+        }
+    };
+
+    let products = [
+        conv([1, 64, 28, 28], [128, 64, 3, 3], 2),
+        conv([1, 256, 14, 14], [128, 256, 1, 1], 1),
+        conv([1, 3, 32, 32], [64, 3, 7, 7], 2),
+    ];
+    for tiling in Tiling::for_gpus() {
+        products.iter().for_each(|sketch| {
+            examine(sketch, on_vulkan(GpuOptions { tiling: Some(tiling), ..GpuOptions::default() }))
+        });
+    }
+    examine(
+        &conv([8, 64, 56, 56], [64, 64, 3, 3], 1),
+        on_vulkan(GpuOptions { winograd: Some(true), ..GpuOptions::default() }),
+    );
+    let depthwise = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
+        .map(|(taps, stride)| conv([8, 96, 56, 56], [96, 1, taps, taps], stride));
+    let attending =
+        [(128, 64), (128, 32), (16, 64), (1, 64)].map(|(queries, features)| attention(queries, features));
+    let rows =
+        ["Softmax", "ReduceMean", "Transpose"].map(|op| Sketch::single(op, 18, &[], &[zeros(&[128, 768])]));
+    for sketch in depthwise.iter().chain(&attending).chain(&rows) {
+        examine(sketch, on_vulkan(GpuOptions::default()));
+    }
+
+    for family in [
+        "tiled",
+        "direct",
+        "winograd",
+        "depthwise",
+        "attention_tiled",
+        "attention_direct",
+        "rows",
+        "transpose",
+    ] {
+        assert!(seen.iter().any(|variant| variant.starts_with(family)), "{family} is not in {seen:?}");
+    }
+    assert!(spilling.is_empty(), "{spilling:#?}");
+}
