@@ -8,9 +8,10 @@ setwd(arguments[[2]])
 load_on_cpu <- function(path) onnx_load(path, device = "cpu", n_threads = 2)
 
 timed <- function(work) {
-  seconds <- system.time(work)[["elapsed"]]
+  seconds <- system.time(work)
   peak <- gsub("\\D", "", grep("VmHWM", readLines("/proc/self/status"), value = TRUE))
-  cat(sprintf("R: %.2f s, and at most %.0f MB in the process\n", seconds, as.numeric(peak) / 1e3))
+  line <- "R: %.2f s, %.2f s of CPU, and at most %.0f MB in the process\n"
+  cat(sprintf(line, seconds[["elapsed"]], sum(seconds[1:2]), as.numeric(peak) / 1e3))
   work
 }
 

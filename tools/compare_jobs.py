@@ -55,9 +55,9 @@ def in_r(job: str, folder: Path) -> np.ndarray:
 
 
 def timed(work: Callable[[], Any]) -> Any:
-    start = time.perf_counter()
+    start, used = time.perf_counter(), time.process_time()
     result = work()
-    print(f"Python: {time.perf_counter() - start:.2f} s", flush=True)
+    print(f"Python: {time.perf_counter() - start:.2f} s, {time.process_time() - used:.2f} s of CPU", flush=True)
     return result
 
 

@@ -25,7 +25,7 @@ report_delay <- function(name, work) {
 model <- load_model()
 expected <- onnx_run(model, images(1))
 batch <- images(32)
-report_delay("a load", load_model)
+report_delay("a load with its first run", function() onnx_run(load_model(), images(1)))
 report_delay("a run of 32 images", function() onnx_run(model, batch))
 stopifnot(identical(onnx_run(model, images(1)), expected))
 rm(model, batch)
