@@ -178,6 +178,20 @@ fn gated_activations_are_right_over_their_range() {
     cases.iter().for_each(|sketch| agree(sketch, each_simd()));
 }
 
+/// The conversion has no vector loop, and its result is the same for all elements, or for all rows.
+#[test]
+fn a_value_that_is_worked_out_once_reaches_every_element() {
+    let x = floats(&[3, 16], 0..48);
+    for shape in [&[][..], &[16]] {
+        let len = shape.iter().product::<usize>();
+        let sketch =
+            (Sketch::new(18).input("x", x.clone()).input("d", tensor(DType::F64, shape, (2..).take(len))))
+                .node("Cast", &["d"], &["f"], &[("to", Attr::Int(1))])
+                .node("Mul", &["x", "f"], &["y"], &[]);
+        sketch.output("y").expect(&[floats(&[3, 16], (0..48).map(|at| at * (2 + at % len)))]);
+    }
+}
+
 #[test]
 fn reductions_and_rows_are_right() {
     let random = &mut fastrand::Rng::with_seed(5);

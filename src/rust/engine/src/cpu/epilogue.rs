@@ -246,9 +246,11 @@ impl Routine for Pass<'_> {
                         } else if let Some(place) = self.place_of_last(bytes, size) {
                             (own, is_stored) = (place, true);
                         }
+                        // Even a number is written to each lane of its chunk.
+                        let out = Values { advances: !0, ..own };
                         match fusions[at] {
-                            Some(fusion) => fused::<V>(fusion, self.values, own, own_size),
-                            None => compute::<V>(expr, at, self.values, own, own_size),
+                            Some(fusion) => fused::<V>(fusion, self.values, out, own_size),
+                            None => compute::<V>(expr, at, self.values, out, own_size),
                         }
                     }
                 }
