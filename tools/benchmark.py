@@ -74,9 +74,14 @@ def measure(command: Command, case: Case, peers: list[Peer], setting: Setting, r
     ours, theirs = [], [float("inf")] * len(peers)
     for _ in range(rounds):
         ours.append(command.time(case))
-        theirs = [min(best, median_ms(run, command.seconds)) if run else best for run, best in zip(runs, theirs)]
+        theirs = [
+            min(best, median_ms(run, command.seconds)) if run else best for run, best in zip(runs, theirs, strict=True)
+        ]
     best, device = min(ours)
-    cells = [[f"{other:.2f}", f"{best / other:.2f}"] if run else ["cannot run it", ""] for run, other in zip(runs, theirs)]
+    cells = [
+        [f"{other:.2f}", f"{best / other:.2f}"] if run else ["cannot run it", ""]
+        for run, other in zip(runs, theirs, strict=True)
+    ]
     return [case.name, str(case.batch), f"{best:.2f}", *(cell for pair in cells for cell in pair)], device
 
 
@@ -123,7 +128,8 @@ def main() -> None:
 
     tuned = " --tune" if arguments.tune else ""
     flags = f"--device {arguments.device} --dtype {setting.dtype} --threads {setting.threads}{tuned}"
-    method = f"{command.describe(device)}. `tools/bench {flags} --rounds {arguments.rounds} --seconds {arguments.seconds}`"
+    flags += f" --rounds {arguments.rounds} --seconds {arguments.seconds}"
+    method = f"{command.describe(device)}. `tools/bench {flags}`"
     write_table(f"{device}, {setting.dtype}", "\n".join([method, "", *lines]))
 
 
