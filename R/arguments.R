@@ -14,7 +14,9 @@ check_argument <- function(value, is_valid, expected, call = caller_env()) {
 }
 
 check_model <- function(model, call = caller_env()) {
-  check_argument(model, inherits(model, "vulkonnx_model"), "a model from `onnx_load()`", call)
+  if (!inherits(model, "vulkonnx_model")) {
+    abort_argument("model", "a model from `onnx_load()`", model, call)
+  }
   check_format(model, call)
 }
 

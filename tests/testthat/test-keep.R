@@ -1,15 +1,12 @@
-appender <- function() {
-  model_bytes(
-    list(c(node("Concat", c("past", "new"), "present"), field(5, c(
-      field(1, "axis"), field(3, 1), field(20, 2)
-    )))),
-    inputs = list(past = tensor_of("float", c(2, NA)), new = tensor_of("float", c(2, 1))),
-    outputs = list(present = tensor_of("float", c(2, NA)))
-  )
-}
+axis_1 <- field(5, c(field(1, "axis"), field(3, 1), field(20, 2)))
+appender <- model_bytes(
+  list(c(node("Concat", c("past", "new"), "present"), axis_1)),
+  inputs = list(past = tensor_of("float", c(2, NA)), new = tensor_of("float", c(2, 1))),
+  outputs = list(present = tensor_of("float", c(2, NA)))
+)
 
 test_on_both("a kept output goes round, and earlier handles stay whole", function(device) {
-  model <- onnx_load(appender(), device = device)
+  model <- onnx_load(appender, device = device)
   caches <- list(matrix(0, 2, 0))
   for (step in 1:4) {
     inputs <- list(past = caches[[step]], new = c(step, -step))
@@ -20,13 +17,13 @@ test_on_both("a kept output goes round, and earlier handles stay whole", functio
   expect_output(print(caches[[5]]), "float32 [2 x 4]", fixed = TRUE)
   expect_identical(as.array(caches[[5]]), rbind(c(1, 2, 3, 4), -c(1, 2, 3, 4)))
 
-  other <- onnx_load(appender(), device = "cpu")
+  other <- onnx_load(appender, device = "cpu")
   present <- onnx_run(other, list(past = caches[[3]], new = c(7, 8)))$present
   expect_identical(present, rbind(c(1, 2, 7), c(-1, -2, 8)))
 })
 
 test_that("a handle that does not fit, or is from another process, is refused", {
-  model <- onnx_load(appender(), device = "cpu")
+  model <- onnx_load(appender, device = "cpu")
   inputs <- list(past = matrix(0, 2, 2), new = c(1, 2))
   kept <- onnx_run(model, inputs, keep = "present")$present
   refusal <- "vulkonnx_error_input"
