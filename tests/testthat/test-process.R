@@ -49,12 +49,13 @@ test_that("the bridge protects its values from a collection at every allocation"
     frame = list(size = c(2L, 2L), resize = "stretch", interpolation = "bicubic", fill = 0)
   )
   work <- quote({
-    engine <- engine_load(files, folder, "cpu", list(), 1L, TRUE)
+    engine <- engine_load(files, folder, "cpu", list(), 1L, TRUE, FALSE)
     tokenizer <- engine_tokenizer(json, "")$handle
     list(
       engine[c("facts", "files")],
-      engine_run(engine$handle, values, NULL, FALSE, FALSE, 0L),
-      engine_run(engine$handle, list(), NULL, FALSE, FALSE, 0L),
+      engine_run(engine$handle, values, NULL, NULL, FALSE, FALSE, 0L),
+      as.array(engine_run(engine$handle, values, "same", "same", FALSE, FALSE, 0L)$same),
+      engine_run(engine$handle, list(), NULL, NULL, FALSE, FALSE, 0L),
       engine_plan(engine$handle, NULL),
       engine_encode(tokenizer, c("a b", "c"), 1:2, NULL, TRUE, 1L),
       engine_decode(tokenizer, list(8:9), TRUE),
