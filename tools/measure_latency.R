@@ -5,7 +5,7 @@
 #   tools/measure_latency.R lengths ENCODER.onnx  a length that is new, and the same again
 #   tools/measure_latency.R threads MODEL.onnx    one thread and two
 #   tools/measure_latency.R memory MODEL.onnx     the peak above R's own, over the size of the files
-#   tools/measure_latency.R decode DECODER.onnx   200 greedy tokens, beside tools/time_onnxruntime.py
+#   tools/measure_latency.R decode DECODER.onnx   200 tokens, beside tools/time_onnxruntime.py
 #   tools/measure_latency.R rows MODEL.onnx N     N rows, beside tools/time_onnxruntime.py
 
 library(vulkonnx)
@@ -64,9 +64,9 @@ jobs <- list(
   },
   rows = function(path, rows) {
     model <- load_on_cpu(path)
-    inputs <- lapply(onnx_inputs(model), function(shape) {
+    inputs <- Map(onnx_inputs(model), model$inputs$types, f = function(shape, type) {
       shape <- c(as.integer(rows), ifelse(is.na(shape[-1]), 128, shape[-1]))
-      array(1 + seq_len(prod(shape)) %% 7, shape)
+      array(if (startsWith(type, "float")) 1 + seq_len(prod(shape)) %% 7 else 1L, shape)
     })
     cat("ms:", median(replicate(7, milliseconds(onnx_run(model, inputs)))), "\n")
   },

@@ -27,7 +27,7 @@ def run_rows(session: onnxruntime.InferenceSession, rows: int) -> None:
     for port in session.get_inputs():
         shape = [rows, *(size if isinstance(size, int) else 128 for size in port.shape[1:])]
         values = (1 + np.arange(1, np.prod(shape) + 1) % 7).reshape(shape, order="F")
-        inputs[port.name] = np.ascontiguousarray(values, np.float32 if "float" in port.type else np.int64)
+        inputs[port.name] = values.astype(np.float32, "C") if "float" in port.type else np.ones(shape, np.int64)
     for _ in range(7):
         start = time.perf_counter()
         session.run(None, inputs)

@@ -11,8 +11,8 @@ use crate::faults::attempt;
 use crate::instance::Instance;
 use crate::{DeviceInfo, Error, Result};
 
-/// The allocator's own default of 256 MB would be most of what a small model takes.
-const BLOCK_BYTES: u64 = 2 << 20;
+/// The allocator's own default of 256 MB would be most of what a small model takes. This is its least.
+const BLOCK_BYTES: u64 = 4 << 20;
 
 /// Each physical device is opened once, or again after it is lost, and stays open until the process ends.
 pub struct Device {
