@@ -26,7 +26,9 @@ pub fn translate(source: &str) -> Result<Vec<u32>, String> {
     let mut module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
     naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
     // The choice of kernels sees to it that a shader uses only what its device has.
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
+    // A workgroup's job is the same for all its invocations, which naga's analysis of uniformity cannot see.
+    let checks = ValidationFlags::all() - ValidationFlags::CONTROL_FLOW_UNIFORMITY;
+    let info = Validator::new(checks, Capabilities::all()).validate(&module);
     let info = info.map_err(|error| error.emit_to_string(source))?;
     // The templates keep their own bounds, write shared memory before they read it, and guard their divisions.
     let options = spv::Options {
