@@ -77,7 +77,7 @@ as_inputs <- function(model, inputs, call = caller_env()) {
   if (!is.list(inputs) && length(expected) == 1) {
     inputs <- `names<-`(list(inputs), expected)
   }
-  if (.Call(wrap__engine_are_ready, inputs)) {
+  if (engine_are_ready(inputs)) {
     return(inputs)
   }
   if (!is.list(inputs) || !rlang::is_named2(inputs)) {

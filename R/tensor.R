@@ -19,7 +19,7 @@ NULL
 #' @rdname vulkonnx_tensor
 #' @export
 as.array.vulkonnx_tensor <- function(x, int64 = c("double", "integer64"), ...) {
-  from_engine(.Call(wrap__engine_read_tensor, x, wants_integer64(int64)))
+  from_engine(engine_read_tensor(x, wants_integer64(int64)))
 }
 
 #' @rdname vulkonnx_tensor
@@ -44,7 +44,7 @@ wants_integer64 <- function(int64, call = caller_env()) {
 # R's collector cannot see the memory behind a handle. Most are dropped young, so a quick
 # collection finds them, and one in `full_every` looks for the others.
 sweep_tensors <- function(full_every = 16) {
-  if (.Call(wrap__engine_tensors_need_sweeping)) {
+  if (engine_tensors_need_sweeping()) {
     process$tensor_sweeps <- (process$tensor_sweeps %||% 0) + 1
     gc(full = process$tensor_sweeps %% full_every == 0)
   }

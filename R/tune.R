@@ -21,7 +21,7 @@
 onnx_tune <- function(model, inputs) {
   check_model(model)
   inputs <- as_inputs(model, inputs)
-  found <- from_engine(.Call(wrap__engine_tune, engine_of(model)$handle, inputs))
+  found <- from_engine(engine_tune(engine_of(model)$handle, inputs))
   if (!found$is_stored) {
     rlang::warn(c(
       "The tuned choices could not be stored, so only this model has them.",
@@ -38,5 +38,5 @@ kernel_folder <- function() {
 }
 
 .onLoad <- function(libname, pkgname) {
-  .Call(wrap__engine_set_cache_folder, path_bytes(kernel_folder()))
+  engine_set_cache_folder(path_bytes(kernel_folder()))
 }
