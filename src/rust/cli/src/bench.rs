@@ -7,8 +7,8 @@ use engine::Result;
 use engine::plan::{StepInfo, Stopwatch, Timing};
 use engine::session::Request;
 
-use crate::Load;
 use crate::inputs::Inputs;
+use crate::load::Load;
 
 const WARM_UP_RUNS: usize = 2;
 

@@ -7,15 +7,15 @@ use engine::session::Request;
 use engine::tensor::{DType, Nested, Tensor, show};
 use engine::{Result, ensure};
 
-use crate::Load;
 use crate::inputs::read_all;
+use crate::load::Load;
 
 #[derive(Args)]
 pub struct Check {
     /// A case, or a folder with cases at any depth. A case has model.onnx and test_data_set_N/{input,output}_N.pb
     folder: PathBuf,
     /// Judge floats by their relative L2 error [default: each element, within 1e-3 relative and 1e-5 absolute]
-    #[arg(long, value_name = "TOLERANCE")]
+    #[arg(long, value_name = "TOLERANCE", value_parser = parse_tolerance)]
     rel: Option<f64>,
     /// Only the cases with these names. A name that ends in * matches the start
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -28,6 +28,11 @@ pub struct Check {
     min: Option<usize>,
     #[command(flatten)]
     load: Load,
+}
+
+/// No error is greater than NaN, so that would pass every case.
+fn parse_tolerance(text: &str) -> std::result::Result<f64, &'static str> {
+    text.parse().ok().filter(|tolerance| *tolerance >= 0.0).ok_or("write a number from 0 up, such as 1e-4")
 }
 
 enum Verdict {

@@ -9,7 +9,7 @@ use engine::onnx::read_value;
 use engine::session::Session;
 use engine::tensor::{Nested, Tensor};
 
-use crate::Load;
+use crate::load::Load;
 
 #[derive(Args)]
 pub struct Inputs {
@@ -23,13 +23,13 @@ pub struct Inputs {
     shape: Vec<(String, Vec<usize>)>,
 }
 
+/// As in `1x3x224x224`, or with commas.
+pub fn parse_sizes(text: &str) -> Option<Vec<usize>> {
+    text.split(['x', ',']).map(|size| size.trim().parse().ok()).collect()
+}
+
 fn parse_shape(text: &str) -> std::result::Result<(String, Vec<usize>), &'static str> {
-    let parsed = text.rsplit_once('=').and_then(|(name, sizes)| {
-        Some((
-            name.into(),
-            sizes.split(['x', ',']).map(|size| size.trim().parse().ok()).collect::<Option<_>>()?,
-        ))
-    });
+    let parsed = text.rsplit_once('=').and_then(|(name, sizes)| Some((name.into(), parse_sizes(sizes)?)));
     parsed.ok_or("write it as x=1x3x224x224")
 }
 

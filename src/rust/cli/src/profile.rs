@@ -9,8 +9,8 @@ use engine::session::Request;
 use profiler::record::{Recorder, Sampling};
 use profiler::{Trace, analysis, formats};
 
-use crate::Load;
 use crate::inputs::Inputs;
+use crate::load::Load;
 
 #[derive(Args)]
 pub struct Profile {

@@ -5,7 +5,8 @@ use engine::region::{Benchmark, Pass};
 use engine::tensor::show;
 use engine::{Result, ensure};
 
-use crate::Load;
+use crate::inputs::parse_sizes;
+use crate::load::Load;
 
 /// The relative distance from the CPU's answer that float32 sums in another order stay well within.
 const TOLERANCE: f64 = 1e-4;
@@ -29,8 +30,7 @@ pub struct RegionBench {
 }
 
 fn parse_shape(text: &str) -> std::result::Result<[usize; 4], &'static str> {
-    let sizes: Option<Vec<usize>> = text.split('x').map(|size| size.parse().ok()).collect();
-    sizes.and_then(|sizes| sizes.try_into().ok()).ok_or("write it as 64x384x32x32")
+    parse_sizes(text).and_then(|sizes| sizes.try_into().ok()).ok_or("write it as 64x384x32x32")
 }
 
 impl RegionBench {

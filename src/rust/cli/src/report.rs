@@ -1,14 +1,9 @@
-//! What the commands print about devices, models and values.
-
-use std::collections::BTreeMap;
+//! What the commands print about devices, memory and values.
 
 use engine::Result;
 use engine::cpu::Simd;
 use engine::session::{Options, Session};
 use engine::tensor::{Nested, show};
-
-use crate::Load;
-use crate::inputs::Inputs;
 
 pub fn devices() -> Result<()> {
     println!("cpu       {} threads, {}", Options::default().threads, Simd::chosen()?.name());
@@ -24,54 +19,6 @@ pub fn devices() -> Result<()> {
 
 pub fn device_of(session: &Session) -> String {
     session.gpu_name().map_or_else(|| format!("CPU, {} threads", session.threads()), String::from)
-}
-
-/// It describes a model that cannot run, too, and then says why.
-pub fn model(inputs: &Inputs, load: &Load, with_plan: bool, with_shaders: bool) -> Result<()> {
-    let model = engine::onnx::load_file(&inputs.model)?;
-    let graph = &model.graph;
-    let opset = model.opset_version.map_or("none".into(), |version| version.to_string());
-    println!(
-        "graph: {}\nproducer: {}\nIR version: {}, opset: {opset}",
-        graph.name, model.producer, model.ir_version
-    );
-    graph.inputs.iter().for_each(|port| println!("input {}: {}", port.name, port.spec));
-    graph.outputs.iter().for_each(|port| println!("output {}: {}", port.name, port.spec));
-    let weights: usize = graph.weights.iter().map(|weight| weight.1.len()).sum();
-    println!("{} nodes, {} weight tensors with {weights} values", graph.nodes.len(), graph.weights.len());
-    let mut counts = BTreeMap::<&str, usize>::new();
-    graph.all_nodes().iter().for_each(|node| *counts.entry(&node.origin.op).or_default() += 1);
-    counts.iter().for_each(|(op, count)| println!("{count:7} {op}"));
-    engine::ops::check_support(graph)?;
-
-    if !with_plan && !with_shaders {
-        return Ok(());
-    }
-    let mut session = inputs.session(load)?;
-    let values = inputs.values(&session)?;
-    if with_shaders {
-        for shader in session.shader_statistics(values)? {
-            let counts = Vec::from_iter(shader.counts.iter().map(|(name, count)| format!("{name}={count}")));
-            println!("shader {}: {}", shader.variant, counts.join(", "));
-        }
-        return Ok(());
-    }
-    let steps = session.plan(Some(values))?;
-    for (number, step) in (1..).zip(&steps) {
-        let place = if step.on_gpu { "vulkan" } else { "cpu" };
-        let nodes: Vec<&str> = step.nodes.iter().map(|node| node.op.as_str()).collect();
-        println!(
-            "{number:4} {place:6} {:8} {}  {}  {}",
-            step.kind.name(),
-            step.label,
-            nodes.join(","),
-            step.variant
-        );
-    }
-    let dispatches: usize = steps.iter().map(|step| step.dispatches).sum();
-    println!("{} steps and {dispatches} dispatches on {}", steps.len(), device_of(&session));
-    memory(&session);
-    Ok(())
 }
 
 pub fn memory(session: &Session) {

@@ -4,8 +4,8 @@ use clap::Args;
 use engine::Result;
 use engine::session::USUAL_TRIALS;
 
-use crate::Load;
 use crate::inputs::Inputs;
+use crate::load::Load;
 
 #[derive(Args)]
 pub struct Tune {

@@ -101,5 +101,6 @@ fn the_region_benchmark_checks_its_answers() {
 fn mistakes_are_named() {
     expect(&["run", "absent.onnx"], 1, "file error: cannot read `absent.onnx`");
     expect(&["run", MODEL, "--shape", "x=1x3"], 1, "has shape 1 x 3, but the model expects 1 x 3 x 64 x 64");
+    expect(&["check", ".", "--rel", "nan"], 2, "a number from 0 up");
     expect(&["run", MODEL, "--device", "cuda"], 2, "`cuda` is not a device");
 }

@@ -1,0 +1,41 @@
+//! The options of every command that loads a model.
+
+use std::path::Path;
+
+use clap::Args;
+use engine::Result;
+use engine::session::{Device, Options, Session};
+
+#[derive(Args)]
+pub struct Load {
+    /// cpu, vulkan, vulkan:N or reference [default: a real GPU if there is one, else the CPU]
+    #[arg(long)]
+    device: Option<Device>,
+    /// CPU threads [default: all]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// f16 lets a GPU hold weights, and multiply, in half precision
+    #[arg(long, value_parser = ["f32", "f16"], default_value = "f32")]
+    dtype: String,
+    /// Run each node as its own steps, with no fusion and no copy removed
+    #[arg(long)]
+    no_optimize: bool,
+}
+
+impl Load {
+    pub fn options(&self) -> Options {
+        let defaults = Options::default();
+        Options {
+            device: self.device.unwrap_or(defaults.device),
+            threads: self.threads.map_or(defaults.threads, usize::from),
+            optimize: !self.no_optimize,
+            allows_halves: self.dtype == "f16",
+            ..defaults
+        }
+    }
+
+    pub fn session(&self, model: &Path, input_shapes: &[(String, Vec<usize>)]) -> Result<Session> {
+        let options = Options { input_shapes: input_shapes.to_vec(), ..self.options() };
+        Session::new(engine::onnx::load_file(model)?, options)
+    }
+}
