@@ -152,7 +152,7 @@ fn mistakes_are_errors() {
     case("GatherND", 13, &[], &[jumble(&[2]), tensor(DType::I64, &[1, 2], [0, 0])])
         .fails(ErrorKind::Model, "do not fit");
     case("ScatterND", 13, &[], &[jumble(&[2, 2]), tensor(DType::I64, &[1, 1], [0]), jumble(&[3])])
-        .fails(ErrorKind::Model, "its updates have shape");
+        .fails(ErrorKind::Model, "updates has shape 3, not 1 x 2");
     case("Pad", 19, &[], &[jumble(&[2]), ints(&[1, 1, 1])]).fails(ErrorKind::Model, "3 pads for 1 axes");
     case("Pad", 19, &[("mode", Text("edge"))], &[jumble(&[0]), ints(&[1, 1])])
         .fails(ErrorKind::Model, "no elements to pad with");

@@ -74,7 +74,7 @@ fn the_batch_may_come_first_and_time_may_be_empty() {
     sums(floats(&[2, 3, 1], 1..7)).expect(&[floats(&[2, 3, 1, 1], [6, 5, 3, 15, 11, 6])]);
     sums(floats(&[2, 0, 1], 0..0)).expect(&[floats(&[2, 0, 1, 1], 0..0)]);
     sums(floats(&[1, 1, 2], 0..2))
-        .expect_error(ErrorKind::Model, "input 1 has shape 1 x 1 x 1, but needs 1 x 1 x 2");
+        .expect_error(ErrorKind::Model, "input 1 has shape 1 x 1 x 1, not 1 x 1 x 2");
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub(super) fn softplus(x: Term) -> Term {
     x.max(0) + small.lt(limit).select(series, (small + 1.0).ln())
 }
 
-fn elu(x: Term, alpha: f64) -> Term {
+pub(super) fn elu(x: Term, alpha: f64) -> Term {
     x.lt(0).select((x.exp() - 1.0) * alpha, x)
 }
 

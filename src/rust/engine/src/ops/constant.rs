@@ -1,6 +1,7 @@
 //! Operators that make a tensor from attributes and shapes.
 
 use super::prelude::*;
+use super::scalars::read_number;
 use super::shape::sizes;
 use crate::graph::Attribute;
 use crate::tensor::{Scalar, Tensor};
@@ -40,11 +41,8 @@ fn eye_like(node: &Node, _: &mut Builder) -> Result<Value> {
 
 fn range(node: &Node, b: &mut Builder) -> Result<Value> {
     let dtype = node.input(0)?.dtype();
-    let mut number = |index| match b.read(node.input(index)?)?.values().collect::<Vec<_>>()[..] {
-        [number] => Ok(number),
-        _ => bail!(Model, "input {index} is not one number"),
-    };
-    let (start, limit, delta) = (number(0)?, number(1)?, number(2)?);
+    let mut number = |index, what| read_number(b, node.input(index)?, what);
+    let (start, limit, delta) = (number(0, "start")?, number(1, "limit")?, number(2, "step")?);
     ensure!(delta.is_true(), Model, "its step is 0");
     if let (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) = (start, limit, delta) {
         let span = if (limit > start) == (delta > 0) { limit.abs_diff(start) } else { 0 };

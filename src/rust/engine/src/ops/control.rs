@@ -1,19 +1,15 @@
 //! Branches and loops. Each iteration is lowered in turn, so its shapes may differ from the one before.
 
+use super::padding::zero;
 use super::prelude::*;
+use super::scalars::read_number;
 use crate::graph::{Graph, Port, Spec};
-use crate::tensor::{Nested, Scalar, Tensor};
+use crate::tensor::{Nested, Scalar};
 
 /// Each iteration adds steps to the plan, so a loop with no end would fill the memory.
 const MAX_ITERATIONS: i64 = 100_000;
 /// Slices are joined this many at a time, since each segment's end looks at every buffer that is alive.
 const SLICES_A_CHUNK: usize = 1024;
-
-/// The one number in `value`, read on the host.
-pub(super) fn read_number(b: &mut Builder, value: &Value, what: &str) -> Result<Scalar> {
-    ensure!(value.len() == 1 && value.dtype() != DType::Str, Model, "its {what} is not one number");
-    Ok(b.read(value)?.get(0))
-}
 
 pub(super) fn as_tensor<'a>(item: &'a Item, what: &str) -> Result<&'a Value> {
     match item {
@@ -67,7 +63,7 @@ fn unscanned(body: &Graph, first: usize, trial: impl FnOnce() -> Result<Vec<Item
 }
 
 fn zeros(dtype: DType, shape: &[usize]) -> Result<Value> {
-    Value::from(Tensor::zeros(dtype, &[])?).broadcast_to(shape)
+    zero(dtype)?.broadcast_to(shape)
 }
 
 /// The body's condition ends the loop even when the node is given none, as exporters expect of `break`.

@@ -1,6 +1,7 @@
 //! Convolution.
 
 use super::prelude::*;
+use super::shape::require_shape;
 use super::window::Window;
 
 /// `x` convolved with `w` as the node's attributes say, with no bias.
@@ -13,13 +14,7 @@ pub(super) fn convolve(node: &Node, b: &mut Builder, x: &Value, w: &Value) -> Re
 /// Adds a value for each channel, if there is one.
 pub(super) fn add_bias(b: &mut Builder, y: Value, bias: Option<&Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(y) };
-    ensure!(
-        bias.shape() == &y.shape()[1..2],
-        Model,
-        "its bias has shape {}, not {}",
-        show(bias.shape()),
-        y.shape()[1]
-    );
+    require_shape("its bias", bias, &y.shape()[1..2])?;
     b.map([&y, &bias.aligned(1, y.rank())], |[y, bias]| y + bias)
 }
 

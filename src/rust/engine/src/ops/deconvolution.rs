@@ -86,22 +86,25 @@ fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
     let grouped = b.reshape(w, &[&[groups, channels / groups], &w.shape()[1..]].concat())?.move_axis(1, 2);
     let is_even = axes.iter().all(|axis| axis.dilation == 1 && axis.taps.is_multiple_of(axis.stride));
     let phases = axes.iter().map(|axis| axis.stride).fold(1, usize::saturating_mul);
+    let transposed = Transposed { node, w: &grouped, axes: &axes, shape: &shape };
     if is_even && phases > 1 && (rank == 3 || phases > MOST_SEPARATE_PHASES) {
-        phases_together(node, b, &grouped, &axes, &shape)
+        phases_together(b, transposed)
     } else {
-        phases_apart(node, b, &grouped, &axes, &shape)
+        phases_apart(b, transposed)
     }
 }
 
-/// Where all phases have the same window, they are the filters of one convolution. `w` is
-/// `[groups, filters, channels, taps..]`, and `shape` is the result's.
-fn phases_together(
-    node: &Node,
-    b: &mut Builder,
-    w: &Value,
-    axes: &[WindowAxis],
-    shape: &[usize],
-) -> Result<Value> {
+struct Transposed<'a> {
+    node: &'a Node<'a>,
+    /// `[groups, filters, channels, taps..]`.
+    w: &'a Value,
+    axes: &'a [WindowAxis],
+    /// The result's.
+    shape: &'a [usize],
+}
+
+/// Where all phases have the same window, they are the filters of one convolution.
+fn phases_together(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed) -> Result<Value> {
     let (groups, filters, space) = (w.shape()[0], w.shape()[1], axes.len());
     let strides: Vec<usize> = axes.iter().map(|axis| axis.stride).collect();
     let taps: Vec<usize> = axes.iter().map(|axis| axis.taps / axis.stride).collect();
@@ -148,13 +151,7 @@ fn channels_last(rank: usize) -> Vec<usize> {
 }
 
 /// One convolution for each phase, which writes its own part of the result.
-fn phases_apart(
-    node: &Node,
-    b: &mut Builder,
-    w: &Value,
-    axes: &[WindowAxis],
-    shape: &[usize],
-) -> Result<Value> {
+fn phases_apart(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed) -> Result<Value> {
     let (x, bias) = (node.input(0)?, node.optional(2)?);
     let (rank, groups, filters) = (x.rank(), w.shape()[0], shape[1]);
     let w = node.derived(b, 0, &[1], |b| b.reshape(w, &[&[filters], &w.shape()[2..]].concat()))?;

@@ -4,7 +4,8 @@
 use std::f64::consts::FRAC_PI_2;
 
 use super::prelude::*;
-use super::spectrum::size_input;
+use super::scalars::{read_number, read_size};
+use super::shape::require_shape;
 use crate::tensor::checked_len;
 
 /// The longest transform that is one product, whose table grows with the square of the length.
@@ -136,7 +137,7 @@ fn signal(b: &mut Builder, x: &Value) -> Result<Value> {
 fn dft(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = signal(b, node.input(0)?)?;
     let axis = match node.optional(2)? {
-        Some(_) => node.ints(b, 2)?.first().copied().unwrap_or(-2),
+        Some(axis) => read_number(b, axis, "axis")?.to_i64(),
         None => node.attr_or("axis", if node.opset() < 20 { 1 } else { -2 })?,
     };
     let (axis, last) = (x.axis(axis)?, samples_axis(&x));
@@ -144,7 +145,7 @@ fn dft(node: &Node, b: &mut Builder) -> Result<Value> {
     let (inverse, onesided) = (node.attr_or("inverse", false)?, node.attr_or("onesided", false)?);
     let (samples, to_real) = (x.shape()[axis], inverse && onesided);
     let implied = if to_real { 2 * samples.saturating_sub(1) } else { samples };
-    let n = if node.item(1).is_some() { size_input(node, b, 1)? } else { implied };
+    let n = node.optional(1)?.map_or(Ok(implied), |n| read_size(b, n, "length"))?;
     ensure!(n > 0, Model, "its length is 0");
 
     let (half, roots) = (n / 2 + 1, Roots { n, inverse });
@@ -165,16 +166,17 @@ fn dft(node: &Node, b: &mut Builder) -> Result<Value> {
 fn stft(node: &Node, b: &mut Builder) -> Result<Value> {
     let (input, window) = (node.input(0)?, node.optional(2)?);
     let x = signal(b, &if input.rank() == 2 { input.unsqueeze(2) } else { input.clone() })?;
-    let (axis, step) = (samples_axis(&x), size_input(node, b, 1)?);
+    let (axis, step) = (samples_axis(&x), read_size(b, node.input(1)?, "step")?);
     let samples = x.shape()[axis];
-    let n = if node.item(3).is_some() { size_input(node, b, 3)? } else { window.map_or(samples, Value::len) };
+    let implied = window.map_or(samples, Value::len);
+    let n = node.optional(3)?.map_or(Ok(implied), |n| read_size(b, n, "frame length"))?;
     let fits = step > 0 && (1..=samples).contains(&n);
     ensure!(fits, Model, "it cannot cut frames of {n}, {step} apart, from {samples} samples");
 
     let starts = x.layout().slice(axis, 0, (samples - n) / step + 1, step as isize);
     let mut frames = x.with_layout(starts.insert_axis(axis + 1, n, x.layout().strides[axis]));
     if let Some(window) = window {
-        ensure!(window.shape() == [n], Model, "its window has shape {}, not {n}", show(window.shape()));
+        require_shape("its window", window, &[n])?;
         frames = b.map([&frames, &window.unsqueeze(1)], |[x, weight]| x * weight)?;
     }
     let bins = if node.attr_or("onesided", true)? { n / 2 + 1 } else { n };

@@ -1,15 +1,10 @@
 //! What onnxruntime's optimiser makes of a product or a bias and the activation after it.
 
-use super::activation::{exact_gelu, softplus, tanh_gelu};
+use super::activation::{exact_gelu, tanh_gelu};
 use super::convolution::{add_bias, convolve};
-use super::linear::scale;
+use super::linear::{gemm, plus, scale};
+use super::named_activation::find_activation;
 use super::prelude::*;
-
-/// `x` plus a term that broadcasts to it, if there is one.
-pub(super) fn plus(b: &mut Builder, x: &Value, term: Option<&Value>) -> Result<Value> {
-    let Some(term) = term else { return Ok(x.clone()) };
-    b.map([x, &term.broadcast_to(x.shape())?], |[x, term]| x + term)
-}
 
 fn biased(node: &Node, b: &mut Builder, gelu: fn(Term) -> Term) -> Result<Value> {
     let x = plus(b, node.input(0)?, node.optional(1)?)?;
@@ -23,26 +18,14 @@ fn quick_gelu(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Applies the operator that the `activation` attribute names. `given` has its parameters, in their usual order.
 fn activate(node: &Node, b: &mut Builder, y: &Value, given: [Option<f64>; 2]) -> Result<Value> {
-    type Formula = fn(Term, f64, f64) -> Term;
-    let (formula, defaults): (Formula, [f64; 2]) = match node.attr_or("activation", "")? {
-        "" => return Ok(y.clone()),
-        "Clip" => (|x, low, high| x.clamp(low, high), [f64::NEG_INFINITY, f64::INFINITY]),
-        "Elu" => (|x, alpha, _| x.lt(0).select((x.exp() - 1.0) * alpha, x), [1.0, 0.0]),
-        "HardSigmoid" => (|x, alpha, beta| (x * alpha + beta).clamp(0, 1), [0.2, 0.5]),
-        "HardSwish" => (|x, _, _| x * (x / 6.0 + 0.5).clamp(0, 1), [0.0; 2]),
-        "LeakyRelu" => (|x, alpha, _| x.lt(0).select(x * alpha, x), [0.01, 0.0]),
-        "Relu" => (|x, _, _| x.max(0), [0.0; 2]),
-        "Selu" => {
-            (|x, alpha, gamma| x.lt(0).select((x.exp() - 1.0) * alpha, x) * gamma, [1.673_263_2, 1.050_701])
-        }
-        "Sigmoid" => (|x, _, _| x.sigmoid(), [0.0; 2]),
-        "Softplus" => (|x, _, _| softplus(x), [0.0; 2]),
-        "Softsign" => (|x, _, _| x / (x.abs() + 1), [0.0; 2]),
-        "Tanh" => (|x, _, _| x.tanh(), [0.0; 2]),
-        "ThresholdedRelu" => (|x, alpha, _| x.gt(alpha).select(x, 0), [1.0, 0.0]),
-        other => bail!(Unsupported, "the fused activation `{other}` is not supported"),
+    let name = node.attr_or("activation", "")?;
+    if name.is_empty() {
+        return Ok(y.clone());
+    }
+    let Some((formula, [alpha, beta])) = find_activation(name, |index| given[index]) else {
+        bail!(Unsupported, "the fused activation `{name}` is not supported");
     };
-    b.map([y], |[y]| formula(y, given[0].unwrap_or(defaults[0]), given[1].unwrap_or(defaults[1])))
+    b.map([y], |[y]| formula(y, alpha, beta))
 }
 
 /// Input 3 is a residual, which is added before the activation.
@@ -67,10 +50,7 @@ fn fused_matmul(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn fused_gemm(node: &Node, b: &mut Builder) -> Result<Value> {
-    ensure!(node.input(0)?.rank() == 2 && node.input(1)?.rank() == 2, Model, "it needs two matrices");
-    let (product, beta) = (fused_matmul(node, b)?, node.attr_or("beta", 1.0)?);
-    let c = node.optional(2)?.filter(|_| beta != 0.0).map(|c| scale(b, c, beta)).transpose()?;
-    let y = plus(b, &product, c.as_ref())?;
+    let y = gemm(node, b)?;
     let second = node.attr_opt("activation_beta")?.or(node.attr_opt("activation_gamma")?);
     activate(node, b, &y, [node.attr_opt("activation_alpha")?, second])
 }

@@ -1,7 +1,7 @@
 //! What onnxruntime's optimiser makes of a layer normalisation and the sums before it.
 
-use super::fused::plus;
-use super::normalization::{moments, normalize};
+use super::linear::plus;
+use super::normalization::{normalize, statistics};
 use super::prelude::*;
 use super::quantization::Scaling;
 use super::rotary::table_rows;
@@ -20,20 +20,6 @@ pub(super) fn scaled_normal(
     b.map([&normal, &gamma.broadcast_to(x.shape())?], |[x, gamma]| x * gamma)
 }
 
-/// What `normalize` takes away and then multiplies by, in float32.
-fn statistics(b: &mut Builder, x: &Value, axis: usize, epsilon: f64, center: bool) -> Result<[Value; 2]> {
-    let axes: Vec<usize> = (axis..x.rank()).collect();
-    let (mean, spread) = if center {
-        moments(b, x, &axes)?
-    } else {
-        let squares = b.map([x], |[x]| x * x)?;
-        let spread = b.mean(&squares, &axes)?;
-        (Value::filled(DType::F32, spread.shape(), 0)?, spread)
-    };
-    let inverse = b.map([&spread], |[x]| (x.literal(1) / (x + epsilon).sqrt()).cast(DType::F32))?;
-    Ok([b.cast(&mean, DType::F32)?, inverse])
-}
-
 /// RMSNormalization, from before ONNX had it.
 fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let (gamma, epsilon) = (node.input(1)?, node.attr_or("epsilon", 1e-5)?);
@@ -42,8 +28,9 @@ fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let y = scaled_normal(b, &x, axis, epsilon, false, gamma)?;
     let mut outputs = vec![b.cast(&y, gamma.dtype())?.into()];
     if node.wants(1) {
-        let [_, inverse] = statistics(b, &x, axis, epsilon, false)?;
-        outputs.push(b.cast(&inverse, DType::from_code(node.attr_or("stash_type", 1)?)?)?.into());
+        let stash = DType::from_code(node.attr_or("stash_type", 1)?)?;
+        let [_, inverse] = statistics(b, &x, axis, epsilon, false, stash)?;
+        outputs.push(inverse.into());
     }
     Ok(outputs)
 }
@@ -58,7 +45,7 @@ fn skip(node: &Node, b: &mut Builder, center: bool) -> Result<Vec<Item>> {
     let y = scaled_normal(b, &sum, x.rank() - 1, epsilon, center, node.input(2)?)?;
     let y = plus(b, &y, beta)?;
     let [mean, inverse] = if node.wants(1) || node.wants(2) {
-        statistics(b, &sum, x.rank() - 1, epsilon, center)?.map(Item::from)
+        statistics(b, &sum, x.rank() - 1, epsilon, center, DType::F32)?.map(Item::from)
     } else {
         [Item::Absent, Item::Absent]
     };

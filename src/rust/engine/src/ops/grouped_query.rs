@@ -6,6 +6,7 @@ use super::attention::{
 use super::fused_normalization::scaled_normal;
 use super::prelude::*;
 use super::rotary::{rotate, table_rows};
+use super::scalars::read_number;
 use crate::program::RowOp;
 use crate::tensor::{Layout, checked_len};
 
@@ -21,7 +22,7 @@ struct Sequence {
 /// like a shape.
 fn sequences(node: &Node, b: &mut Builder, batch: usize, tokens: usize) -> Result<(Vec<Sequence>, usize)> {
     let held = node.optional(3)?.map(four_axes).transpose()?.map_or(0, |shape| shape[2]);
-    let [longest] = node.ints(b, 6)?[..] else { bail!(Model, "its total length is not one number") };
+    let longest = read_number(b, node.input(6)?, "total length")?.to_i64();
     let capacity = held.max(longest.max(0) as usize);
     let lasts = node.ints(b, 5)?;
     let counts = if node.item(16).is_some() { node.ints(b, 16)? } else { vec![tokens as i64; batch] };

@@ -2,6 +2,7 @@
 
 use super::blocks::in_memory_order;
 use super::prelude::*;
+use super::shape::require_shape;
 use crate::program::Binary;
 use crate::tensor::Layout;
 
@@ -131,16 +132,10 @@ fn combiner(node: &Node, dtype: DType) -> Result<Option<Binary>> {
     }))
 }
 
-fn require_updates(updates: &Value, shape: &[usize]) -> Result<()> {
-    let given = updates.shape();
-    ensure!(given == shape, Model, "its updates have shape {}, not {}", show(given), show(shape));
-    Ok(())
-}
-
 fn scatter_elements(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
     let axis = element_axis(node, x, indices)?;
-    require_updates(updates, indices.shape())?;
+    require_shape("its tensor of updates", updates, indices.shape())?;
     let arrange = |whole: &Layout| by_elements(whole, axis, indices.shape());
     b.scatter(x, arrange, std::slice::from_ref(indices), updates, combiner(node, x.dtype())?)
 }
@@ -148,7 +143,7 @@ fn scatter_elements(node: &Node, b: &mut Builder) -> Result<Value> {
 fn scatter_nd(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, updates) = (node.input(0)?, node.input(2)?);
     let (layout, indices) = by_tuples(&Layout::dense(x.shape()), node.input_from_rank(1, 1)?, 0)?;
-    require_updates(updates, &layout.shape[..layout.rank() - indices.len()])?;
+    require_shape("its tensor of updates", updates, &layout.shape[..layout.rank() - indices.len()])?;
     b.scatter(x, |_| layout, &indices, updates, combiner(node, x.dtype())?)
 }
 

@@ -1,9 +1,9 @@
-//! Matrix products.
+//! Matrix products, and the factors and terms around them.
 
 use super::prelude::*;
 
 /// `alpha * A' B' + beta * C`, where a prime is an optional transpose.
-fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
+pub(super) fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
     let matrix = |index, flag| {
         let x = node.input(index)?;
         ensure!(x.rank() == 2, Model, "input {index} has shape {}, not a matrix's", show(x.shape()));
@@ -12,9 +12,14 @@ fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
     let (alpha, beta) = (node.attr_or("alpha", 1.0)?, node.attr_or("beta", 1.0)?);
     let product = b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?;
     let product = scale(b, &product, alpha)?;
-    let Some(c) = node.optional(2)?.filter(|_| beta != 0.0) else { return Ok(product) };
-    let c = scale(b, c, beta)?.broadcast_to(product.shape())?;
-    b.map([&product, &c], |[product, c]| product + c)
+    let c = node.optional(2)?.filter(|_| beta != 0.0).map(|c| scale(b, c, beta)).transpose()?;
+    plus(b, &product, c.as_ref())
+}
+
+/// `x` plus a term that broadcasts to it, if there is one.
+pub(super) fn plus(b: &mut Builder, x: &Value, term: Option<&Value>) -> Result<Value> {
+    let Some(term) = term else { return Ok(x.clone()) };
+    b.map([x, &term.broadcast_to(x.shape())?], |[x, term]| x + term)
 }
 
 pub(super) fn scale(b: &mut Builder, x: &Value, factor: f64) -> Result<Value> {

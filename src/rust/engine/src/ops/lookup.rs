@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::padding::zero;
 use super::prelude::*;
 use super::scores::{ML, class_labels, listed};
 use crate::error;
@@ -163,7 +164,7 @@ fn dict_vectorizer(node: &Node, b: &mut Builder) -> Result<Value> {
     let (keys, values) = entries(node)?;
     let name = if keys.dtype() == DType::Str { "string_vocabulary" } else { "int64_vocabulary" };
     let vocabulary = node.derived(b, 0, &[], |_| listed(node, &[name]).map(Value::from))?;
-    let blank = Tensor::zeros(values.dtype(), &[])?.into();
+    let blank = zero(values.dtype())?;
     values_of(b, keys, values, &vocabulary, blank)
 }
 

@@ -25,6 +25,7 @@ mod linear;
 mod logic;
 mod lookup;
 mod multi_head;
+mod named_activation;
 mod ngrams;
 mod node;
 mod normalization;
@@ -43,13 +44,16 @@ mod resize;
 mod resize_axis;
 mod rotary;
 mod sampling;
+mod scalars;
 mod scores;
 mod selection;
 mod sequence;
 mod shape;
 mod slicing;
 mod softmax;
+mod sorting;
 mod spectrum;
+mod suppression;
 mod table;
 mod text;
 mod training;
@@ -112,7 +116,9 @@ const TABLES: &[&[Operator]] = &[
     shape::OPERATORS,
     slicing::OPERATORS,
     softmax::OPERATORS,
+    sorting::OPERATORS,
     spectrum::OPERATORS,
+    suppression::OPERATORS,
     text::OPERATORS,
     training::OPERATORS,
     trees::OPERATORS,

@@ -1,7 +1,7 @@
 //! onnxruntime's attention operators whose heads each have their own keys.
 
 use super::attention::{add_to_scores, after_past, join_heads, mask_future, per_head, scores, split_heads};
-use super::fused::plus;
+use super::linear::plus;
 use super::prelude::*;
 use super::quantized_product::{product, to_float};
 use crate::program::RowOp;

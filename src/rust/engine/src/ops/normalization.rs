@@ -20,10 +20,31 @@ pub(super) fn normalize(
 }
 
 /// The mean and the population variance over `axes`, which stay with size 1.
-pub(super) fn moments(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<(Value, Value)> {
+fn moments(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<(Value, Value)> {
     let mean = b.mean(x, axes)?;
     let squares = b.map([x, &mean], |[x, mean]| (x - mean) * (x - mean))?;
     Ok((mean, b.mean(&squares, axes)?))
+}
+
+/// What `normalize` takes away and then multiplies by, in `stash`.
+pub(super) fn statistics(
+    b: &mut Builder,
+    x: &Value,
+    axis: usize,
+    epsilon: f64,
+    center: bool,
+    stash: DType,
+) -> Result<[Value; 2]> {
+    let axes: Vec<usize> = (axis..x.rank()).collect();
+    let (mean, spread) = if center {
+        moments(b, x, &axes)?
+    } else {
+        let squares = b.map([x], |[x]| x * x)?;
+        let spread = b.mean(&squares, &axes)?;
+        (Value::filled(stash, spread.shape(), 0)?, spread)
+    };
+    let inverse = b.map([&spread], |[x]| (x.literal(1) / (x + epsilon).sqrt()).cast(stash))?;
+    Ok([b.cast(&mean, stash)?, inverse])
 }
 
 /// `x * scale + bias`, in the type of `x` and no larger than it.
@@ -47,9 +68,7 @@ fn layer_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let mut outputs = vec![affine(b, &normal, node.input(1)?, node.optional(2)?)?.into()];
     if node.wants(1) || node.wants(2) {
         let stash = DType::from_code(node.attr_or("stash_type", 1)?)?;
-        let (mean, variance) = moments(b, x, &(axis..x.rank()).collect::<Vec<_>>())?;
-        let inverse = b.map([&variance], |[v]| (v.literal(1) / (v + epsilon).sqrt()).cast(stash))?;
-        outputs.extend([b.cast(&mean, stash)?.into(), inverse.into()]);
+        outputs.extend(statistics(b, x, axis, epsilon, true, stash)?.map(Item::from));
     }
     Ok(outputs)
 }

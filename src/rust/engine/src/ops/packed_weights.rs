@@ -1,6 +1,6 @@
 //! onnxruntime's MatMulNBits, whose weights have a few bits each and a scale for each block.
 
-use super::fused::plus;
+use super::linear::plus;
 use super::prelude::*;
 use crate::tensor::{Elements, Nibbles, Tensor, checked_len};
 

@@ -2,6 +2,7 @@
 
 use super::cast::{is_float8, saturating_cast};
 use super::prelude::*;
+use super::shape::require_shape;
 use crate::program::Reduction;
 
 /// A scale and a zero point, each of which broadcasts to the values that they describe.
@@ -72,12 +73,11 @@ fn line_up(node: &Node, b: &mut Builder, dtype: DType) -> Result<(Value, Scaling
     let needed = if block == 0 { vec![size] } else { around(&[size.div_ceil(block)]) };
     let is_whole = block > 0 && size.is_multiple_of(block);
 
-    let mut fit = |value: Value| {
+    let mut fit = |value: Value| -> Result<Value> {
         if value.rank() == 0 {
             return Ok(value);
         }
-        let (has, needs) = (show(value.shape()), show(&needed));
-        ensure!(value.shape() == needed, Model, "its scale or zero point has shape {has}, not {needs}");
+        require_shape("its scale or zero point", &value, &needed)?;
         if block == 0 {
             return Ok(value.aligned(axis, x.rank()));
         }

@@ -1,6 +1,8 @@
 //! RNN, GRU and LSTM. One product projects the inputs of all time steps, and each step adds a few more.
 
+use super::named_activation::{Formula, find_activation};
 use super::prelude::*;
+use super::shape::require_shape;
 
 /// A function, its `alpha` and `beta`, and the bound on its input.
 #[derive(Clone, Copy)]
@@ -10,23 +12,6 @@ struct Activation {
     beta: f64,
     clip: Option<f64>,
 }
-
-type Formula = for<'t> fn(Term<'t>, f64, f64) -> Term<'t>;
-
-/// Each with the defaults of the parameters that it takes.
-const ACTIVATIONS: &[(&str, &[f64], Formula)] = &[
-    ("Affine", &[1.0, 0.0], |x, alpha, beta| x * alpha + beta),
-    ("Elu", &[1.0], |x, alpha, _| x.lt(0).select((x.exp() - 1) * alpha, x)),
-    ("HardSigmoid", &[0.2, 0.5], |x, alpha, beta| (x * alpha + beta).clamp(0, 1)),
-    ("LeakyRelu", &[0.01], |x, alpha, _| x.lt(0).select(x * alpha, x)),
-    ("Relu", &[], |x, _, _| x.max(0)),
-    ("ScaledTanh", &[1.0, 1.0], |x, alpha, beta| (x * beta).tanh() * alpha),
-    ("Sigmoid", &[], |x, _, _| x.sigmoid()),
-    ("Softplus", &[], |x, _, _| x.max(0) + ((-x.abs()).exp() + 1).ln()),
-    ("Softsign", &[], |x, _, _| x / (x.abs() + 1)),
-    ("Tanh", &[], |x, _, _| x.tanh()),
-    ("ThresholdedRelu", &[1.0], |x, alpha, _| x.gt(alpha).select(x, 0)),
-];
 
 impl Activation {
     fn of(self, x: Term) -> Term {
@@ -45,12 +30,9 @@ fn activations(node: &Node, defaults: &[&str], directions: usize) -> Result<Vec<
     let list = |name| node.attr_or::<&[f32]>(name, &[]).map(|list| list.iter().map(|&x| f64::from(x)));
     let (mut lists, clip) = ([list("activation_alpha")?, list("activation_beta")?], node.attr_opt("clip")?);
     let activation = |name: &str| {
-        let Some(&(_, defaults, function)) = ACTIVATIONS.iter().find(|row| row.0.eq_ignore_ascii_case(name))
-        else {
+        let Some((function, [alpha, beta])) = find_activation(name, |index| lists[index].next()) else {
             bail!(Model, "`{name}` is not a known activation");
         };
-        let [alpha, beta] =
-            [0, 1].map(|i| defaults.get(i).map_or(0.0, |&own| lists[i].next().unwrap_or(own)));
         Ok(Activation { function, alpha, beta, clip })
     };
     names.into_iter().map(activation).collect()
@@ -192,9 +174,7 @@ fn blend<'t>(kept: Term<'t>, old: Term<'t>, new: Term<'t>) -> Term<'t> {
 
 fn shaped<'a>(node: &Node<'a>, index: usize, shape: &[usize]) -> Result<Option<&'a Value>> {
     let value = node.optional(index)?;
-    if let Some(given) = value.map(Value::shape) {
-        ensure!(given == shape, Model, "input {index} has shape {}, but needs {}", show(given), show(shape));
-    }
+    value.iter().try_for_each(|value| require_shape(format_args!("input {index}"), value, shape))?;
     Ok(value)
 }
 

@@ -1,6 +1,7 @@
 //! Reductions over axes.
 
 use super::prelude::*;
+use super::scalars::read_number;
 use super::shape::distinct_axes;
 use crate::program::{Reduction, RowOp};
 
@@ -67,7 +68,7 @@ fn position_of(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
 /// The running sum or product. With `exclusive`, an element leaves itself out.
 fn cumulative(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
     let x = node.input(0)?;
-    let [axis] = node.ints(b, 1)?[..] else { bail!(Model, "it needs one axis") };
+    let axis = read_number(b, node.input(1)?, "axis")?.to_i64();
     let (axis, backwards) = (x.axis(axis)?, node.attr_or("reverse", false)?);
     let turn = |x: &Value| if backwards { x.reverse(axis) } else { x.clone() };
     let totals = b.rows(RowOp::Scan(op), &turn(x), axis)?;

@@ -4,6 +4,7 @@
 
 use super::convolution::add_bias;
 use super::prelude::*;
+use super::shape::require_shape;
 use super::window::{Window, per_axis};
 use crate::lower::Convolution;
 use crate::tensor::Lane;
@@ -73,8 +74,7 @@ fn convolution<'a>(
 
     let Window { axes, outputs, .. } = Window::new(node, &input[2..], &filter[2..])?;
     let output = [input[0], filter[0], outputs[0], outputs[1]];
-    let given = grad.map_or(&output[..], Value::shape);
-    ensure!(given == output, Model, "its gradient has shape {}, not {}", show(given), show(&output));
+    grad.iter().try_for_each(|grad| require_shape("its gradient", grad, &output))?;
     let labels = match (node.optional(2)?, node.optional(3)?) {
         (None, None) => None,
         (Some(inner), Some(outer)) => Some([labels(inner, "RIN", input)?, labels(outer, "ROUT", &output)?]),
@@ -86,13 +86,7 @@ fn convolution<'a>(
 fn labels<'a>(labels: &'a Value, name: &str, images: &[usize]) -> Result<&'a Value> {
     let (dtype, shape) = (labels.dtype(), [images[0], images[2], images[3]]);
     ensure!(dtype.is_integer() && dtype.lane() == Lane::I32, Model, "{name} is {dtype}, not int32 or uint8");
-    ensure!(
-        labels.shape() == shape,
-        Model,
-        "{name} has shape {}, not {}",
-        show(labels.shape()),
-        show(&shape)
-    );
+    require_shape(name, labels, &shape)?;
     Ok(labels)
 }
 

@@ -3,7 +3,7 @@
 use super::convolution::add_bias;
 use super::indexing::{look_up, spread};
 use super::prelude::*;
-use super::shape::sizes;
+use super::shape::{require_shape, sizes};
 use super::window::Window;
 use crate::program::{Binary, WindowAxis};
 
@@ -176,16 +176,10 @@ fn deform_conv(node: &Node, b: &mut Builder) -> Result<Value> {
     ensure!(groups > 0 && channels % groups == 0, Model, "{channels} channels do not make {groups} groups");
 
     // Everything is laid out as `[batch, space.., taps, groups, channels of a group]`.
-    let per_tap = |b: &mut Builder, index: usize, entries: usize| {
+    let per_tap = |b: &mut Builder, index: usize, entries: usize| -> Result<Value> {
         let (value, shape) =
             (node.input(index)?, [&[batch, groups * taps * entries], &window.outputs[..]].concat());
-        ensure!(
-            value.shape() == shape,
-            Model,
-            "input {index} has shape {}, not {}",
-            show(value.shape()),
-            show(&shape)
-        );
+        require_shape(format_args!("input {index}"), value, &shape)?;
         let split = b.reshape(value, &[&[batch, groups, taps, entries], &window.outputs[..]].concat())?;
         Ok(split.permute(&[0].into_iter().chain(4..4 + space).chain([2, 1, 3]).collect::<Vec<_>>()))
     };

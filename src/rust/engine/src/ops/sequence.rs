@@ -1,9 +1,9 @@
 //! Sequences and optionals. Both exist only while a graph is lowered, and cost nothing when it runs.
 
-use super::control::{as_tensor, read_number};
+use super::control::as_tensor;
 use super::prelude::*;
-use super::shape::sizes;
-use super::slicing::cut;
+use super::scalars::read_number;
+use super::slicing::{cut, part_sizes};
 use crate::graph::Graph;
 use crate::tensor::Nested;
 
@@ -69,7 +69,7 @@ fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
             ensure!(size > 0, Model, "it cannot make parts of size {size}");
             (0..len).step_by(size as usize).map(|start| (len - start).min(size as usize)).collect()
         }
-        Some(_) => node.ints(b, 1)?.iter().map(|&size| Ok(sizes(&[size])?[0])).collect::<Result<_>>()?,
+        Some(_) => part_sizes(&node.ints(b, 1)?)?,
     };
     cut(x, axis, &parts).map(of_tensors)
 }

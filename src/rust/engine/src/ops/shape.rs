@@ -1,5 +1,7 @@
 //! Operators that read or change a shape and leave the elements alone.
 
+use std::fmt::Display;
+
 use super::prelude::*;
 use crate::error;
 use crate::lower::broadcast_shapes;
@@ -12,6 +14,11 @@ pub(super) fn sizes(values: &[i64]) -> Result<Vec<usize>> {
     };
     let shape: Vec<usize> = values.iter().map(size).collect::<Result<_>>()?;
     checked_len(&shape).map(|_| shape)
+}
+
+pub(super) fn require_shape(what: impl Display, x: &Value, shape: &[usize]) -> Result<()> {
+    ensure!(x.shape() == shape, Model, "{what} has shape {}, not {}", show(x.shape()), show(shape));
+    Ok(())
 }
 
 /// ONNX axes of a tensor of `rank`, none of which may come twice.

@@ -32,6 +32,11 @@ fn slice(node: &Node, b: &mut Builder) -> Result<Value> {
     Ok(part)
 }
 
+/// Each is a size of its own, where `sizes` would also limit their product.
+pub(super) fn part_sizes(parts: &[i64]) -> Result<Vec<usize>> {
+    parts.iter().map(|&part| Ok(sizes(&[part])?[0])).collect()
+}
+
 /// Consecutive parts of `x` with the given sizes along `axis`.
 pub(super) fn cut(x: &Value, axis: usize, sizes: &[usize]) -> Result<Vec<Value>> {
     let (total, size) = (sizes.iter().sum::<usize>(), x.shape()[axis]);
@@ -49,9 +54,7 @@ fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let axis = x.axis(node.attr_or("axis", 0)?)?;
     let (size, count) = (x.shape()[axis], node.output_count());
     let parts = match node.ints_or_attr(b, 1, "split")? {
-        Some(parts) if !parts.is_empty() => {
-            parts.iter().map(|&part| Ok(sizes(&[part])?[0])).collect::<Result<Vec<_>>>()?
-        }
+        Some(parts) if !parts.is_empty() => part_sizes(&parts)?,
         _ => (0..count)
             .map(|i| size.saturating_sub(i * size.div_ceil(count)).min(size.div_ceil(count)))
             .collect(),

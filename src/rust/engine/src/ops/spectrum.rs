@@ -3,24 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::prelude::*;
-use crate::tensor::MAX_ELEMENTS;
-
-fn number_input(node: &Node, b: &mut Builder, index: usize) -> Result<f64> {
-    let [number] = b.read(node.input(index)?)?.to_f64s()[..] else {
-        bail!(Model, "input {index} is not one number")
-    };
-    Ok(number)
-}
-
-pub(super) fn size_input(node: &Node, b: &mut Builder, index: usize) -> Result<usize> {
-    let size = number_input(node, b, index)?;
-    ensure!(
-        (0.0..=MAX_ELEMENTS as f64).contains(&size),
-        Model,
-        "input {index} is {size}, which is not a size"
-    );
-    Ok(size as usize)
-}
+use super::scalars::{read_number, read_size};
 
 fn output_type(node: &Node) -> Result<DType> {
     let dtype = DType::from_code(node.attr_or("output_datatype", DType::F32 as i64)?)?;
@@ -30,7 +13,7 @@ fn output_type(node: &Node) -> Result<DType> {
 
 /// The sum of the window's harmonics, from the constant one up, each with its weight.
 fn cosine_window(node: &Node, b: &mut Builder, weights: &[f64]) -> Result<Value> {
-    let size = size_input(node, b, 0)?;
+    let size = read_size(b, node.input(0)?, "size")?;
     let period = size as f64 - if node.attr_or("periodic", true)? { 0.0 } else { 1.0 };
     let sample = |at: usize| -> f64 {
         weights.iter().enumerate().map(|(k, weight)| weight * (TAU * (k * at) as f64 / period).cos()).sum()
@@ -41,8 +24,10 @@ fn cosine_window(node: &Node, b: &mut Builder, weights: &[f64]) -> Result<Value>
 /// A triangle for each band, with its corners on whole bins. The spacing is that of ONNX's own test data, whose
 /// last corner falls one step short of the upper edge.
 fn mel_weight_matrix(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (bands, length, rate) = (size_input(node, b, 0)?, size_input(node, b, 1)?, size_input(node, b, 2)?);
-    let (lower, upper) = (number_input(node, b, 3)?, number_input(node, b, 4)?);
+    let mut size = |index, what| read_size(b, node.input(index)?, what);
+    let (bands, length, rate) = (size(0, "count of bands")?, size(1, "length")?, size(2, "sample rate")?);
+    let mut edge = |index, what| read_number(b, node.input(index)?, what).map(|edge| edge.to_f64());
+    let (lower, upper) = (edge(3, "lower edge")?, edge(4, "upper edge")?);
     ensure!(
         rate > 0 && 0.0 <= lower && lower <= upper,
         Model,
