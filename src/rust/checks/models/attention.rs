@@ -70,6 +70,25 @@ fn masks_leave_keys_out() {
 }
 
 #[test]
+fn causal_queries_are_the_last_tokens_of_a_padded_cache() {
+    let (q, k, v) = (wave(&[2, 1, 2, 2], 1), wave(&[2, 1, 4, 2], 2), wave(&[2, 1, 4, 1], 3));
+    let inputs = [q, k, v, None, None, None, whole(I64, &[2], &[3, 1])];
+    check(
+        "Attention",
+        &[("is_causal", Int(1))],
+        &inputs,
+        &[real(&[2, 1, 2, 1], &[-0.3913, -0.8176, 0., 0.5])],
+    );
+}
+
+#[test]
+fn a_mask_does_not_turn_nan_into_zero() {
+    let (q, mask) = (real(&[1, 2, 1, 2], &[f64::NAN, 0., 1., 0.]), whole(Bool, &[1, 2, 1, 2], &[1, 1, 0, 0]));
+    let inputs = [q, wave(&[1, 2, 2, 2], 2), wave(&[1, 2, 2, 1], 3), mask];
+    check("Attention", &[], &inputs, &[real(&[1, 2, 1, 1], &[f64::NAN, 0.])]);
+}
+
+#[test]
 fn pairs_of_features_turn() {
     let inputs = [wave(&[1, 2, 4], 1), wave(&[3, 2], 2), wave(&[3, 2], 3), whole(I64, &[1, 2], &[2, 0])];
     check(

@@ -59,6 +59,17 @@ fn attention_is_one_step_in_each_variant() {
 }
 
 #[test]
+fn the_attention_operator_keeps_its_scores_out_of_memory_under_a_mask() {
+    let random = &mut fastrand::Rng::with_seed(5);
+    let [q, k, v] = [20, 33, 33].map(|tokens| noise(&[2, 3, tokens, 16], random));
+    let sketch = Sketch::single("Attention", 24, &[], &[q, k, v, mask(20, 33, random)]);
+    for options in [on(Device::Cpu), on_vulkan(as_gpu())] {
+        assert!(kinds(&sketch, options.clone()).contains(&"FLASH_ATTN".into()));
+        agree(&sketch, vec![options]);
+    }
+}
+
+#[test]
 fn scores_that_are_also_an_output_stay_apart() {
     let random = &mut fastrand::Rng::with_seed(2);
     let inputs = [("q", [6, 8]), ("kt", [8, 6]), ("v", [6, 8]), ("mask", [6, 6])];

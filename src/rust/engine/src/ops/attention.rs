@@ -1,7 +1,7 @@
 //! Scaled dot-product attention: its parts, which work on `[batch, heads, tokens, size]`, and ONNX's operator.
 
 use super::prelude::*;
-use crate::program::RowOp;
+use crate::program::{Reduction, RowOp};
 
 const MASKED: f64 = f64::NEG_INFINITY;
 
@@ -115,6 +115,36 @@ fn apply_mask(node: &Node, b: &mut Builder, scores: &Value, mask: &Value) -> Res
     })
 }
 
+/// Applies all that hides keys: the mask, the order of the tokens, and each sequence's length.
+fn hide_keys(node: &Node, b: &mut Builder, scores: &Value, past: usize) -> Result<Value> {
+    let masked = node.optional(3)?.map_or(Ok(scores.clone()), |mask| apply_mask(node, b, scores, mask))?;
+    let is_causal = node.attr_or("is_causal", false)?;
+    let Some(lengths) = node.optional(6)? else {
+        return if is_causal { mask_future(b, &masked, past) } else { Ok(masked) };
+    };
+    let mut ends = lengths.aligned(0, 4);
+    if is_causal {
+        // The keys are a cache, and the queries are the last tokens in it.
+        let later = Value::iota(DType::I32, scores.shape()[2])?.reverse(0).unsqueeze(1);
+        ends = b.map([&ends, &later], |[length, later]| length.cast(DType::I32) - later)?;
+    }
+    mask_keys(b, &masked, &ends, |key, end| key.lt(end))
+}
+
+/// Which queries may see no key, as padding may not, if there can be any. The masks alone say so, since the NaN
+/// that such a row gets from a softmax may also have come with the data.
+fn blind_queries(node: &Node, b: &mut Builder, logits: &Value, past: usize) -> Result<Option<Value>> {
+    if node.item(3).or(node.item(6)).is_none() {
+        return Ok(None);
+    }
+    let [batch, _, queries, keys] = four_axes(logits)?;
+    let heads = node.optional(3)?.and_then(|mask| mask.shape().iter().nth_back(2)).map_or(1, |&heads| heads);
+    let blank = Value::filled(node.input(0)?.dtype(), &[batch, heads, queries, keys], 0)?;
+    let masked = hide_keys(node, b, &blank, past)?;
+    let best = b.reduce(Reduction::Max, &masked, &[3])?;
+    b.map([&best], |[best]| best.cast(logits.dtype()).equals(MASKED)).map(Some)
+}
+
 fn attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let mut heads = |index, count| match node.input(index)? {
         x if x.rank() == 3 => split_heads(b, x, node.attr(count)?),
@@ -124,31 +154,29 @@ fn attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let (k, v) = (after_past(b, node.optional(4)?, &new_k)?, after_past(b, node.optional(5)?, &new_v)?);
 
     let raw = scores(b, &q, &k, node.attr_opt("scale")?)?;
-    let mut masked = node.optional(3)?.map_or(Ok(raw.clone()), |mask| apply_mask(node, b, &raw, mask))?;
-    if node.attr_or("is_causal", false)? {
-        masked = mask_future(b, &masked, k.shape()[2] - new_k.shape()[2])?;
-    }
-    if let Some(lengths) = node.optional(6)? {
-        masked = mask_keys(b, &masked, &lengths.aligned(0, 4), |key, length| key.lt(length))?;
-    }
+    let past = k.shape()[2] - new_k.shape()[2];
+    let masked = hide_keys(node, b, &raw, past)?;
     let capped = soft_cap(b, &masked, node.attr_or("softcap", 0.0)?)?;
     let logits = match node.attr_opt("softmax_precision")? {
         Some(code) => b.cast(&capped, DType::from_code(code)?)?,
         None => capped.clone(),
     };
-    let mut weights = b.rows(RowOp::Softmax, &logits, 3)?;
-    if node.item(3).or(node.item(6)).is_some() {
-        // A query that may see no key, as padding may not, gives 0. NaN would spread through later layers.
-        weights = b.map([&weights], |[x]| x.is_nan().select(x.literal(0), x))?;
-    }
+    let blind = blind_queries(node, b, &logits, past)?;
+    let zero_blind = |b: &mut Builder, x: Value| match &blind {
+        Some(blind) => b.map([&x, blind], |[x, is_blind]| is_blind.select(x.literal(0), x)),
+        None => Ok(x),
+    };
+    let weights = b.rows(RowOp::Softmax, &logits, 3)?;
     let weights = b.cast(&weights, v.dtype().lane().dtype())?;
 
     let y = per_head(b, &weights, &v)?;
+    let y = zero_blind(b, y)?;
     let y = b.cast(&y, q.dtype())?;
     let y = if node.input(0)?.rank() == 3 { join_heads(b, &y)? } else { y };
     let mut outputs = vec![y.into(), k.into(), v.into()];
     if node.wants(3) {
         let mode = node.attr_or("qk_matmul_output_mode", 0usize)?;
+        let weights = zero_blind(b, weights)?;
         let Some(&stage) = [&raw, &masked, &capped, &weights].get(mode) else {
             bail!(Model, "{mode} is not a `qk_matmul_output_mode`")
         };
