@@ -158,5 +158,9 @@ fn mistakes_are_errors() {
         .fails(ErrorKind::Model, "no elements to pad with");
     case("DepthToSpace", 13, &[("blocksize", Int(2))], &[jumble(&[1, 3, 1, 1])])
         .fails(ErrorKind::Model, "do not fill blocks");
+    case("Split", 18, &[("num_outputs", Int(3))], &[jumble(&[6])]).fails(ErrorKind::Model, "for 3 part(s)");
+    case("Split", 18, &[], &[jumble(&[6]), ints(&[2, 4])]).fails(ErrorKind::Model, "for 2 part(s)");
+    case("EyeLike", 22, &[("dtype", Int(8))], &[jumble(&[2, 2])])
+        .fails(ErrorKind::Model, "cannot give strings");
     case("TopK", 11, &[], &[jumble(&[3]), ints(&[4])]).fails(ErrorKind::Model, "cannot take 4");
 }

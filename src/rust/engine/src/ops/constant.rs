@@ -30,12 +30,13 @@ fn constant_of_shape(node: &Node, b: &mut Builder) -> Result<Value> {
 /// Ones on diagonal `k`, in the shape of the input.
 fn eye_like(node: &Node, _: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
-    let &[rows, columns] = x.shape() else {
+    let &[_, columns] = x.shape() else {
         bail!(Model, "its input has shape {}, not a matrix's", show(x.shape()))
     };
     let dtype = node.attr_opt("dtype")?.map_or(Ok(x.dtype()), DType::from_code)?;
+    ensure!(dtype != DType::Str, Model, "it cannot give strings");
     let k = node.attr_or("k", 0i64)?;
-    let ones = (0..rows as i64).flat_map(|row| (0..columns as i64).map(move |column| column - row == k));
+    let ones = (0..x.len()).map(|at| (at % columns) as i64 - (at / columns) as i64 == k);
     Value::constant(dtype, x.shape(), ones)
 }
 

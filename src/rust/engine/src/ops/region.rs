@@ -56,20 +56,12 @@ fn convolution<'a>(
 ) -> Result<(Convolution<'a>, [usize; 4])> {
     let groups: usize = node.attr_or("group", 1)?;
     let fits = groups > 0 && filter[1] * groups == input[1] && filter[0].is_multiple_of(groups);
-    let shown = [filter, input].map(show);
     ensure!(
         fits,
         Model,
         "weights of shape {} in {groups} group(s) do not fit an input of shape {}",
-        shown[0],
-        shown[1]
-    );
-    let stated = node.attr_or("kernel_shape", filter[2..].to_vec())?;
-    ensure!(
-        stated == filter[2..],
-        Model,
-        "attribute `kernel_shape` does not fit weights of shape {}",
-        shown[0]
+        show(filter),
+        show(input)
     );
 
     let Window { axes, outputs, .. } = Window::new(node, &input[2..], &filter[2..])?;

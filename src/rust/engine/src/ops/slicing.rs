@@ -59,6 +59,9 @@ fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
             .map(|i| size.saturating_sub(i * size.div_ceil(count)).min(size.div_ceil(count)))
             .collect(),
     };
+    for stated in [parts.len(), node.attr_or("num_outputs", count)?] {
+        ensure!(stated == count, Model, "it has {count} output(s) for {stated} part(s)");
+    }
     Ok(cut(x, axis, &parts)?.into_iter().map(Item::from).collect())
 }
 

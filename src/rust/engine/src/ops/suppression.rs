@@ -38,7 +38,9 @@ fn suppress(inputs: &[Tensor], is_centered: bool) -> Result<Vec<Tensor>> {
         let boxes = &boxes[row / classes * count..];
         let mut ranked: Vec<usize> =
             (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)).collect();
-        ranked.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        // A box whose score is NaN comes last, so that it hides no other.
+        let order = |a: f32, b: f32| b.partial_cmp(&a).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+        ranked.sort_by(|&a, &b| order(scores[a], scores[b]));
         let mut kept: Vec<usize> = Vec::new();
         for candidate in ranked {
             if kept.len() as i64 >= most {

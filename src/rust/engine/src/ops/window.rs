@@ -19,6 +19,14 @@ pub fn per_axis(node: &Node, name: &str, len: usize, default: usize) -> Result<V
     Ok(values)
 }
 
+/// Where weights give the taps, the attribute may only repeat them.
+pub fn require_kernel_shape(node: &Node, taps: &[usize]) -> Result<()> {
+    let stated: Vec<usize> = node.attr_or("kernel_shape", Vec::new())?;
+    let fits = stated.is_empty() || stated == taps;
+    ensure!(fits, Model, "its `kernel_shape` is {}, but its weights have {}", show(&stated), show(taps));
+    Ok(())
+}
+
 impl Window {
     /// `sizes` and `taps` cover the spatial axes.
     pub fn new(node: &Node, sizes: &[usize], taps: &[usize]) -> Result<Self> {
@@ -30,6 +38,7 @@ impl Window {
             show(taps),
             show(sizes)
         );
+        require_kernel_shape(node, taps)?;
         let (strides, dilations) =
             (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
         let pads = per_axis(node, "pads", 2 * rank, 0)?;
