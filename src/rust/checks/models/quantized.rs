@@ -179,110 +179,25 @@ fn weights_of_a_few_bits_are_unpacked() {
 
 #[test]
 fn layers_work_between_quantised_values() {
-    let inputs = [
-        bytes(&[2, 2], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        bytes(&[2], 2),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check("com.microsoft:QLinearAdd", &[], &inputs, &[whole(U8, &[2, 2], &[123, 93, 113, 14])]);
-    let inputs = [
-        bytes(&[2, 2], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        bytes(&[2], 2),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check("com.microsoft:QLinearMul", &[], &inputs, &[whole(U8, &[2, 2], &[81, 7, 57, 189])]);
-    let inputs = [bytes(&[4], 1), real(&[], &[0.03]), whole(U8, &[], &[100]), real(&[], &[0.004]), None];
-    check("com.microsoft:QLinearSigmoid", &[], &inputs, &[whole(U8, &[4], &[110, 231, 71, 12])]);
-    let inputs = [
-        bytes(&[4], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check(
-        "com.microsoft:QLinearLeakyRelu",
-        &[("alpha", Float(0.3))],
-        &inputs,
-        &[whole(U8, &[4], &[89, 126, 86, 77])],
-    );
-    let inputs = [
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-        bytes(&[2], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        bytes(&[2], 2),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check(
-        "com.microsoft:QLinearConcat",
-        &[("axis", Int(0))],
-        &inputs,
-        &[whole(U8, &[4], &[87, 126, 184, 23])],
-    );
-    let inputs = [
-        whole(Bool, &[2], &[1, 0]),
-        bytes(&[2], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        bytes(&[2], 2),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check("com.microsoft:QLinearWhere", &[], &inputs, &[whole(U8, &[2], &[87, 57])]);
-    let inputs = [
-        bytes(&[1, 2, 2], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.004]),
-        whole(U8, &[], &[0]),
-    ];
-    check(
-        "com.microsoft:QLinearSoftmax",
-        &[("axis", Int(1)), ("opset", Int(11))],
-        &inputs,
-        &[whole(U8, &[1, 2, 2], &[14, 227, 7, 1])],
-    );
-    let inputs = [
-        bytes(&[1, 1, 4], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check(
-        "com.microsoft:QLinearAveragePool",
-        &[("kernel_shape", Ints(&[3])), ("pads", Ints(&[1, 1]))],
-        &inputs,
-        &[whole(U8, &[1, 1, 4], &[106, 96, 83, 62])],
-    );
-    let inputs = [
-        bytes(&[1, 3, 2], 1),
-        real(&[], &[0.03]),
-        whole(U8, &[], &[100]),
-        real(&[], &[0.07]),
-        whole(U8, &[], &[90]),
-    ];
-    check(
-        "com.microsoft:QLinearGlobalAveragePool",
-        &[("channels_last", Int(1))],
-        &inputs,
-        &[whole(U8, &[1, 1, 2], &[103, 77])],
-    );
+    let scaling = |scale, zero| vec![real(&[], &[scale]), whole(U8, &[], &[zero])];
+    let operand = |shape: &[usize], seed| [vec![bytes(shape, seed)], scaling(0.03, 100)].concat();
+    let (to, condition) = (|| scaling(0.07, 90), vec![whole(Bool, &[2], &[1, 0])]);
+    let layer = |op: &str, attributes: &[(&str, Attr)], inputs: &[Vec<_>], shape: &[usize], y: &[i64]| {
+        check(&format!("com.microsoft:QLinear{op}"), attributes, &inputs.concat(), &[whole(U8, shape, y)]);
+    };
+    layer("Add", &[], &[operand(&[2, 2], 1), operand(&[2], 2), to()], &[2, 2], &[123, 93, 113, 14]);
+    layer("Mul", &[], &[operand(&[2, 2], 1), operand(&[2], 2), to()], &[2, 2], &[81, 7, 57, 189]);
+    layer("Sigmoid", &[], &[operand(&[4], 1), vec![real(&[], &[0.004]), None]], &[4], &[110, 231, 71, 12]);
+    layer("LeakyRelu", &[("alpha", Float(0.3))], &[operand(&[4], 1), to()], &[4], &[89, 126, 86, 77]);
+    let parts = [to(), operand(&[2], 1), vec![bytes(&[2], 2)], to()];
+    layer("Concat", &[("axis", Int(0))], &parts, &[4], &[87, 126, 184, 23]);
+    layer("Where", &[], &[condition, operand(&[2], 1), operand(&[2], 2), to()], &[2], &[87, 57]);
+    let flattening = [("axis", Int(1)), ("opset", Int(11))];
+    layer("Softmax", &flattening, &[operand(&[1, 2, 2], 1), scaling(0.004, 0)], &[1, 2, 2], &[14, 227, 7, 1]);
+    let window = [("kernel_shape", Ints(&[3])), ("pads", Ints(&[1, 1]))];
+    layer("AveragePool", &window, &[operand(&[1, 1, 4], 1), to()], &[1, 1, 4], &[106, 96, 83, 62]);
+    let last = [("channels_last", Int(1))];
+    layer("GlobalAveragePool", &last, &[operand(&[1, 3, 2], 1), to()], &[1, 1, 2], &[103, 77]);
 }
 
 #[test]
