@@ -45,6 +45,7 @@ fn einsum_refuses_an_equation_that_does_not_fit() {
     refuse("Einsum", &[("equation", Text("i->j"))], &inputs, ErrorKind::Model, "no input has");
     let inputs = [wave(&[2], 1), wave(&[3], 2)];
     refuse("Einsum", &[("equation", Text("i,i"))], &inputs, ErrorKind::Model, "sizes 2 and 3");
+    refuse("Einsum", &[("equation", Text("ii->i"))], &[wave(&[1, 3], 1)], ErrorKind::Model, "no diagonal");
 }
 
 #[test]

@@ -43,6 +43,13 @@ fn transposed_convolution() {
         &[jumble(&[1, 2, 1, 1]), jumble(&[2, 1, 5, 4])],
     )
     .gives(&[floats(&[1, 1, 3, 3], [25, -18, -6, -15, -3, 31, 0, -21, -9])]);
+    case(
+        "ConvTranspose",
+        17,
+        &[("strides", Ints(&[6])), ("dilations", Ints(&[4])), ("pads", Ints(&[3, 5]))],
+        &[jumble(&[1, 1, 2]), jumble(&[1, 1, 5])],
+    )
+    .gives(&[floats(&[1, 1, 15], [0, -10, 0, -10, 0, 10, 0, 4, 0, -25, 0, -4, 0, -5, 0])]);
 }
 
 #[test]
@@ -211,6 +218,14 @@ fn pooling() {
         &[jumble(&[1, 1, 4])],
     )
     .gives(&[floats(&[1, 1, 4], [5.0, 5.10447, 2.51984, 5.10447])]);
+    let spaced = [
+        ("kernel_shape", Ints(&[3])),
+        ("dilations", Ints(&[2])),
+        ("pads", Ints(&[2, 1])),
+        ("strides", Ints(&[2])),
+        ("ceil_mode", Int(1)),
+    ];
+    case("AveragePool", 19, &spaced, &[jumble(&[1, 1, 6])]).gives(&[floats(&[1, 1, 3], [-3.5, -2.0, -0.5])]);
     case("GlobalLpPool", 18, &[], &[jumble(&[1, 2, 3])]).gives(&[floats(&[1, 2, 1], [5.74456, 5.91608])]);
 }
 
@@ -239,49 +254,32 @@ fn regions() {
         &[jumble(&[2, 1, 5, 6]), floats(&[2, 5], [1.0, 0.5, 0.0, 3.0, 1.0, 0.0, 4.0, 3.0, 9.0, 4.0])],
     )
     .gives(&[floats(&[2, 1, 2, 2], [3, -1, 1, 4, 2, 0, 4, 0])]);
-    case(
-        "NonMaxSuppression",
-        11,
-        &[],
-        &[
-            floats(&[1, 3, 4], [0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6]),
-            floats(&[1, 1, 3], [0.5, 0.75, 0.25]),
-            ints(&[3]),
-            floats(&[1], [0.5]),
-            floats(&[1], [0]),
-        ],
-    )
-    .gives(&[tensor(DType::I64, &[2, 3], [0, 0, 1, 0, 0, 2])]);
-    case(
-        "NonMaxSuppression",
-        11,
-        &[],
-        &[
-            floats(&[1, 3, 4], [0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6]),
-            floats(&[1, 1, 3], [0.5, 0.75, 0.25]),
-            ints(&[3]),
-            floats(&[1], [0.5]),
-            floats(&[1], [0.25]),
-        ],
-    )
-    .gives(&[tensor(DType::I64, &[1, 3], [0, 0, 1])]);
-    case(
-        "NonMaxSuppression",
-        11,
-        &[],
-        &[
-            floats(&[1, 3, 4], [0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6]),
-            floats(&[1, 1, 3], [0.5, 0.75, 0.25]),
-            ints(&[3]),
-            floats(&[1], [0.5]),
-            floats(&[1], [1]),
-        ],
-    )
-    .gives(&[tensor(DType::I64, &[0, 3], [0; 0])]);
+}
+
+/// The first two boxes overlap.
+#[test]
+fn suppression() {
+    let cases: [([f32; 3], &[f32], &[i64]); 4] = [
+        ([0.5, 0.75, 0.25], &[0.0], &[1, 2]),
+        ([0.5, 0.75, 0.25], &[0.25], &[1]),
+        ([0.5, 0.75, 0.25], &[1.0], &[]),
+        ([f32::NAN, 0.75, 0.25], &[], &[1, 2]),
+    ];
+    for (scores, least, kept) in cases {
+        let boxes = floats(&[1, 3, 4], [0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6]);
+        let mut inputs = vec![boxes, floats(&[1, 1, 3], scores), ints(&[3]), floats(&[1], [0.5])];
+        inputs.extend(least.iter().map(|&least| floats(&[1], [least])));
+        let expected = tensor(DType::I64, &[kept.len(), 3], kept.iter().flat_map(|&at| [0, 0, at]));
+        case("NonMaxSuppression", 11, &[], &inputs).gives(&[expected]);
+    }
 }
 
 #[test]
 fn mistakes_are_errors() {
+    for op in ["Conv", "ConvTranspose"] {
+        case(op, 17, &[("kernel_shape", Ints(&[2]))], &[jumble(&[1, 1, 5]), jumble(&[1, 1, 3])])
+            .fails(ErrorKind::Model, "`kernel_shape` is 2, but its weights have 3");
+    }
     case("ConvTranspose", 17, &[], &[jumble(&[1, 2, 3]), jumble(&[3, 1, 2])])
         .fails(ErrorKind::Model, "do not fit");
     case("Resize", 19, &[], &[jumble(&[2, 2]), floats(&[0], [0; 0]), floats(&[1], [2])])

@@ -10,6 +10,7 @@ mod classical;
 mod control;
 mod devices;
 mod docs;
+mod extremes;
 mod field;
 mod fourier;
 mod functions;

@@ -3,11 +3,11 @@
 use super::padding::zero;
 use super::prelude::*;
 use super::scalars::read_number;
+use super::unrolling::{MAX_UNROLLED, check_unrolled};
 use crate::graph::{Graph, Port, Spec};
+use crate::interrupt;
 use crate::tensor::{Nested, Scalar};
 
-/// Each iteration adds steps to the plan, so a loop with no end would fill the memory.
-const MAX_ITERATIONS: i64 = 100_000;
 /// Slices are joined this many at a time, since each segment's end looks at every buffer that is alive.
 const SLICES_A_CHUNK: usize = 1024;
 
@@ -88,7 +88,7 @@ fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let mut stacks = vec![Stack::default(); body.outputs.len() - first_scan];
     let mut trip = 0;
     while goes_on && trip < trips {
-        ensure!(trip < MAX_ITERATIONS, Limit, "it has not ended after {MAX_ITERATIONS} iterations");
+        ensure!(trip < MAX_UNROLLED as i64, Limit, "it has not ended after {MAX_UNROLLED} iterations");
         carried = call(b, trip, carried)?;
         for (stack, slice) in stacks.iter_mut().zip(carried.split_off(first_scan)) {
             stack.push(b, &slice)?;
@@ -100,7 +100,7 @@ fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
             goes_on = read_number(b, &next, "condition")?.is_true();
             condition = next;
         }
-        crate::interrupt::check()?;
+        interrupt::check()?;
     }
     let scanned = match trip {
         0 => unscanned(body, first_scan, || call(b, 0, carried.clone()))?,
@@ -115,6 +115,7 @@ fn scan_forward(node: &Node, b: &mut Builder, states: &[Value], inputs: &[Value]
     let (count, len) = (states.len(), inputs[0].shape()[0]);
     ensure!(inputs.iter().all(|x| x.shape()[0] == len), Model, "its scan inputs differ in length");
     ensure!(body.outputs.len() >= count, Model, "its body does not give {count} state(s)");
+    check_unrolled(len, "iterations")?;
     let mut states: Vec<Item> = states.iter().cloned().map(Item::from).collect();
     let mut stacks = vec![Stack::default(); body.outputs.len() - count];
     for step in 0..len {
@@ -183,6 +184,7 @@ fn scan_batch(node: &Node, b: &mut Builder, states: &[Value], inputs: &[Value]) 
     let fits = inputs.iter().all(|x| x.shape().starts_with(&[batch, longest]))
         && states.iter().all(|x| x.shape().starts_with(&[batch]));
     ensure!(fits, Model, "its inputs differ in batch size or length");
+    check_unrolled(batch.saturating_mul(longest.max(1)), "iterations")?;
     let lengths = if node.item(0).is_some() { node.ints(b, 0)? } else { vec![longest as i64; batch] };
     let fits = lengths.len() == batch && lengths.iter().all(|len| (0..=longest as i64).contains(len));
     ensure!(fits, Model, "it needs {batch} length(s) from 0 to {longest}");

@@ -6,7 +6,9 @@
 use super::blocks::merge_axes;
 use super::convolution::add_bias;
 use super::prelude::*;
-use super::window::per_axis;
+use super::unrolling::check_unrolled;
+use super::window::{per_axis, require_kernel_shape};
+use crate::interrupt;
 use crate::program::WindowAxis;
 use crate::tensor::{Layout, checked_len};
 
@@ -16,6 +18,7 @@ const MOST_SEPARATE_PHASES: usize = 16;
 /// The window of the convolution that this one is the transpose of, and the sizes of the result.
 fn geometry(node: &Node, sizes: &[usize], taps: &[usize]) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
     let rank = sizes.len();
+    require_kernel_shape(node, taps)?;
     let (strides, dilations) = (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
     let (pads, extras) = (per_axis(node, "pads", 2 * rank, 0)?, per_axis(node, "output_padding", rank, 0)?);
     let auto_pad = node.attr_or("auto_pad", "NOTSET")?;
@@ -51,15 +54,34 @@ fn geometry(node: &Node, sizes: &[usize], taps: &[usize]) -> Result<(Vec<WindowA
     Ok((axes, outputs))
 }
 
-/// The taps that reach the outputs `phase`, `phase + stride` and so on, last first, and their window.
-fn phase_taps(axis: WindowAxis, phase: usize) -> Option<(Vec<usize>, WindowAxis)> {
-    let distance = |tap: usize| (tap * axis.dilation) as isize - axis.before - phase as isize;
-    let stride = axis.stride as isize;
-    let taps: Vec<usize> = (0..axis.taps).rev().filter(|&tap| distance(tap) % stride == 0).collect();
-    let before = distance(*taps.first()?) / stride;
-    let dilation = taps.get(1).map_or(1, |&next| (before - distance(next) / stride) as usize);
-    let window = WindowAxis { taps: taps.len(), stride: 1, dilation, before };
-    Some((taps, window))
+/// The outputs `start`, `start + stride` and so on, along one axis.
+struct Phase {
+    start: usize,
+    /// The last tap that reaches them, and the distance back to each other one.
+    last_tap: usize,
+    spacing: usize,
+    window: WindowAxis,
+}
+
+/// The phases of an axis of `size` outputs that any tap reaches, in order.
+fn reached_phases(axis: WindowAxis, size: usize) -> Result<Vec<Phase>> {
+    let common = greatest_common_divisor(axis.stride, axis.dilation);
+    let (spacing, stride) = (axis.stride / common, axis.stride as isize);
+    check_unrolled(spacing.min(axis.taps), "phases")?;
+    let phase = |last_tap: usize| {
+        let (landing, taps) = (axis.position(0, last_tap), last_tap / spacing + 1);
+        let dilation = if taps > 1 { axis.dilation / common } else { 1 };
+        let window = WindowAxis { taps, stride: 1, dilation, before: landing.div_euclid(stride) };
+        Phase { start: landing.rem_euclid(stride) as usize, last_tap, spacing, window }
+    };
+    let all = (axis.taps.saturating_sub(spacing)..axis.taps).map(phase);
+    let mut phases: Vec<Phase> = all.filter(|phase| phase.start < size).collect();
+    phases.sort_by_key(|phase| phase.start);
+    Ok(phases)
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
@@ -163,17 +185,15 @@ fn phases_apart(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed
     let mut phases = vec![(w, Vec::new(), whole.clone())];
     let mut has_gaps = false;
     for (index, (&axis, &size)) in (2..).zip(axes.iter().zip(&shape[2..])) {
-        let mut finer = Vec::new();
-        for phase in 0..axis.stride.min(size) {
-            let Some((taps, window)) = phase_taps(axis, phase) else {
-                has_gaps = true;
-                continue;
-            };
-            let step = taps.get(1).map_or(1, |&next| next as isize - taps[0] as isize);
+        let (reached, mut finer) = (reached_phases(axis, size)?, Vec::new());
+        check_unrolled(phases.len() * reached.len(), "phases")?;
+        has_gaps |= reached.len() < axis.stride.min(size);
+        for Phase { start, last_tap, spacing, window } in reached {
             finer.extend(phases.iter().map(|(w, windows, region)| {
+                let w = w.slice(index, last_tap, window.taps, -(spacing as isize));
                 let region =
-                    region.slice(index, phase, (size - phase).div_ceil(axis.stride), axis.stride as isize);
-                (w.slice(index, taps[0], taps.len(), step), [&windows[..], &[window]].concat(), region)
+                    region.slice(index, start, (size - start).div_ceil(axis.stride), axis.stride as isize);
+                (w, [&windows[..], &[window]].concat(), region)
             }));
         }
         phases = finer;
@@ -185,6 +205,7 @@ fn phases_apart(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed
         parts.push((add_bias(b, zeros, bias)?, whole.clone()));
     }
     for (w, windows, region) in phases {
+        interrupt::check()?;
         let y = b.conv(&x, &w, groups, &windows, &region.shape[2..])?;
         parts.push((add_bias(b, y, bias)?, region));
     }

@@ -3,6 +3,8 @@
 use super::indexing::look_up;
 use super::prelude::*;
 use super::sampling::{Kernel, Outside, Tap, blend, pixels};
+use super::unrolling::check_unrolled;
+use crate::interrupt;
 use crate::program::{Reduction, Unary};
 use crate::tensor::checked_len;
 
@@ -46,7 +48,11 @@ fn in_lots(
     }
     checked_len(&[regions, channels, rows, columns])?;
     let lot = (LARGEST_LOT / checked_len(&samples[1..])?).max(1);
-    let pooled = |start: usize| pool(b, &|value| value.slice(0, start, lot.min(regions - start), 1));
+    check_unrolled(regions.div_ceil(lot), "lots of regions")?;
+    let pooled = |start: usize| {
+        interrupt::check()?;
+        pool(b, &|value| value.slice(0, start, lot.min(regions - start), 1))
+    };
     let parts = (0..regions).step_by(lot).map(pooled).collect::<Result<Vec<_>>>()?;
     Ok(b.concat(&parts, 0)?.permute(&[0, 5, 1, 3]))
 }

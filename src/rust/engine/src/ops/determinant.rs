@@ -1,6 +1,7 @@
 //! Determinants, by Gaussian elimination of all the matrices of a batch at once.
 
 use super::prelude::*;
+use crate::interrupt;
 use crate::program::Reduction;
 
 /// Each round clears the first column with its largest entry, and leaves matrices that are one smaller.
@@ -13,6 +14,7 @@ fn det(node: &Node, b: &mut Builder) -> Result<Value> {
     let mut det = Value::filled(x.dtype(), &[&x.shape()[..down], &[1, 1]].concat(), 1)?;
     let mut matrix = x.clone();
     for left in (0..if x.is_empty() { 0 } else { size }).rev() {
+        interrupt::check()?;
         let magnitudes = b.map([&matrix.slice(across, 0, 1, 1)], |[x]| x.abs())?;
         let chosen = b.reduce(Reduction::ArgMax, &magnitudes, &[down])?;
         let row = b.gather(&matrix.move_axis(down, across).unsqueeze(down), std::slice::from_ref(&chosen))?;

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::prelude::*;
+use crate::interrupt;
 use crate::program::Reduction;
 use crate::tensor::Layout;
+
+/// The next two factors to multiply are chosen among this many, since the search grows with its square.
+const MOST_CANDIDATES: usize = 12;
 
 /// Sorted, labels are in the order of an output that the equation leaves out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,7 +111,10 @@ fn parse(equation: &str, inputs: &[Value]) -> Result<(Vec<Vec<Label>>, Vec<Label
     for (term, x) in terms.split(',').zip(inputs) {
         let labels = labels_of(term, (x.rank() + "...".len()).saturating_sub(term.len()))?;
         ensure!(labels.len() == x.rank(), Model, "`{term}` does not fit shape {}", show(x.shape()));
+        let mut own = Sizes::new();
         for (label, &size) in labels.iter().zip(x.shape()) {
+            let is_square = *own.entry(*label).or_insert(size) == size;
+            ensure!(is_square, Model, "`{term}` takes no diagonal of shape {}", show(x.shape()));
             let known = sizes.entry(*label).or_insert(size);
             ensure!(
                 *known == size || *known == 1 || size == 1,
@@ -140,6 +147,7 @@ fn einsum(node: &Node, b: &mut Builder) -> Result<Value> {
     let mut factors: Vec<Factor> =
         inputs.iter().zip(&operands).map(|(x, labels)| Factor::new(x, labels, &sizes)).collect();
     loop {
+        interrupt::check()?;
         let needed_beside = |(i, j): (usize, usize)| -> Vec<Label> {
             let others = factors.iter().enumerate().filter(|&(at, _)| at != i && at != j);
             others.flat_map(|(_, factor)| &factor.labels).chain(&output).copied().collect()
@@ -151,7 +159,7 @@ fn einsum(node: &Node, b: &mut Builder) -> Result<Value> {
             let kept = sizes.iter().filter(|(label, _)| has(label) && needed.contains(label));
             kept.map(|(_, &size)| size).fold(1, usize::saturating_mul)
         };
-        let pairs = (0..factors.len()).flat_map(|j| (0..j).map(move |i| (i, j)));
+        let pairs = (0..factors.len().min(MOST_CANDIDATES)).flat_map(|j| (0..j).map(move |i| (i, j)));
         let Some((i, j)) = pairs.min_by_key(product_len) else { break };
         let needed = needed_beside((i, j));
         let (right, left) = (factors.remove(j), factors.remove(i));

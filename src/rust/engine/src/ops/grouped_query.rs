@@ -7,6 +7,7 @@ use super::fused_normalization::scaled_normal;
 use super::prelude::*;
 use super::rotary::{rotate, table_rows};
 use super::scalars::read_number;
+use super::unrolling::check_unrolled;
 use crate::program::RowOp;
 use crate::tensor::{Layout, checked_len};
 
@@ -129,10 +130,9 @@ fn mask(node: &Node, b: &mut Builder, mut scores: Value, sequences: &[Sequence])
     let end = |sequence: &Sequence, token| {
         if causal { sequence.total.min(sequence.past + token + 1) } else { sequence.total }
     };
-    let ends: Vec<usize> =
-        sequences.iter().flat_map(|s| (0..tokens).map(move |token| end(s, token))).collect();
-    let limits = Value::constant(DType::I32, &[batch, 1, tokens, 1], ends.iter().copied())?;
-    if ends.iter().any(|&end| end < keys) {
+    let ends = sequences.iter().flat_map(|s| (0..tokens).map(move |token| end(s, token)));
+    let limits = Value::constant(DType::I32, &[batch, 1, tokens, 1], ends)?;
+    if sequences.iter().any(|sequence| end(sequence, 0) < keys) {
         scores = mask_keys(b, &scores, &limits, |key, end| key.lt(end))?;
     }
     match node.attr_or("local_window_size", -1)? {
@@ -173,6 +173,7 @@ fn group_query_attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let [mut q, mut k, v] = queries_keys_values(node, b)?;
     let [batch, _, tokens, _] = four_axes(&q)?;
     ensure!(batch > 0, Input, "its batch is empty");
+    check_unrolled(batch, "sequences")?;
     let (sequences, capacity) = sequences(node, b, batch, tokens)?;
     for (x, weight, epsilon) in [(&mut q, 14, "q_norm_epsilon"), (&mut k, 15, "k_norm_epsilon")] {
         if let Some(weight) = node.optional(weight)? {

@@ -58,6 +58,7 @@ mod table;
 mod text;
 mod training;
 mod trees;
+mod unrolling;
 mod window;
 
 pub use graph::{Folded, Lowering};

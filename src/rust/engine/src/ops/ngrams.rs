@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::lookup::Positions;
 use super::prelude::*;
 use super::scores::listed;
+use crate::interrupt;
 use crate::tensor::Tensor;
 
 struct Pool {
@@ -72,12 +73,13 @@ impl Pool {
         })
     }
 
-    fn score(&self, row: &[usize], scores: &mut [f32]) {
+    fn score(&self, row: &[usize], scores: &mut [f32]) -> Result<()> {
         let mut gram = Vec::new();
         for length in self.lengths.clone() {
             // A single token has nothing to skip.
             let widest = if length == 1 { 1 } else { row.len().min(self.longest_skip + 1) };
             for stride in 1..=widest {
+                interrupt::check()?;
                 for span in row.windows((length - 1) * stride + 1) {
                     gram.clear();
                     gram.extend(span.iter().step_by(stride));
@@ -88,6 +90,7 @@ impl Pool {
             }
         }
         scores.iter_mut().zip(&self.weights).for_each(|(score, weight)| *score *= weight);
+        Ok(())
     }
 }
 
@@ -100,9 +103,8 @@ fn tf_idf_vectorizer(node: &Node, b: &mut Builder) -> Result<Value> {
     let scores = b.host(&[x], move |inputs| {
         let tokens: Vec<usize> = pool.tokens.find(&inputs[0]).collect();
         let fill = |scores: &mut [f32]| {
-            let rows = tokens.chunks(len.max(1)).zip(scores.chunks_mut(width.max(1)));
-            rows.for_each(|(row, scores)| pool.score(row, scores));
-            Ok(())
+            let mut rows = tokens.chunks(len.max(1)).zip(scores.chunks_mut(width.max(1)));
+            rows.try_for_each(|(row, scores)| pool.score(row, scores))
         };
         Ok(vec![Tensor::build(DType::F32, &shape, fill)?])
     });

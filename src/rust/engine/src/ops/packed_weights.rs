@@ -2,6 +2,7 @@
 
 use super::linear::plus;
 use super::prelude::*;
+use crate::interrupt;
 use crate::tensor::{Elements, Nibbles, Tensor, checked_len};
 
 /// The weights are `columns` runs of `depth` values, each run padded to whole blocks.
@@ -82,6 +83,7 @@ impl Packing {
         let runs = inputs[0].as_slice::<i32>().chunks(self.bytes(blocks * block));
         Tensor::build(DType::F32, &[self.columns, depth], |out: &mut [f32]| {
             for (column, (out, bytes)) in out.chunks_mut(depth).zip(runs).enumerate() {
+                interrupt::check()?;
                 for (row, (out, &block)) in out.iter_mut().zip(groups).enumerate() {
                     let at = column * blocks + block as usize;
                     *out = (self.field(bytes, row) - zeros[at]) * scales[at];

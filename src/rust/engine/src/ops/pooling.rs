@@ -126,13 +126,15 @@ fn average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
     for (index, axis) in window.axes.iter().enumerate() {
         let size = x.shape()[index + 2] as isize;
         let counted = if with_padding { -axis.before..size + window.after[index] as isize } else { 0..size };
-        let count =
-            |output| (0..axis.taps).filter(|&tap| counted.contains(&axis.position(output, tap))).count();
-        let counts: Vec<usize> = (0..window.outputs[index]).map(count).collect();
-        if counts.iter().all(|&count| count == axis.taps) {
+        let taps_before = |end: isize, output| {
+            ((end - axis.position(output, 0)).max(0) as usize).div_ceil(axis.dilation).min(axis.taps)
+        };
+        let count = |output| taps_before(counted.end, output) - taps_before(counted.start, output);
+        let outputs = window.outputs[index];
+        if mean.is_empty() || [0, outputs - 1].map(count) == [axis.taps; 2] {
             shared *= axis.taps as f64;
         } else {
-            let counts = Value::constant(x.dtype().lane().dtype(), &[counts.len()], counts)?;
+            let counts = Value::constant(x.dtype().lane().dtype(), &[outputs], (0..outputs).map(count))?;
             mean = b.map([&mean, &counts.aligned(index + 2, x.rank())], |[sum, count]| sum / count)?;
         }
     }

@@ -2,8 +2,9 @@
 
 use super::prelude::*;
 use super::scores::{ML, best_label, class_labels, feature_rows, finish, floats, opposed, precision};
+use crate::interrupt;
 use crate::program::{Binary, Reduction};
-use crate::tensor::Tensor;
+use crate::tensor::{Scalar, Tensor};
 
 /// An RBF kernel's exponent is a difference of terms of about this size at most, for float32 to do.
 const LARGEST_FLOAT32_EXPONENT: f64 = 100.0;
@@ -186,9 +187,16 @@ fn svm_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
             (-(margin * slope + offset)).sigmoid().clamp(LEAST_PROBABILITY, 1.0 - LEAST_PROBABILITY)
         })?;
         let coupled = move |inputs: &[Tensor]| {
-            let chances = inputs[0].to_f64s();
-            let shares = chances.chunks(classes * rivals / 2).flat_map(|row| couple(row, classes));
-            Ok(vec![Tensor::from_values(DType::F32, &[rows, classes], shares)?])
+            let fill = |shares: &mut [f32]| {
+                let mut chances = inputs[0].values().map(Scalar::to_f64);
+                for row in shares.chunks_mut(classes) {
+                    row.iter_mut()
+                        .zip(couple(&mut chances, classes)?)
+                        .for_each(|(share, p)| *share = p as f32);
+                }
+                Ok(())
+            };
+            Ok(vec![Tensor::build(DType::F32, &[rows, classes], fill)?])
         };
         b.host(&[&chances], coupled)?.remove(0)
     };
@@ -197,9 +205,9 @@ fn svm_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 
 /// Class probabilities from the chance that the first of each pair wins, by Wu, Lin and Weng's second method:
 /// coordinate descent on `p'Qp` where `p` sums to 1. It stops where libsvm does, which shows in the third digit.
-fn couple(chances: &[f64], classes: usize) -> Vec<f64> {
+fn couple(chances: impl Iterator<Item = f64>, classes: usize) -> Result<Vec<f64>> {
     let mut q = vec![vec![0.0; classes]; classes];
-    for ((i, j), &wins) in pairs(classes).zip(chances) {
+    for ((i, j), wins) in pairs(classes).zip(chances) {
         let loses = 1.0 - wins;
         q[i][i] += loses * loses;
         q[j][j] += wins * wins;
@@ -209,6 +217,7 @@ fn couple(chances: &[f64], classes: usize) -> Vec<f64> {
     let gradient = |p: &[f64]| q.iter().map(|row| dot(row, p)).collect::<Vec<_>>();
     let mut p = vec![1.0 / classes as f64; classes];
     for _ in 0..classes.max(100) {
+        interrupt::check()?;
         let mut slopes = gradient(&p);
         let level = dot(&slopes, &p);
         if slopes.iter().all(|slope| (slope - level).abs() < 0.005 / classes as f64) {
@@ -221,7 +230,7 @@ fn couple(chances: &[f64], classes: usize) -> Vec<f64> {
             p.iter_mut().chain(&mut slopes).for_each(|x| *x /= 1.0 + step);
         }
     }
-    p
+    Ok(p)
 }
 
 pub const OPERATORS: &[Operator] = &[

@@ -3,7 +3,7 @@
 use super::convolution::{add_bias, convolve};
 use super::prelude::*;
 use super::quantization::{Scaling, nearest, parameter, quantize_to_fit, real, zero_point};
-use crate::tensor::{Elements, Layout};
+use crate::tensor::{Elements, Layout, Tensor};
 
 /// Where a list of scales or zero points lies in its tensor.
 #[derive(Clone, Copy)]
@@ -84,12 +84,14 @@ fn times_weights(node: &Node, b: &mut Builder, x: &Value, zero: &Value, right: [
     }
     zero_point(node, right[1], w.dtype())?.broadcast_to(w.shape())?;
     let totals = node.derived(b, right[1], &right[..1], |b| {
-        let (weights, mut totals) = (b.read(w)?, vec![0i32; w.shape()[1]]);
-        weights.with_elements(|elements| match elements {
-            Elements::Signed(bytes) => add_rows(bytes, &mut totals),
-            _ => add_rows(weights.as_slice::<i32>(), &mut totals),
-        })?;
-        Value::constant(DType::I32, &[totals.len()], totals)
+        let weights = b.read(w)?;
+        let fill = |totals: &mut [i32]| {
+            weights.with_elements(|elements| match elements {
+                Elements::Signed(bytes) => add_rows(bytes, totals),
+                _ => add_rows(weights.as_slice::<i32>(), totals),
+            })
+        };
+        Tensor::build(DType::I32, &w.shape()[1..], fill).map(Value::from)
     })?;
     let middle = if x.dtype() == DType::U8 { 128 } else { 0 };
     let signed = if middle == 0 {

@@ -3,6 +3,8 @@
 use super::named_activation::{Formula, find_activation};
 use super::prelude::*;
 use super::shape::require_shape;
+use super::unrolling::check_unrolled;
+use crate::interrupt;
 
 /// A function, its `alpha` and `beta`, and the bound on its input.
 #[derive(Clone, Copy)]
@@ -147,6 +149,7 @@ impl Cell<'_> {
         let steps = projected.shape()[0];
         let mut history = vec![state[0].unsqueeze(0).slice(0, 0, 0, 1); steps.max(1)];
         for time in (0..steps).map(|step| if is_reverse { steps - 1 - step } else { step }) {
+            interrupt::check()?;
             let mut next = self.step(b, &projected.select(0, time), &state)?;
             if let Some(live) = live {
                 for (new, old) in next.iter_mut().zip(&state) {
@@ -195,6 +198,7 @@ fn recurrent(node: &Node, b: &mut Builder, kind: Kind) -> Result<Vec<Item>> {
     let x = time_first(node.input_from_rank(0, 3)?);
     let &[steps, batch, features] = x.shape() else { bail!(Model, "its input has more than 3 axes") };
     ensure!(x.dtype().is_float(), Model, "it cannot take {}", x.dtype());
+    check_unrolled(steps, "time steps").map_err(|error| error.hint("Run the sequence in parts."))?;
     let (w, r) = (node.input(1)?, node.input_from_rank(2, 3)?);
     let hidden = node.attr_or("hidden_size", r.shape()[2])?;
     let width = gates * hidden;

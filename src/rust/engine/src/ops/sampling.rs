@@ -4,7 +4,9 @@ use super::convolution::add_bias;
 use super::indexing::{look_up, spread};
 use super::prelude::*;
 use super::shape::{require_shape, sizes};
+use super::unrolling::check_unrolled;
 use super::window::Window;
+use crate::interrupt;
 use crate::program::{Binary, WindowAxis};
 
 /// One of the neighbours of a place along one axis.
@@ -86,9 +88,14 @@ pub(super) fn blend(
     axes: &[(usize, Vec<Tap>)],
     combine: Binary,
 ) -> Result<Value> {
+    check_unrolled(
+        axes.iter().map(|axis| axis.1.len()).fold(1, usize::saturating_mul),
+        "neighbours a sample",
+    )?;
     let mut corners = vec![(Vec::new(), Value::filled(x.dtype(), &[], 1)?)];
     for (axis, taps) in axes {
         for (indices, weight) in std::mem::take(&mut corners) {
+            interrupt::check()?;
             for tap in taps {
                 let weight = b.map([&weight, &tap.weight], |[a, b]| a * b)?;
                 corners.push(([&indices[..], &[(*axis, tap.index.clone())]].concat(), weight));
@@ -98,6 +105,7 @@ pub(super) fn blend(
     let mut total =
         Value::filled(x.dtype(), &[], if combine == Binary::Max { f64::NEG_INFINITY } else { 0.0 })?;
     for (indices, weight) in corners {
+        interrupt::check()?;
         let pixels = look_up(b, x, &indices)?;
         // A pixel with no weight may stand in for the padding, and must not bring a NaN with it.
         total = b.map([&pixels, &weight, &total], |[x, weight, total]| {

@@ -4,8 +4,9 @@ use super::control::as_tensor;
 use super::prelude::*;
 use super::scalars::read_number;
 use super::slicing::{cut, part_sizes};
+use super::unrolling::check_unrolled;
 use crate::graph::Graph;
-use crate::tensor::Nested;
+use crate::tensor::{Nested, Scalar};
 
 fn items<'a>(node: &Node<'a>) -> Result<&'a [Item]> {
     match node.required_item(0)? {
@@ -58,20 +59,20 @@ fn erase(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = node.input(0)?;
     let axis = x.axis(node.attr_or("axis", 0)?)?;
-    let len = x.shape()[axis];
-    let parts = match node.optional(1)? {
-        None if !node.attr_or("keepdims", true)? => {
-            return Ok(of_tensors((0..len).map(|index| x.select(axis, index)).collect()));
-        }
-        None => vec![1; len],
-        Some(size) if size.rank() == 0 => {
-            let size = read_number(b, size, "size")?.to_i64();
-            ensure!(size > 0, Model, "it cannot make parts of size {size}");
-            (0..len).step_by(size as usize).map(|start| (len - start).min(size as usize)).collect()
-        }
-        Some(_) => part_sizes(&node.ints(b, 1)?)?,
+    let (len, given) = (x.shape()[axis], node.optional(1)?);
+    if let Some(list) = given.filter(|sizes| sizes.rank() > 0) {
+        check_unrolled(list.len(), "parts")?;
+        return cut(x, axis, &part_sizes(&node.ints(b, 1)?)?).map(of_tensors);
+    }
+    let size = given.map_or(Ok(1), |size| read_number(b, size, "size").map(Scalar::to_i64))?;
+    ensure!(size > 0, Model, "it cannot make parts of size {size}");
+    let (size, keeps_axis) = (size as usize, given.is_some() || node.attr_or("keepdims", true)?);
+    check_unrolled(len.div_ceil(size), "parts")?;
+    let part = |start| match keeps_axis {
+        true => x.slice(axis, start, size.min(len - start), 1),
+        false => x.select(axis, start),
     };
-    cut(x, axis, &parts).map(of_tensors)
+    Ok(of_tensors((0..len).step_by(size).map(part).collect()))
 }
 
 fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
