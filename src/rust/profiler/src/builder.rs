@@ -15,29 +15,6 @@ pub struct Builder {
     chains: FxHashMap<(usize, usize), usize>,
 }
 
-/// A span before it has its place.
-#[derive(Clone, Copy)]
-pub struct Leaf {
-    pub step: usize,
-    pub worker: usize,
-    pub start_us: f64,
-    pub duration_us: f64,
-    pub flops: f64,
-    pub bytes: f64,
-    pub calls: f64,
-}
-
-impl Leaf {
-    /// One call, of unknown size.
-    pub fn new(step: usize, worker: usize, start_us: f64, duration_us: f64) -> Self {
-        Self { step, worker, start_us, duration_us, flops: f64::NAN, bytes: f64::NAN, calls: 1.0 }
-    }
-
-    pub fn end_us(&self) -> f64 {
-        self.start_us + self.duration_us
-    }
-}
-
 impl Builder {
     /// It goes on from the workers of `about`.
     pub fn new(about: About) -> Self {
@@ -79,8 +56,8 @@ impl Builder {
         self.trace.spans[self.run_span].duration_us = duration_us;
     }
 
-    /// Returns its row. The leaves of a worker that have the same `chain` become one.
-    pub fn leaf(&mut self, leaf: Leaf, chain: usize) -> usize {
+    /// Gives it its run and its parent, and returns its row. A worker's leaves with the same `chain` share a parent.
+    pub fn leaf(&mut self, leaf: Span, chain: usize) -> usize {
         let key = (chain, leaf.worker);
         let chain = self.chains.get(&key).copied().unwrap_or_else(|| {
             let span = self.group(Kind::Chain, Some(self.run_span), leaf.worker, leaf.start_us);
@@ -91,18 +68,16 @@ impl Builder {
             let outer = &mut self.trace.spans[outer];
             outer.duration_us = outer.duration_us.max(leaf.end_us() - outer.start_us);
         }
-        self.push(Some(chain), leaf)
+        self.push(Span { parent: Some(chain), ..leaf })
     }
 
     fn group(&mut self, kind: Kind, parent: Option<usize>, worker: usize, start_us: f64) -> usize {
         let step = self.step(Step::plain(kind, kind.name()));
-        self.push(parent, Leaf { flops: 0.0, bytes: 0.0, ..Leaf::new(step, worker, start_us, 0.0) })
+        self.push(Span { parent, flops: 0.0, bytes: 0.0, ..Span::new(step, worker, start_us, 0.0) })
     }
 
-    fn push(&mut self, parent: Option<usize>, leaf: Leaf) -> usize {
-        let Leaf { step, worker, start_us, duration_us, flops, bytes, calls } = leaf;
-        let run = self.trace.about.runs.len() - 1;
-        self.trace.spans.push(Span { run, parent, step, worker, start_us, duration_us, flops, bytes, calls });
+    fn push(&mut self, span: Span) -> usize {
+        self.trace.spans.push(Span { run: self.trace.about.runs.len() - 1, ..span });
         self.trace.spans.len() - 1
     }
 }

@@ -324,6 +324,12 @@ impl Step {
 }
 
 impl Span {
+    /// One call of unknown size, in the first run and with no parent.
+    pub(crate) fn new(step: usize, worker: usize, start_us: f64, duration_us: f64) -> Self {
+        let (flops, bytes) = (f64::NAN, f64::NAN);
+        Self { run: 0, parent: None, step, worker, start_us, duration_us, flops, bytes, calls: 1.0 }
+    }
+
     pub fn end_us(&self) -> f64 {
         self.start_us + self.duration_us
     }

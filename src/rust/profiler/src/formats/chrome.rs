@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::draft::{Draft, Extent, Task};
 use super::events::{amount, items, text, time};
-use crate::builder::Leaf;
 use crate::trace::nanos;
 use crate::{About, Kind, Mode, Side, Span, Step, Trace, Transfer};
 
@@ -159,14 +158,13 @@ impl Reader {
             nodes: items(&args["nodes"]).iter().map(own).collect(),
         });
         let Extent { worker, start_us, duration_us } = extent(event)?;
+        let (run, parent) = (row(args, "run")?, Some(row(args, "parent")?));
         let (flops, bytes, calls) =
             (size(&args["flops"]), size(&args["bytes"]), amount(&args["calls"]).unwrap_or(1.0));
         let used =
             |used: &Value| (builder.handle(text(&used[0])), Mode::named(text(&used[1])), size(&used[2]));
         self.draft.tasks.push(Task {
-            run: row(args, "run")?,
-            leaf: Leaf { step, worker, start_us, duration_us, flops, bytes, calls },
-            chain: Some(row(args, "parent")?),
+            leaf: Span { run, parent, step, worker, start_us, duration_us, flops, bytes, calls },
             id: Some(row(args, "span")?),
             needs: items(&args["needs"]).iter().filter_map(from_one).collect(),
             uses: items(&args["uses"]).iter().map(used).collect(),

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 use engine::{Result, ensure, error, interrupt};
 use rustc_hash::FxHashMap;
 
-use crate::builder::{Builder, Leaf};
+use crate::builder::Builder;
 use crate::trace::nanos;
-use crate::{About, Link, Mode, Source, Subject, Trace, Use};
+use crate::{About, Link, Mode, Source, Span, Subject, Trace, Use};
 
 /// Runs go by the file's numbers, which are rows of `about.runs` where it has any.
 pub struct Draft {
@@ -26,10 +26,9 @@ pub struct Extent {
 }
 
 pub struct Task {
-    pub run: usize,
-    pub leaf: Leaf,
-    /// Without it, it goes on with any chain of its worker that has come to rest.
-    pub chain: Option<usize>,
+    /// Its `run` and `parent` are the file's numbers. With no parent, it goes on with any chain of its worker that
+    /// has come to rest.
+    pub leaf: Span,
     /// What other tasks' `needs` call it.
     pub id: Option<usize>,
     pub needs: Vec<usize>,
@@ -38,8 +37,8 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn new(run: usize, leaf: Leaf) -> Self {
-        Self { run, leaf, chain: None, id: None, needs: Vec::new(), uses: Vec::new() }
+    pub fn new(leaf: Span) -> Self {
+        Self { leaf, id: None, needs: Vec::new(), uses: Vec::new() }
     }
 }
 
@@ -64,10 +63,10 @@ impl Draft {
     pub fn finish(self) -> Result<Trace> {
         let Self { mut builder, mut runs, tasks } = self;
         let mut order: Vec<&Task> = tasks.iter().collect();
-        order.sort_by(|a, b| a.run.cmp(&b.run).then(a.leaf.start_us.total_cmp(&b.leaf.start_us)));
-        for tasks in order.chunk_by(|a, b| a.run == b.run) {
-            let Leaf { worker, start_us, .. } = tasks[0].leaf;
-            let run = runs.entry(tasks[0].run).or_insert(Extent { worker, start_us, duration_us: 0.0 });
+        order.sort_by(|a, b| a.leaf.run.cmp(&b.leaf.run).then(a.leaf.start_us.total_cmp(&b.leaf.start_us)));
+        for tasks in order.chunk_by(|a, b| a.leaf.run == b.leaf.run) {
+            let Span { run, worker, start_us, .. } = tasks[0].leaf;
+            let run = runs.entry(run).or_insert(Extent { worker, start_us, duration_us: 0.0 });
             run.duration_us += (run.start_us - start_us).max(0.0);
             run.start_us = run.start_us.min(start_us);
         }
@@ -77,8 +76,9 @@ impl Draft {
         for (number, Extent { worker, start_us, duration_us }) in runs {
             builder.begin_run(facts.get(number).cloned().unwrap_or_default(), worker, start_us, duration_us);
             let (mut chains, mut spans) = (Chains::default(), FxHashMap::default());
-            while let Some(task) = order.next_if(|task| task.run == number) {
-                let to = builder.leaf(task.leaf, task.chain.unwrap_or_else(|| chains.place(&task.leaf)));
+            while let Some(task) = order.next_if(|task| task.leaf.run == number) {
+                let to =
+                    builder.leaf(task.leaf, task.leaf.parent.unwrap_or_else(|| chains.place(&task.leaf)));
                 let trace = &mut builder.trace;
                 trace
                     .links
@@ -103,7 +103,7 @@ impl Draft {
 struct Chains(FxHashMap<usize, BinaryHeap<Reverse<(i64, usize)>>>);
 
 impl Chains {
-    fn place(&mut self, leaf: &Leaf) -> usize {
+    fn place(&mut self, leaf: &Span) -> usize {
         let open = self.0.entry(leaf.worker).or_default();
         let follows = open.peek().is_some_and(|Reverse((end, _))| *end <= nanos(leaf.start_us));
         let resting = if follows { open.pop() } else { None };

@@ -6,8 +6,7 @@ use serde_json::Value;
 use super::draft::{Draft, Extent, Task};
 use super::events::{amount, items, text};
 use super::slices::{Slice, Slices, innermost};
-use crate::builder::Leaf;
-use crate::{Kind, Source, Step};
+use crate::{Kind, Source, Span, Step};
 
 const KERNEL: &str = "_kernel_time";
 /// The operators that only move data.
@@ -56,8 +55,8 @@ pub fn draft(slices: Slices) -> Draft {
         let run = around(Some(node.thread)).or_else(|| around(None)).unwrap_or(runs.len());
         let sizes = ["activation_size", "parameter_size", "output_size"].map(|key| amount(&node.args[key]));
         let bytes = sizes.into_iter().sum::<Option<f64>>().unwrap_or(f64::NAN);
-        let leaf = Leaf { bytes, ..node.leaf(step(&node), &mut draft) };
-        draft.tasks.push(Task::new(run, leaf));
+        let leaf = Span { run, bytes, ..node.leaf(step(&node), &mut draft) };
+        draft.tasks.push(Task::new(leaf));
     }
     draft
 }

@@ -5,8 +5,7 @@
 use engine::{Result, ensure};
 
 use super::draft::{Draft, Task, amount, pause};
-use crate::builder::Leaf;
-use crate::{Kind, Run, Source, Step, Subject};
+use crate::{Kind, Run, Source, Span, Step, Subject};
 
 const DEVICES: [&str; 2] = ["Vulkan", "CPU"];
 /// Six digits are printed, so a sum and its total differ by far less.
@@ -67,9 +66,9 @@ pub fn read(text: &str) -> Result<crate::Trace> {
         draft.about().runs.push(Run { subject, ..Run::default() });
         for entry in &block.entries {
             let worker = draft.builder.host_or_device(subject == 0 && !entry.label.ends_with(" on CPU"));
-            let leaf = Leaf::new(draft.builder.step(step(entry.label)), worker, start_us, entry.total_us);
+            let leaf = Span::new(draft.builder.step(step(entry.label)), worker, start_us, entry.total_us);
             let flops = entry.gflops * 1e3 * entry.total_us;
-            draft.tasks.push(Task::new(run, Leaf { flops, calls: entry.calls, ..leaf }));
+            draft.tasks.push(Task::new(Span { run, flops, calls: entry.calls, ..leaf }));
             start_us += entry.total_us;
         }
     }

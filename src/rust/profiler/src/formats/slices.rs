@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use super::draft::{Draft, Task};
 use super::events::{text, time};
-use crate::builder::Leaf;
 use crate::trace::nanos;
-use crate::{Kind, Source, Step, Worker};
+use crate::{Kind, Source, Span, Step, Worker};
 
 pub struct Slice {
     pub name: String,
@@ -60,7 +59,7 @@ impl Slices {
         for slice in innermost(self.all) {
             let step = Step { op: slice.name.clone(), ..Step::plain(Kind::Compute, &slice.name) };
             let leaf = slice.leaf(step, &mut draft);
-            draft.tasks.push(Task::new(0, leaf));
+            draft.tasks.push(Task::new(leaf));
         }
         draft
     }
@@ -75,8 +74,8 @@ impl Slice {
         draft.builder.worker(Worker::HOST_RANK, self.thread as i32, || format!("thread {}", self.thread + 1))
     }
 
-    pub fn leaf(&self, step: Step, draft: &mut Draft) -> Leaf {
-        Leaf::new(draft.builder.step(step), self.worker(draft), self.start_us, self.duration_us)
+    pub fn leaf(&self, step: Step, draft: &mut Draft) -> Span {
+        Span::new(draft.builder.step(step), self.worker(draft), self.start_us, self.duration_us)
     }
 }
 

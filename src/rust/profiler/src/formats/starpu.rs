@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 
 use super::draft::{Draft, Extent, Task, amount};
 use super::records::{self, Field, Record, decode, encode, encode_word};
-use crate::builder::Leaf;
 use crate::{About, Kind, Mode, Side, Source, Span, Step, Trace, Transfer, Worker};
 
 /// StarPU's tools need a handle in each task. This one stands for none.
@@ -170,7 +169,7 @@ impl<'a> Reader<'a> {
         let Extent { worker, start_us, duration_us } =
             self.extent(record, start, record.get("EndTime").unwrap_or(start))?;
         let step = self.draft.builder.step(self.step(record)?);
-        let mut task = Task::new(0, Leaf::new(step, worker, start_us, duration_us));
+        let mut task = Task::new(Span::new(step, worker, start_us, duration_us));
 
         let mut job = |id| {
             let next = self.jobs.len();
@@ -190,7 +189,7 @@ impl<'a> Reader<'a> {
 
         let known = |key| record.amount(key).map(|amount| amount.unwrap_or(f64::NAN));
         if self.is_ours {
-            (task.run, task.chain) = (run_of(record)?, record.integer("Chain")?);
+            (task.leaf.run, task.leaf.parent) = (run_of(record)?, record.integer("Chain")?);
             (task.leaf.flops, task.leaf.bytes) = (known("Flops")?, known("Bytes")?);
             task.leaf.calls = record.amount("Calls")?.unwrap_or(1.0);
         } else {

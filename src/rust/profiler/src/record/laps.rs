@@ -3,8 +3,8 @@
 use engine::plan::{Activity, Handle, Lap, StepInfo, StepKind, Stopwatch};
 use rustc_hash::FxHashMap;
 
-use crate::builder::{Builder, Leaf};
-use crate::{Kind, Link, Mode, Run, Side, Step, Trace, Transfer, Use, Worker};
+use crate::builder::Builder;
+use crate::{Kind, Link, Mode, Run, Side, Span, Step, Trace, Transfer, Use, Worker};
 
 /// Times are multiples of this. It is exact both as a double and in nanoseconds, so that spans meet and nest
 /// exactly in every program that reads them.
@@ -77,14 +77,11 @@ impl Transcriber {
             _ => (&[], &[]),
         };
         let touched = || reads.iter().chain(writes).map(|handle| handle.bytes).sum::<usize>() as f64;
-        let leaf = Leaf {
-            step,
-            worker: self.builder.host_or_device(lap.on_device),
-            start_us: lap.start_us,
-            duration_us: lap.end_us - lap.start_us,
+        let worker = self.builder.host_or_device(lap.on_device);
+        let leaf = Span {
             flops: info.map_or(0.0, |info| info.flops),
             bytes: info.map_or_else(touched, |info| info.bytes),
-            calls: 1.0,
+            ..Span::new(step, worker, lap.start_us, lap.end_us - lap.start_us)
         };
         match (self.builder.trace.steps[step].kind, lap.activity, reads) {
             (kind @ (Kind::Upload | Kind::Download), Activity::Step { part, row }, &[tensor]) => {
@@ -94,7 +91,7 @@ impl Transcriber {
         }
     }
 
-    fn add_task(&mut self, leaf: Leaf, lap: &Lap, reads: &[Handle], writes: &[Handle]) {
+    fn add_task(&mut self, leaf: Span, lap: &Lap, reads: &[Handle], writes: &[Handle]) {
         let mut needs: Vec<usize> =
             reads.iter().flat_map(|&tensor| self.run.read(tensor, lap.on_device)).collect();
         if !reads.is_empty() || !writes.is_empty() {
@@ -127,7 +124,7 @@ impl Transcriber {
     }
 
     /// The host copies to or from a staging buffer, and the device does the rest. Both halves are one transfer.
-    fn add_transfer(&mut self, leaf: Leaf, lap: &Lap, row: (usize, usize), tensor: Handle, to_device: bool) {
+    fn add_transfer(&mut self, leaf: Span, lap: &Lap, row: (usize, usize), tensor: Handle, to_device: bool) {
         let first_half = self.run.halves.remove(&row);
         let needs = first_half.map_or_else(|| self.run.read(tensor, !to_device), |(_, span)| vec![span]);
         let span = self.push(leaf, lap, needs);
@@ -150,7 +147,7 @@ impl Transcriber {
     }
 
     /// A step goes on with the chain if it needs the step before it. What lies between steps has chains of its own.
-    fn push(&mut self, leaf: Leaf, lap: &Lap, mut needs: Vec<usize>) -> usize {
+    fn push(&mut self, leaf: Span, lap: &Lap, mut needs: Vec<usize>) -> usize {
         let is_work = self.builder.trace.steps[leaf.step].kind.is_work();
         let goes_on = self.run.previous.is_some_and(|(previous, on_device, was_work)| {
             on_device == lap.on_device && was_work == is_work && (!is_work || needs.contains(&previous))
