@@ -23,14 +23,13 @@ plot_timeline <- function(trace, overview, run, most_boxes = 600) {
   is_turned <- !is_named & leaves$width > 0.02 & length(workers) <= 3
   leaves$angle <- ifelse(is_turned, 90, 0)
 
-  has_path <- overview$source %in% c("vulkonnx", "StarPU records")
-  path <- if (has_path) from_engine(engine_critical_path(trace, run))
+  path <- if (overview$has_dependencies) from_engine(engine_critical_path(trace, run))
   box <- ggplot2::aes(xmin = .data$from, xmax = .data$to, ymin = .data$top, ymax = .data$bottom)
   paint <- ggplot2::aes(fill = .data$kind, colour = ggplot2::after_scale(.data$fill))
   underline <- ggplot2::aes(.data$from, .data$lane + 0.4, xend = .data$to, yend = .data$lane + 0.4)
   caption <- c(
     if (is_crowded) "The steps are too many to draw. Heights are shares of each slice of time.",
-    if (has_path) "The black line is the critical path."
+    if (overview$has_dependencies) "The black line is the critical path."
   )
   is_wide <- leaves$width > 0.005
   ggplot2::ggplot(leaves) +

@@ -46,6 +46,7 @@ fn engine_overview(trace: Robj) -> Robj {
         let peaks = column(runs, |run| subjects[run.subject].peaks);
         let overview = list!(
             source = trace.about.source.name(),
+            has_dependencies = trace.about.source.has_dependencies(),
             workers = texts(trace.about.workers.iter().map(|worker| worker.name.as_str())),
             steady = column(&analysis::steady_runs(trace), |&run| row(run)),
             typical = analysis::typical_run(trace).map(row),

@@ -271,6 +271,11 @@ impl Source {
             Self::PerfLog => "perf log",
         }
     }
+
+    /// Whether it says which steps need which.
+    pub fn has_dependencies(self) -> bool {
+        matches!(self, Self::Vulkonnx | Self::Starpu)
+    }
 }
 
 impl Worker {

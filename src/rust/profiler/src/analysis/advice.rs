@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::summary::{quartiles, share_of};
+use super::quartiles::quartiles;
 use super::units::{count, percent, shown, time};
 use super::{Bound, Group};
 use crate::{Kind, Source, Step, Subject, Trace, Worker};
@@ -42,6 +42,11 @@ pub fn advice(trace: &Trace, runs: &[usize], kinds: &[Group], steps: &[Group]) -
     let mut findings: Vec<(f64, String)> = findings.into_iter().flatten().collect();
     findings.sort_by(|a, b| b.0.total_cmp(&a.0));
     findings.into_iter().take(MOST_SHOWN).map(|(_, text)| text).collect()
+}
+
+/// Of the groups that pass a test.
+fn share_of(groups: &[Group], test: impl Fn(&Group) -> bool) -> f64 {
+    groups.iter().filter(|group| test(group)).fold(0.0, |share, group| share + group.share)
 }
 
 impl Evidence<'_> {

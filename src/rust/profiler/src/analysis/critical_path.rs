@@ -10,7 +10,7 @@ use crate::{Link, Mode, Source, Trace};
 /// Rows of the trace's spans, in order.
 pub fn critical_path(trace: &Trace, run: usize) -> Result<Vec<usize>> {
     let source = trace.about.source;
-    if !matches!(source, Source::Vulkonnx | Source::Starpu) {
+    if !source.has_dependencies() {
         return Err(error!(Input, "this {} does not say which steps need which", source.name())
             .hint("Use a trace that vulkonnx recorded, or StarPU records."));
     }

@@ -4,6 +4,7 @@ mod advice;
 mod compare;
 mod critical_path;
 mod delays;
+mod quartiles;
 mod report;
 mod runs;
 mod schedule;

@@ -1,8 +1,8 @@
 //! The answer to "why is it slow?" in one screen, for R and for the command line.
 
 use super::advice::advice;
+use super::quartiles::quartiles;
 use super::runs::{median_run, workloads};
-use super::summary::quartiles;
 use super::units::{count, figure, paragraph, percent, shown, shown_from_start, time};
 use super::{By, Group, Schedule, critical_path, summary};
 use crate::{Kind, Source, Span, Trace};

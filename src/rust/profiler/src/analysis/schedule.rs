@@ -1,6 +1,6 @@
 //! How the times of the steps relate to the time of a run.
 
-use super::summary::quartiles;
+use super::quartiles::quartiles;
 use super::units::{figure, percent, time};
 use crate::{Trace, Worker};
 

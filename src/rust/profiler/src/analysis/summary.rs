@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::quartiles::{quartiles, quartiles_with_zeros};
 use crate::{Kind, Peaks, Span, Step, Trace, Worker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,28 +125,6 @@ fn peaks_for(trace: &Trace, span: &Span) -> Option<Peaks> {
     let subject = trace.subject(span.run);
     let is_at_home = subject.on_gpu == (trace.rank(span) == Worker::DEVICE_RANK);
     subject.peaks.filter(|_| is_at_home && trace.step(span).kind.is_work())
-}
-
-/// As R's `quantile()` gives them, and NaN for no values.
-pub(super) fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    quartiles_with_zeros(values.collect(), 0)
-}
-
-fn quartiles_with_zeros(mut values: Vec<f64>, zeros: usize) -> [f64; 3] {
-    if values.is_empty() {
-        return [f64::NAN; 3];
-    }
-    values.sort_by(f64::total_cmp);
-    let at = |place: f64| (place as usize).checked_sub(zeros).map_or(0.0, |index| values[index]);
-    [0.25, 0.5, 0.75].map(|share| {
-        let place = (values.len() + zeros - 1) as f64 * share;
-        at(place) + (at(place.ceil()) - at(place)) * place.fract()
-    })
-}
-
-/// Of the groups that pass a test.
-pub(super) fn share_of(groups: &[Group], test: impl Fn(&Group) -> bool) -> f64 {
-    groups.iter().filter(|group| test(group)).fold(0.0, |share, group| share + group.share)
 }
 
 impl By {

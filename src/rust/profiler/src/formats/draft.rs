@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use engine::{Result, ensure, error, interrupt};
+use engine::{Result, ensure};
 use rustc_hash::FxHashMap;
 
+use super::scan::pause;
 use crate::builder::Builder;
 use crate::trace::nanos;
 use crate::{About, Link, Mode, Source, Span, Subject, Trace, Use};
@@ -111,20 +112,4 @@ impl Chains {
         open.push(Reverse((nanos(leaf.end_us()), chain)));
         chain
     }
-}
-
-/// Lets the user interrupt, at some of the counts of a long loop.
-pub fn pause(count: usize) -> Result<()> {
-    if count.is_multiple_of(4096) { interrupt::check() } else { Ok(()) }
-}
-
-/// A finite number that is not negative, such as a duration.
-pub fn amount(text: &str) -> Result<f64> {
-    let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0);
-    value.ok_or_else(|| not_a_number(text))
-}
-
-pub fn not_a_number(text: &str) -> engine::Error {
-    error!(File, "`{}` is not a valid number here", crate::analysis::shown(text, 40))
-        .hint("Numbers have a decimal point, and no separators or units.")
 }

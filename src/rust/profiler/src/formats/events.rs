@@ -6,7 +6,7 @@ use engine::{Error, Result, error};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::draft::pause;
+use super::scan::pause;
 
 pub enum Item {
     OtherData(Value),

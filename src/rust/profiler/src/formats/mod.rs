@@ -6,6 +6,7 @@ mod events;
 mod onnxruntime;
 mod perf_log;
 mod records;
+mod scan;
 mod slices;
 mod starpu;
 

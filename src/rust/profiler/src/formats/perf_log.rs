@@ -4,7 +4,8 @@
 
 use engine::{Result, ensure};
 
-use super::draft::{Draft, Task, amount, pause};
+use super::draft::{Draft, Task};
+use super::scan::{amount, pause};
 use crate::{Kind, Run, Source, Span, Step, Subject};
 
 const DEVICES: [&str; 2] = ["Vulkan", "CPU"];

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use engine::{Error, Result, error};
 
-use super::draft::{amount, not_a_number, pause};
+use super::scan::{amount, not_a_number, pause};
 
 /// StarPU leaves out the blank line after `EndDependencies`. The next record starts with one of these.
 const OPENING_KEYS: [&str; 5] = ["Name", "Model", "File", "JobId", "Control"];

@@ -7,8 +7,9 @@ use std::io::{self, Write};
 use engine::{Result, ensure, error};
 use rustc_hash::FxHashMap;
 
-use super::draft::{Draft, Extent, Task, amount};
+use super::draft::{Draft, Extent, Task};
 use super::records::{self, Field, Record, decode, encode, encode_word};
+use super::scan::amount;
 use crate::{About, Kind, Mode, Side, Source, Span, Step, Trace, Transfer, Worker};
 
 /// StarPU's tools need a handle in each task. This one stands for none.
