@@ -13,6 +13,7 @@ test_that("token ids and decoded texts are those of the tokenizers library", {
   first <- answers$ids[[1]]
   expect_identical(onnx_tokenize(encoder, texts[1], max_length = 4), list(c(first[1:3], 3L)))
   expect_identical(onnx_tokenize(encoder, texts[1], special = FALSE), list(first[2:16]))
+  expect_identical(onnx_tokenize(encoder, texts[1], 1, special = FALSE), list(first[2]))
   expect_identical(onnx_tokenize(encoder, c(a = NA, b = "")), list(a = NA_integer_, b = 2:3))
   expect_identical(onnx_detokenize(encoder, list(NA, 2:3), special = TRUE), c(NA, "[CLS] [SEP]"))
   expect_identical(onnx_tokenize(encoder, character()), list())

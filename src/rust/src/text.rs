@@ -40,7 +40,7 @@ fn engine_encode(
 ) -> Robj {
     with_tokenizer(handle, |tokenizer| {
         let max_length = max_length.as_integer().map(|length| length as usize);
-        let added = tokenizer.special_count();
+        let added = if special { tokenizer.special_count() } else { 0 };
         let has_room = max_length.is_none_or(|length| length > added);
         ensure!(has_room, Input, "`max_length` leaves no room beside the {added} special token(s)");
         tokenizer.cut_at(max_length).map_err(|cause| error!(Input, "`max_length` does not suit: {cause}"))?;

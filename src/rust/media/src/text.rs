@@ -32,12 +32,15 @@ impl Tokenizer {
         self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false))
     }
 
-    /// The length counts special tokens, which are never cut, so it must be above their count.
+    /// The length counts special tokens, which are never cut, so it must be above their count where they are added.
     pub fn cut_at(&mut self, max_length: Option<usize>) -> Result<()> {
-        let direction = self.cut_side;
-        let cut =
-            max_length.map(|max_length| TruncationParams { max_length, direction, ..Default::default() });
-        self.inner.with_truncation(cut).map(|_| ())
+        let cut = TruncationParams { direction: self.cut_side, ..Default::default() };
+        self.inner.with_truncation(max_length.and(Some(cut)))?;
+        // That call takes the special tokens off the length, even for texts that get none.
+        if let Some((cut, max_length)) = self.inner.get_truncation_mut().zip(max_length) {
+            cut.max_length = max_length;
+        }
+        Ok(())
     }
 
     pub fn encode(&self, text: &str, special: bool) -> Result<Vec<u32>> {
