@@ -11,7 +11,7 @@
 #' | ours | As it was recorded. |
 #' | StarPU's records | One run, with a leaf for each task. Give the folder or its `tasks.rec`. |
 #' | an onnxruntime profile | A run for each of its runs, with a leaf for each node. |
-#' | other JSON in Chrome's format | One run, with a leaf for each slice. |
+#' | other JSON in Chrome's format | One run from time 0, with a leaf for each slice. |
 #' | a perf log of vulkonnx, ggmlR or llama.cpp | A run for each block, and a leaf for each line. |
 #'
 #' A node or slice that holds others, such as a Loop, is left out, so that no time counts twice.
@@ -19,7 +19,8 @@
 #'
 #' Text is UTF-8, or UTF-16 with a byte-order mark. Other output between the lines of a log is
 #' passed over. A file that is cut short is read as far as it goes, with a warning of class
-#' `vulkonnx_warning_file`.
+#' `vulkonnx_warning_file`, which also names events that are left out. A malformed value is an error
+#' that gives its line or its event.
 #'
 #' @inheritParams trace_critical_path
 #' @param path A file, or for StarPU's records a folder. What is there is overwritten.

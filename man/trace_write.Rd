@@ -30,7 +30,7 @@ carry a version, and read back whole.
    ours \tab As it was recorded. \cr
    StarPU's records \tab One run, with a leaf for each task. Give the folder or its \code{tasks.rec}. \cr
    an onnxruntime profile \tab A run for each of its runs, with a leaf for each node. \cr
-   other JSON in Chrome's format \tab One run, with a leaf for each slice. \cr
+   other JSON in Chrome's format \tab One run from time 0, with a leaf for each slice. \cr
    a perf log of vulkonnx, ggmlR or llama.cpp \tab A run for each block, and a leaf for each line. \cr
 }
 
@@ -40,7 +40,8 @@ A perf log has no start times: its lines are laid end to end.
 
 Text is UTF-8, or UTF-16 with a byte-order mark. Other output between the lines of a log is
 passed over. A file that is cut short is read as far as it goes, with a warning of class
-\code{vulkonnx_warning_file}.
+\code{vulkonnx_warning_file}, which also names events that are left out. A malformed value is an error
+that gives its line or its event.
 }
 \examples{
 trace <- onnx_profile(onnx_load(onnx_example("bat_tiny")), runif(3 * 64 * 64), runs = 3)

@@ -136,6 +136,58 @@ test_that("an onnxruntime profile has the totals of its nodes", {
   expect_identical(leaves_of(read_warning(cut, "cut short"))$duration_us, as.double(nodes$dur))
 })
 
+# The fixture's lines with one edit, on the first line that has the words.
+edited <- function(source, words, replacement, env = parent.frame()) {
+  lines <- readLines(trace_fixture(source))
+  at <- grep(words, lines, fixed = TRUE)[[1]]
+  lines[[at]] <- sub(words, replacement, lines[[at]], fixed = TRUE)
+  local_text(lines, basename(source), env = env)
+}
+
+test_that("a malformed value is named, and never changes a total in silence", {
+  refusals <- list(
+    c("onnxruntime.json", ":1394", ':"slow"', 'event 3: `dur` is "slow"'),
+    c("onnxruntime.json", ":1394", ":-1394", "event 3: `dur` is -1394"),
+    c("onnxruntime.json", '"X","name" :"soft', '"x","name" :"soft', 'event 3: `ph` is "x"'),
+    c("onnxruntime.json", '"Softmax"', "null", "event 3: `op_name` is missing"),
+    c("onnxruntime.json", 'size" : "131072"', 'size" : "128k"', "event 3: `output_size` is"),
+    c("onnxruntime.json", "[4096,8]", '["n",8]', 'event 3: `input_type_shape` is "n"'),
+    c("chrome.json", '"linear"', "7", "event 3: `name` is 7"),
+    c("chrome.json", "160", "140", "event 5: it ends event 4 before that starts"),
+    c("version-1/trace.json", '"calls":1.0', '"calls":"one"', '`calls` is "one"'),
+    c("version-1/trace.json", '"flops":0.0', '"flops":-1', "`flops` is -1"),
+    c("version-1/trace.json", '"needs":[]', '"needs":[0]', "`needs` is 0"),
+    c("starpu/tasks.rec", "Sizes: 800", "Sizes: 0,8k", "line 19, `Sizes`: `0,8k`"),
+    c("perf-log.txt", "(750 ", "(750,5 ", "line 8: `750,5`")
+  )
+  for (case in refusals) {
+    expect_refusal(trace_read(edited(case[[1]], case[[2]], case[[3]])), "file", case[[4]])
+  }
+  warnings <- list(
+    c("onnxruntime.json", '"Node"', '"node"', 'first event 3 with `cat` "node"'),
+    c("onnxruntime.json", '"Node"', '"Session"', "no known sort are left out, first event 3"),
+    c("onnxruntime.json", "_kernel_time", "_kernel", "no known sort are left out, first event 3"),
+    c("onnxruntime.json", "model_run", "model run", "in no `model_run` .* first event 3"),
+    c("chrome.json", '"ph": "E"', '"ph": "e"', "only begin or only end .* first event 2"),
+    c("chrome.json", '"ph": "B"', '"ph": "b"', "only begin or only end .* first event 6")
+  )
+  for (case in warnings) {
+    read_warning(edited(case[[1]], case[[2]], case[[3]]), case[[4]])
+  }
+  plain <- trace_read(trace_fixture("onnxruntime.json"))
+  for (case in list(c(":1394", ':"1394"'), c("[4096,8]", '[4096.0,"8"]'))) {
+    expect_identical(trace_read(edited("onnxruntime.json", case[[1]], case[[2]])), plain)
+  }
+})
+
+test_that("times that count from 1970 keep their lengths", {
+  events <- '{"ph": "X", "name": "a", "ts": 170000000000000%d, "dur": %s}'
+  trace <- trace_read(local_text(c("[", toString(sprintf(events, c(0L, 6L), c(5, 0.3))), "]")))
+  leaves <- leaves_of(trace_read(trace_write(trace, withr::local_tempfile())))
+  expect_identical(leaves$start_us, c(0, 6))
+  expect_identical(leaves$duration_us, c(5, 0.3))
+})
+
 test_that("other JSON gives its innermost slices", {
   leaves <- leaves_of(trace_read(trace_fixture("chrome.json")))
   expect_identical(leaves$name, c("linear", "linear", "relu"))
@@ -173,14 +225,14 @@ test_that("our own perf log reads back with its total", {
   expect_equal(c(sum(found$total_us), sum(found$calls)), c(total, 4))
 })
 
-test_that("files read the same as Windows saves them", {
+test_that("files read the same in each encoding, and with each line end", {
   files <- list("perf-log.txt", "onnxruntime.json", c("starpu/tasks.rec", "starpu/comms.rec"))
-  for (encoding in c("UTF-8", "UTF-16LE")) {
+  for (form in list(c("UTF-8", "\r\n"), c("UTF-16LE", "\r\n"), c("UTF-8", "\r"))) {
     for (sources in lapply(files, trace_fixture)) {
       folder <- withr::local_tempdir()
       for (source in sources) {
-        text <- paste0("\ufeff", paste0(readLines(source), "\r\n", collapse = ""))
-        local_text(iconv(text, "UTF-8", encoding, toRaw = TRUE)[[1]], basename(source), folder)
+        text <- paste0("\ufeff", paste0(readLines(source), form[[2]], collapse = ""))
+        local_text(iconv(text, "UTF-8", form[[1]], toRaw = TRUE)[[1]], basename(source), folder)
       }
       copy <- expect_silent(trace_read(file.path(folder, basename(sources[[1]]))))
       expect_identical(copy, trace_read(sources[[1]]))

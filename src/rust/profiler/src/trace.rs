@@ -252,7 +252,7 @@ impl About {
             )
             .hint("Update vulkonnx."));
         }
-        ensure!(version > 0, File, "the trace's header has no version");
+        ensure!(version > 0, File, "the trace's header has no `version` that is a whole number from 1");
         Self::deserialize(value).map_err(damaged)
     }
 }

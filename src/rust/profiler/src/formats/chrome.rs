@@ -4,12 +4,12 @@
 
 use std::io::{self, Write};
 
-use engine::{Result, error};
+use engine::Result;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::draft::{Draft, Extent, Task};
-use super::events::{amount, items, text, time};
+use super::fields::{amount, duration, items, malformed, phase, rank, row, start, text};
 use crate::trace::nanos;
 use crate::{About, Kind, Mode, Side, Span, Step, Trace, Transfer};
 
@@ -132,14 +132,15 @@ impl Reader {
 
     /// Chains and arrows follow from the leaves.
     pub fn add(&mut self, event: &Value) -> Result<()> {
-        let (args, category) = (&event["args"], text(&event["cat"]));
-        match (text(&event["ph"]), Kind::named(category)) {
+        let (args, category) = (&event["args"], &event["cat"]);
+        match (phase(event)?, category.as_str().and_then(Kind::named)) {
             ("i", _) if category == "transfer" => {
                 let (send, recv) = (self.side(&args["send"])?, self.side(&args["recv"])?);
-                self.draft.builder.trace.transfers.push(Transfer { send, recv, bytes: size(&args["bytes"]) });
+                let bytes = amount(&args["bytes"], "bytes")?;
+                self.draft.builder.trace.transfers.push(Transfer { send, recv, bytes });
             }
-            ("X", None) => return Err(error!(File, "`cat` is not a kind of span")),
-            ("X", Some(Kind::Run)) => _ = self.draft.runs.insert(row(args, "run")?, extent(event)?),
+            ("X", None) => return Err(malformed(category, "cat", "a kind of span")),
+            ("X", Some(Kind::Run)) => _ = self.draft.runs.insert(row(&args["run"], "run")?, extent(event)?),
             ("X", Some(kind)) if kind.is_leaf() => self.add_leaf(event, kind)?,
             _ => {}
         }
@@ -148,57 +149,45 @@ impl Reader {
 
     fn add_leaf(&mut self, event: &Value, kind: Kind) -> Result<()> {
         let (args, builder) = (&event["args"], &mut self.draft.builder);
-        let own = |value: &Value| text(value).to_string();
-        let (name, op, label) = (own(&event["name"]), own(&args["op"]), own(&args["label"]));
+        let row_at = |key| row(&args[key], key);
+        let amount_at = |key| amount(&args[key], key);
+        let items_at = |key| items(&args[key], key).map(<[Value]>::iter);
         let step = builder.step(Step {
             kind,
-            name,
-            op,
-            label,
-            nodes: items(&args["nodes"]).iter().map(own).collect(),
+            name: text(&event["name"], "name")?.into(),
+            op: text(&args["op"], "op")?.into(),
+            label: text(&args["label"], "label")?.into(),
+            nodes: items_at("nodes")?.map(|node| Ok(text(node, "nodes")?.into())).collect::<Result<_>>()?,
         });
         let Extent { worker, start_us, duration_us } = extent(event)?;
-        let (run, parent) = (row(args, "run")?, Some(row(args, "parent")?));
-        let (flops, bytes, calls) =
-            (size(&args["flops"]), size(&args["bytes"]), amount(&args["calls"]).unwrap_or(1.0));
-        let used =
-            |used: &Value| (builder.handle(text(&used[0])), Mode::named(text(&used[1])), size(&used[2]));
+        let leaf = Span {
+            run: row_at("run")?,
+            parent: Some(row_at("parent")?),
+            flops: amount_at("flops")?,
+            bytes: amount_at("bytes")?,
+            calls: if args["calls"].is_null() { 1.0 } else { amount_at("calls")? },
+            ..Span::new(step, worker, start_us, duration_us)
+        };
+        let used = |used: &Value| {
+            let (handle, mode) = (text(&used[0], "uses")?, text(&used[1], "uses")?);
+            Ok((builder.handle(handle), Mode::named(mode), amount(&used[2], "uses")?))
+        };
         self.draft.tasks.push(Task {
-            leaf: Span { run, parent, step, worker, start_us, duration_us, flops, bytes, calls },
-            id: Some(row(args, "span")?),
-            needs: items(&args["needs"]).iter().filter_map(from_one).collect(),
-            uses: items(&args["uses"]).iter().map(used).collect(),
+            leaf,
+            id: Some(row_at("span")?),
+            needs: items_at("needs")?.map(|need| row(need, "needs")).collect::<Result<_>>()?,
+            uses: items_at("uses")?.map(used).collect::<Result<_>>()?,
         });
         Ok(())
     }
 
     fn side(&mut self, side: &Value) -> Result<Side> {
-        let rank = side["rank"].as_i64().and_then(|rank| i32::try_from(rank).ok());
-        let rank = rank.ok_or_else(|| error!(File, "a transfer has no `rank`"))?;
-        Ok(Side {
-            rank,
-            time_us: time(side, "ts")?,
-            handle: self.draft.builder.handle(text(&side["handle"])),
-        })
+        let handle = self.draft.builder.handle(text(&side["handle"], "handle")?);
+        Ok(Side { rank: rank(&side["rank"])?, time_us: start(side)?, handle })
     }
 }
 
 fn extent(event: &Value) -> Result<Extent> {
-    Ok(Extent {
-        worker: row(&event["args"], "worker")?,
-        start_us: time(event, "ts")?,
-        duration_us: time(event, "dur")?,
-    })
-}
-
-fn size(value: &Value) -> f64 {
-    amount(value).unwrap_or(f64::NAN)
-}
-
-fn from_one(value: &Value) -> Option<usize> {
-    amount(value).filter(|number| number.fract() == 0.0).and_then(|number| (number as usize).checked_sub(1))
-}
-
-fn row(args: &Value, key: &str) -> Result<usize> {
-    from_one(&args[key]).ok_or_else(|| error!(File, "`args.{key}` is not a count from 1"))
+    let worker = row(&event["args"]["worker"], "worker")?;
+    Ok(Extent { worker, start_us: start(event)?, duration_us: duration(event)? })
 }

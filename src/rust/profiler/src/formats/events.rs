@@ -31,30 +31,6 @@ pub fn read(text: &str, take: &mut dyn FnMut(Item) -> Result<()>) -> Result<bool
     }
 }
 
-/// A number, which some programs write as text.
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| number.is_finite())
-}
-
-/// A size or a count.
-pub fn amount(value: &Value) -> Option<f64> {
-    number(value).filter(|&number| number >= 0.0)
-}
-
-/// An event's `ts` or `dur`.
-pub fn time(event: &Value, key: &str) -> Result<f64> {
-    let time = number(&event[key]).filter(|&time| time >= 0.0 || key == "ts");
-    time.ok_or_else(|| error!(File, "`{key}` is not a number of microseconds"))
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 struct Sink<'a> {
     take: &'a mut dyn FnMut(Item) -> Result<()>,
     events: usize,

@@ -3,6 +3,7 @@
 mod chrome;
 mod draft;
 mod events;
+mod fields;
 mod onnxruntime;
 mod perf_log;
 mod records;
@@ -80,14 +81,17 @@ fn read_json(text: &str) -> Result<Trace> {
             if let events::Item::Event(event) = item { own.add(&event) } else { Ok(()) }
         })?;
     }
+    let unpaired = foreign.unpaired();
     let mut draft = match own {
         Some(own) => own.draft,
         None if foreign.is_empty() => return Err(error!(File, "this JSON has no timed events").hint(KNOWN)),
-        None if onnxruntime::wrote(&foreign) => onnxruntime::draft(foreign),
+        None if onnxruntime::wrote(&foreign) => onnxruntime::draft(foreign)?,
         None => foreign.draft(),
     };
     if is_cut {
         draft.warn("the file is cut short, and was read up to its last whole event");
+    } else if let Some(event) = unpaired {
+        draft.warn(format!("slices that only begin or only end are left out, first event {event}"));
     }
     draft.finish()
 }

@@ -1,11 +1,13 @@
 //! The profile that onnxruntime writes with `enable_profiling`.
 
+use engine::Result;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::draft::{Draft, Extent, Task};
-use super::events::{amount, items, text};
+use super::fields::{amount, items, text};
 use super::slices::{Slice, Slices, innermost};
+use crate::analysis::shown;
 use crate::{Kind, Source, Span, Step};
 
 const KERNEL: &str = "_kernel_time";
@@ -21,14 +23,27 @@ fn is_run(slice: &Slice) -> bool {
     slice.category == "Session" && slice.name == "model_run"
 }
 
-pub fn wrote(slices: &Slices) -> bool {
-    slices.all.iter().any(|slice| is_node(slice) || slice.category == "Session")
+/// Whether it is one of the sorts that onnxruntime writes. Older releases put fences around each node.
+fn is_known(slice: &Slice) -> bool {
+    match slice.category.as_str() {
+        "Node" => [KERNEL, "_fence_before", "_fence_after"].iter().any(|end| slice.name.ends_with(end)),
+        category => ["Session", "Kernel", "Api"].contains(&category) && !slice.name.ends_with(KERNEL),
+    }
 }
 
-pub fn draft(slices: Slices) -> Draft {
+pub fn wrote(slices: &Slices) -> bool {
+    let is_start = |slice: &Slice| slice.category == "Session" && slice.name == "session_initialization";
+    slices.all.iter().any(|slice| is_node(slice) || is_run(slice) || is_start(slice))
+}
+
+pub fn draft(slices: Slices) -> Result<Draft> {
     let mut draft = Draft::foreign(Source::Onnxruntime);
     if slices.all.iter().any(|slice| slice.category == "Kernel") {
         draft.warn("the times are those of the nodes on the host, and the GPU's kernels are left out");
+    }
+    if let Some(odd) = slices.all.iter().find(|slice| !is_known(slice)) {
+        let (event, category, name) = (odd.event, shown(&odd.category, 20), shown(&odd.name, 40));
+        draft.warn(format!("events of no known sort are left out, first event {event} with `cat` \"{category}\" and `name` \"{name}\""));
     }
     let (nodes, mut runs): (Vec<Slice>, Vec<Slice>) = slices.all.into_iter().partition(is_node);
     runs.retain(is_run);
@@ -44,6 +59,7 @@ pub fn draft(slices: Slices) -> Draft {
             .for_each(|thread| of_thread.entry(thread).or_default().push(index));
     }
 
+    let mut stray = None;
     for node in innermost(nodes) {
         let around = |thread| {
             let own = of_thread.get(&thread)?;
@@ -51,35 +67,48 @@ pub fn draft(slices: Slices) -> Draft {
             // Both are rounded down to whole microseconds.
             begun.last().copied().filter(|&run| node.start_us <= runs[run].end_us() + 1.0)
         };
-        // A run's own event comes after its nodes, so a cut file has nodes with none.
-        let run = around(Some(node.thread)).or_else(|| around(None)).unwrap_or(runs.len());
-        let sizes = ["activation_size", "parameter_size", "output_size"].map(|key| amount(&node.args[key]));
-        let bytes = sizes.into_iter().sum::<Option<f64>>().unwrap_or(f64::NAN);
-        let leaf = Span { run, bytes, ..node.leaf(step(&node), &mut draft) };
-        draft.tasks.push(Task::new(leaf));
+        let run = around(Some(node.thread)).or_else(|| around(None));
+        // A run's own event comes after its nodes, so the last nodes of a cut file have none.
+        if run.is_none() && runs.last().is_some_and(|last| node.event < last.event) {
+            stray.get_or_insert(node.event);
+        }
+        let leaf = leaf(&node, &mut draft).map_err(|error| error.at(format_args!("event {}", node.event)))?;
+        draft.tasks.push(Task::new(Span { run: run.unwrap_or(runs.len()), ..leaf }));
     }
-    draft
+    if let Some(event) = stray {
+        draft.warn(format!("nodes that lie in no `model_run` count as one more run, first event {event}"));
+    }
+    Ok(draft)
 }
 
-fn step(node: &Slice) -> Step {
-    let (name, op) = (node.name.strip_suffix(KERNEL).unwrap_or(&node.name), text(&node.args["op_name"]));
+fn leaf(node: &Slice, draft: &mut Draft) -> Result<Span> {
+    let sizes = ["activation_size", "parameter_size", "output_size"].map(|key| amount(&node.args[key], key));
+    Ok(Span { bytes: sizes.into_iter().sum::<Result<f64>>()?, ..node.leaf(step(node)?, draft) })
+}
+
+fn step(node: &Slice) -> Result<Step> {
+    let name = node.name.strip_suffix(KERNEL).unwrap_or(&node.name);
+    let op = text(&node.args["op_name"], "op_name")?;
     let kind = match op {
         "MemcpyFromHost" => Kind::Upload,
         "MemcpyToHost" => Kind::Download,
         _ if COPIES.split(' ').any(|copy| copy == op) => Kind::Copy,
         _ => Kind::Compute,
     };
-    let shapes = [("src", "input_type_shape"), ("dst", "output_type_shape")];
-    let shapes =
-        shapes.into_iter().filter_map(|(word, key)| Some(format!(" {word}({})", axes(&node.args[key][0])?)));
-    let label = shapes.fold(op.to_string(), |label, shape| label + &shape);
-    Step { kind, name: name.into(), op: op.into(), label, nodes: vec![name.into()] }
+    let mut label = op.to_string();
+    for (word, key) in [("src", "input_type_shape"), ("dst", "output_type_shape")] {
+        // Each is a list such as `[{"float": [1, 3, 8, 8]}]`.
+        if let Some(shape) = node.args[key][0].as_object().and_then(|typed| typed.values().next()) {
+            label += &format!(" {word}({})", axes(shape, key)?);
+        }
+    }
+    Ok(Step { kind, name: name.into(), op: op.into(), label, nodes: vec![name.into()] })
 }
 
-/// Of `{"float": [1, 3, 8, 8]}`, as the perf log has them: innermost first, and padded to five.
-fn axes(typed: &Value) -> Option<String> {
-    let mut axes: Vec<String> =
-        items(typed.as_object()?.values().next()?).iter().rev().map(Value::to_string).collect();
+/// As the perf log has them: innermost first, and padded to five.
+fn axes(shape: &Value, key: &str) -> Result<String> {
+    let sizes = items(shape, key)?.iter().rev().map(|size| Ok(amount(size, key)?.to_string()));
+    let mut axes: Vec<String> = sizes.collect::<Result<_>>()?;
     axes.resize(axes.len().max(5), "1".into());
-    Some(axes.join(","))
+    Ok(axes.join(","))
 }

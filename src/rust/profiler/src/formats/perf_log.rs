@@ -5,7 +5,7 @@
 use engine::{Result, ensure};
 
 use super::draft::{Draft, Task};
-use super::scan::{amount, pause};
+use super::scan::{amount, lines, pause};
 use crate::{Kind, Run, Source, Span, Step, Subject};
 
 const DEVICES: [&str; 2] = ["Vulkan", "CPU"];
@@ -77,11 +77,6 @@ pub fn read(text: &str) -> Result<crate::Trace> {
     draft.finish()
 }
 
-/// A progress bar ends its lines with a carriage return alone.
-fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().flat_map(|line| line.split('\r')).map(str::trim)
-}
-
 fn blocks(text: &str) -> Result<Vec<Block<'_>>> {
     let (mut blocks, mut block) = (Vec::new(), Block::default());
     for (number, whole_line) in (1..).zip(text.lines()) {
@@ -130,9 +125,15 @@ fn entry(line: &str) -> Option<Result<Entry<'_>>> {
         Some((_, total)) => (micros(total)?, true),
         None => (micros(times)?.map(|each| each * calls), false),
     };
+    // A step that took no time has the rate `inf` or `nan`.
+    let rate = rate.split_once("GFLOPS/s").map(|(rate, _)| rate.trim());
     let gflops =
-        rate.split_once("GFLOPS/s").and_then(|(rate, _)| amount(rate.trim()).ok()).unwrap_or(f64::NAN);
-    Some(total_us.map(|total_us| Entry { label: label.trim(), calls, total_us, gflops, has_total }))
+        rate.filter(|rate| !rate.ends_with("inf") && !rate.ends_with("nan")).map_or(Ok(f64::NAN), amount);
+    Some(
+        total_us.and_then(|total_us| {
+            Ok(Entry { label: label.trim(), calls, total_us, gflops: gflops?, has_total })
+        }),
+    )
 }
 
 /// None unless it is one word that starts with a digit, and a unit.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use engine::{Error, Result, error};
 
-use super::scan::{amount, not_a_number, pause};
+use super::scan::{amount, lines, not_a_number, pause};
 
 /// StarPU leaves out the blank line after `EndDependencies`. The next record starts with one of these.
 const OPENING_KEYS: [&str; 5] = ["Name", "Model", "File", "JobId", "Control"];
@@ -34,7 +34,7 @@ pub fn read<'a>(text: &'a str, take: &mut dyn FnMut(&Record<'a>) -> Result<()>) 
         record.fields.clear();
         taken
     };
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(lines(text)) {
         pause(number)?;
         let is_key =
             |key: &str| !key.is_empty() && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');

@@ -4,6 +4,15 @@ use engine::{Error, Result, error, interrupt};
 
 use crate::analysis::shown;
 
+/// Trimmed. A carriage return alone ends a line too, as a progress bar's does.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let without_end = text.split_inclusive('\n').map(|line| match line.strip_suffix('\n') {
+        Some(line) => line.trim_end_matches('\r'),
+        None => line.strip_suffix('\r').unwrap_or(line),
+    });
+    without_end.flat_map(|line| line.split('\r')).map(str::trim)
+}
+
 /// Lets the user interrupt, at some of the counts of a long loop.
 pub fn pause(count: usize) -> Result<()> {
     if count.is_multiple_of(4096) { interrupt::check() } else { Ok(()) }

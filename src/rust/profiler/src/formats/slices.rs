@@ -1,15 +1,17 @@
 //! The timed events that another program wrote in Chrome's trace format.
 
-use engine::Result;
+use engine::{Result, ensure};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::draft::{Draft, Task};
-use super::events::{text, time};
+use super::fields::{duration, phase, start, text};
 use crate::trace::nanos;
 use crate::{Kind, Source, Span, Step, Worker};
 
 pub struct Slice {
+    /// Its place in the file, from 1.
+    pub event: usize,
     pub name: String,
     pub category: String,
     /// Numbered as they appear.
@@ -24,6 +26,9 @@ pub struct Slices {
     pub all: Vec<Slice>,
     /// By process and thread: its number, and its slices that have begun and not ended.
     threads: FxHashMap<String, (usize, Vec<Slice>)>,
+    events: usize,
+    /// The first event that ended a slice where none had begun.
+    stray_end: Option<usize>,
 }
 
 impl Slices {
@@ -32,29 +37,48 @@ impl Slices {
     }
 
     pub fn add(&mut self, mut event: Value) -> Result<()> {
+        self.events += 1;
         let args = event.get_mut("args").map(Value::take).unwrap_or_default();
-        let phase = text(&event["ph"]);
+        let phase = phase(&event)?;
         if !["X", "B", "E"].contains(&phase) {
             return Ok(());
         }
-        let next = self.threads.len();
+        let (next, start_us) = (self.threads.len(), start(&event)?);
         let key = format!("{} {}", event["pid"], event["tid"]);
         let (thread, open) = self.threads.entry(key).or_insert((next, Vec::new()));
-        let (name, category) = (text(&event["name"]).into(), text(&event["cat"]).into());
+        let word = |key| if event[key].is_null() { Ok("") } else { text(&event[key], key) };
+        let (name, category) = (word("name")?.into(), word("cat")?.into());
         let slice =
-            Slice { name, category, thread: *thread, start_us: time(&event, "ts")?, duration_us: 0.0, args };
+            Slice { event: self.events, name, category, thread: *thread, start_us, duration_us: 0.0, args };
         match phase {
-            "X" => self.all.push(Slice { duration_us: time(&event, "dur")?, ..slice }),
+            "X" => self.all.push(Slice { duration_us: duration(&event)?, ..slice }),
             "B" => open.push(slice),
-            _ => self.all.extend(
-                open.pop().map(|begun| Slice { duration_us: slice.start_us - begun.start_us, ..begun }),
-            ),
+            _ => match open.pop() {
+                Some(begun) => {
+                    ensure!(
+                        start_us >= begun.start_us,
+                        File,
+                        "it ends event {} before that starts",
+                        begun.event
+                    );
+                    self.all.push(Slice { duration_us: start_us - begun.start_us, ..begun });
+                }
+                None => _ = self.stray_end.get_or_insert(self.events),
+            },
         }
         Ok(())
     }
 
+    /// The first event that begins a slice with no end, or ends one with no beginning.
+    pub fn unpaired(&self) -> Option<usize> {
+        self.threads.values().flat_map(|(_, open)| open).map(|begun| begun.event).chain(self.stray_end).min()
+    }
+
     /// One run of all the innermost slices, for a program that we know nothing about.
-    pub fn draft(self) -> Draft {
+    pub fn draft(mut self) -> Draft {
+        // Many count from 1970, where a double has no room for parts of a microsecond.
+        let origin = self.all.iter().map(|slice| slice.start_us).fold(f64::INFINITY, f64::min);
+        self.all.iter_mut().for_each(|slice| slice.start_us -= origin);
         let mut draft = Draft::foreign(Source::Chrome);
         for slice in innermost(self.all) {
             let step = Step { op: slice.name.clone(), ..Step::plain(Kind::Compute, &slice.name) };

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::draft::{Draft, Extent, Task};
 use super::records::{self, Field, Record, decode, encode, encode_word};
-use super::scan::amount;
+use super::scan::{amount, lines};
 use crate::{About, Kind, Mode, Side, Source, Span, Step, Trace, Transfer, Worker};
 
 /// StarPU's tools need a handle in each task. This one stands for none.
@@ -90,7 +90,7 @@ pub fn write_comms(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub fn are_tasks(text: &str) -> bool {
-    let keys = text.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
+    let keys = lines(text).filter_map(|line| Some(line.split_once(':')?.0.trim()));
     keys.take(1000)
         .any(|key| ["JobId", "StartTime", "Control"].iter().any(|known| key.eq_ignore_ascii_case(known)))
 }
@@ -180,7 +180,10 @@ impl<'a> Reader<'a> {
         task.needs = record.words("DependsOn").map(job).collect();
         let (mut modes, mut sizes) = (record.words("Modes"), record.words("Sizes"));
         for handle in record.words("Handles").filter(|&handle| !self.is_ours || handle != NO_DATA) {
-            let bytes = sizes.next().and_then(|size| amount(size).ok()).unwrap_or(f64::NAN);
+            let bytes = sizes
+                .next()
+                .map_or(Ok(f64::NAN), amount)
+                .or_else(|error| Err(record.need("Sizes")?.blame(error)))?;
             task.uses.push((
                 self.draft.builder.handle(&decode(handle)),
                 Mode::named(modes.next().unwrap_or("R")),
@@ -195,7 +198,7 @@ impl<'a> Reader<'a> {
             task.leaf.calls = record.amount("Calls")?.unwrap_or(1.0);
         } else {
             task.leaf.flops = known("GFlop")? * 1e9;
-            task.leaf.bytes = task.uses.iter().map(|&(_, _, bytes)| bytes).sum::<f64>() + 0.0;
+            task.leaf.bytes = task.uses.iter().fold(0.0, |sum, (_, _, bytes)| sum + bytes);
         }
         self.draft.tasks.push(task);
         Ok(())
@@ -238,7 +241,7 @@ fn read_whole<'a>(
     take: &mut dyn FnMut(&Record<'a>) -> Result<()>,
 ) -> Result<Vec<String>> {
     let (mut warnings, mut usual) = (Vec::new(), None);
-    let is_line_cut = !text.trim_end_matches([' ', '\t']).ends_with('\n');
+    let is_line_cut = !text.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']);
     let stray = records::read(text, &mut |record| {
         let has = keys.iter().fold(0u32, |bits, key| bits << 1 | u32::from(record.get(key).is_some()));
         if !record.is_open {
