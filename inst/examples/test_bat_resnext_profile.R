@@ -24,12 +24,9 @@ log_folder <- if (file.access(".", 2) == 0) getwd() else dirname(tempdir())
 
 # A row for each line of the log.
 read_steps <- function(log_file) {
-  steps <- utils::strcapture(
-    "^(.+): ([0-9]+) x [0-9.]+ us = ([0-9.]+) us",
-    readLines(log_file),
-    data.frame(label = character(), calls = integer(), us = double())
-  )
-  steps[!is.na(steps$label), ]
+  spans <- as.data.frame(trace_read(log_file))
+  steps <- spans[!spans$kind %in% c("run", "chain"), ]
+  data.frame(label = steps$label, calls = steps$calls, us = steps$duration_us)
 }
 
 profile <- function(optimize) {
