@@ -5,7 +5,7 @@
 #'
 #' | class | cause |
 #' |---|---|
-#' | `vulkonnx_error_file` | A file is missing, cut short or not ONNX. |
+#' | `vulkonnx_error_file` | A file or a download is missing, damaged or of the wrong kind. |
 #' | `vulkonnx_error_model` | The graph breaks the ONNX specification. |
 #' | `vulkonnx_error_unsupported` | The model needs an operator or opset that vulkonnx lacks. |
 #' | `vulkonnx_error_input` | An argument or input has the wrong name, type, shape or value. |
@@ -21,6 +21,14 @@ abort_as <- function(kind, message, hint = character(), call = caller_env()) {
   classes <- c(paste0("vulkonnx_error_", kind), "vulkonnx_error")
   hint <- rlang::set_names(hint, rep("i", length(hint)))
   rlang::abort(c(message, hint), class = classes, call = call)
+}
+
+# An argument that has a default is never missing here.
+check_given <- function(value, hint = character(), name = deparse1(substitute(value)),
+                        call = caller_env()) {
+  if (missing(value)) {
+    abort_as("input", sprintf("`%s` is missing.", name), hint, call)
+  }
 }
 
 # The value of `code`, whose errors name the caller and not the helper that raised them.

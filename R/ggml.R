@@ -75,10 +75,11 @@ ggml_vulkan_status <- function() {
 }
 
 ggml_device <- function(device, call = caller_env()) {
+  check_argument(device, is_size_between(device, 0, Inf), "a whole number from 0", call)
   devices <- ggml_vulkan_list_devices()
-  if (!is_size_between(device, 0, length(devices) - 1)) {
+  if (device >= length(devices)) {
     hint <- sprintf("There are %d, counted from 0.", length(devices))
-    abort_as("device", sprintf("There is no Vulkan device %s.", toString(device)), hint, call)
+    abort_as("device", sprintf("There is no Vulkan device %d.", device), hint, call)
   }
   devices[[device + 1]]
 }

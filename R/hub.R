@@ -34,6 +34,7 @@
 #'   model <- onnx_load(onnx_hub("Xenova/all-MiniLM-L6-v2"))
 #' }
 onnx_hub <- function(repo, file = "onnx/model.onnx", revision = "main") {
+  check_given(repo)
   is_repo <- is_inner_path(repo) && grepl("^([\\w.-]+/)?[\\w.-]+$", repo, perl = TRUE)
   check_argument(repo, is_repo, "a name such as \"owner/name\"")
   check_argument(file, is_inner_path(file), "a path inside the repository")

@@ -44,6 +44,7 @@ onnx_images <- function(paths, size, mean, sd, resize = c("crop", "stretch", "le
       "`mean = 0` and `sd = 1` give values from 0 to 1."
     ))
   }
+  check_given(paths)
   check_argument(paths, is_text(paths), "a character vector of files")
   if (anyNA(paths)) {
     abort_as("input", sprintf("Path %d is `NA`.", which.max(is.na(paths))))

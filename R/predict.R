@@ -59,9 +59,7 @@ predict.vulkonnx_model <- function(object, newdata, type = NULL, batch_size = NU
   if (...length() > 0) {
     abort_as("input", sprintf("`predict()` has no argument %s.", quoted(rlang::names2(list(...)))))
   }
-  if (missing(newdata)) {
-    abort_as("input", "`newdata` is missing.", "An ONNX model holds no training data.")
-  }
+  check_given(newdata, "An ONNX model holds no training data.")
   if (!is.null(type)) {
     type <- choose_one(type, c("class", "prob", "numeric", "raw"))
   }

@@ -41,6 +41,7 @@
 #' summary(trace, by = "kind")
 onnx_profile <- function(model, inputs, runs = 10, warmup = 2, ...) {
   check_model(model)
+  check_given(inputs)
   check_argument(runs, is_size_between(runs, 1, Inf), "a whole number from 1")
   check_argument(warmup, is_size_between(warmup, 0, Inf), "a whole number from 0")
   # Runs that make the arguments are no part of the profile.
@@ -54,6 +55,7 @@ onnx_profile <- function(model, inputs, runs = 10, warmup = 2, ...) {
 #' @rdname onnx_profile
 #' @export
 trace_record <- function(expr, sample = 1, max_steps = 1e5) {
+  check_given(expr)
   is_share <- is.numeric(sample) && length(sample) == 1 && isTRUE(sample > 0 && sample <= 1)
   check_argument(sample, is_share, "a number above 0 and at most 1")
   check_argument(max_steps, is_size_between(max_steps, 1, Inf), "a whole number from 1")

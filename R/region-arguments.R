@@ -5,22 +5,16 @@ is_plain_numeric <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x,
 show_dim <- function(sizes) paste(sprintf("%.0f", sizes), collapse = " x ")
 
 describe_array <- function(x) {
-  if (is.array(x)) {
+  if (is.array(x) && !is.object(x)) {
     paste("an array of", show_dim(dim(x)), "of type", typeof(x))
   } else {
     paste("an object of class", class(x)[[1]])
   }
 }
 
-abort_missing <- function(name, hint, call = caller_env()) {
-  abort_as("input", sprintf("`%s` is missing.", name), hint, call)
-}
-
 # Only the first axis may be empty, and not a filter's.
 as_images <- function(value, name, axes, call = caller_env()) {
-  if (missing(value)) {
-    abort_missing(name, paste0("Give an array of ", axes, "."), call)
-  }
+  check_given(value, paste0("Give an array of ", axes, "."), name, call)
   least <- c(name == "w", 1, 1, 1)
   if (!is_plain_numeric(value) || length(dim(value)) != 4 || any(dim(value) < least)) {
     message <- "`%s` must be a numeric array of %s, not %s."
@@ -93,9 +87,7 @@ smallest_input <- function(outputs, window) {
 # `input` is N, H and W. Returns both labels, or two `NULL`s.
 region_labels <- function(region_in, region_out, input, window, is_default, grad = NULL,
                           call = caller_env()) {
-  if (missing(region_in)) {
-    abort_missing("region_in", "Give the labels, or `NULL` for no mask.", call)
-  }
+  check_given(region_in, "Give the labels, or `NULL` for no mask.", call = call)
   if (is.null(region_in) != is.null(region_out)) {
     abort_as("input", "`region_in` and `region_out` must both be labels, or both be `NULL`.",
              call = call)

@@ -97,7 +97,7 @@ region_conv_grad_input <- function(grad, w, region_in, region_out = region_in, p
 
   window <- region_window(groups, dim(w)[3:4], padding, stride, dilation)
   input <- c(dim(grad)[[1]], smallest_input(dim(grad)[3:4], window))
-  if (length(dim(region_in)) == 3) {
+  if (!missing(region_in) && length(dim(region_in)) == 3) {
     input[2:3] <- dim(region_in)[2:3]
   }
   labels <- region_labels(region_in, region_out, input, window, missing(region_out), grad)
@@ -112,9 +112,7 @@ region_conv_grad_filter <- function(x, grad, region_in, region_out = region_in, 
   x <- as_images(x, "x", "N x C x H x W")
   grad <- as_images(grad, "grad", "N x M x Hout x Wout")
   groups <- region_groups(groups, list(grad = grad, x = x))
-  if (missing(kernel)) {
-    abort_missing("kernel", "Give the filter's size, as in `kernel = 31`.")
-  }
+  check_given(kernel, "Give the filter's size, as in `kernel = 31`.")
 
   window <- region_window(groups, kernel, padding, stride, dilation)
   labels <- region_labels(region_in, region_out, dim(x)[-2], window, missing(region_out), grad)

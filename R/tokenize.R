@@ -29,6 +29,7 @@ onnx_tokenize <- function(tokenizer, texts, max_length = NULL, special = TRUE) {
 #' @rdname onnx_tokenize
 #' @export
 onnx_detokenize <- function(tokenizer, ids, special = FALSE) {
+  check_given(ids)
   check_flag(special)
   rows <- if (is.matrix(ids)) asplit(ids, 1) else if (is.list(ids)) ids else list(ids)
   is_missing <- vapply(rows, function(row) is.atomic(row) && isTRUE(is.na(row)), logical(1))
@@ -48,6 +49,7 @@ check_max_length <- function(max_length, call = caller_env()) {
 }
 
 as_texts <- function(texts) {
+  check_given(texts)
   check_argument(texts, is_text(texts) || is_blank(texts), "a character vector")
   for_engine(rlang::set_names(as.character(texts), names(texts)))
 }

@@ -17,6 +17,7 @@ read_bytes <- function(file) readBin(file, "raw", file.size(file))
 # A list with its `handle`, the `max_length` and `pad_id` that its file gives, and the `settings`
 # of the files beside it.
 as_tokenizer <- function(tokenizer) {
+  check_given(tokenizer)
   if (inherits(tokenizer, "vulkonnx_model")) {
     check_format(tokenizer)
     kept <- tokenizer$tokenizer %||% abort_as(

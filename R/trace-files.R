@@ -33,6 +33,7 @@
 #' summary(trace_read(file), by = "kind")
 trace_write <- function(trace, path, format = c("chrome", "starpu")) {
   check_trace(trace)
+  check_given(path)
   check_argument(path, rlang::is_string(path) && nzchar(path), "one path")
   format <- choose_one(format, c("chrome", "starpu"))
   from_engine(engine_write_trace(trace, path_bytes(path), format == "starpu"))
@@ -42,6 +43,7 @@ trace_write <- function(trace, path, format = c("chrome", "starpu")) {
 #' @rdname trace_write
 #' @export
 trace_read <- function(path) {
+  check_given(path)
   check_argument(path, rlang::is_string(path), "one path")
   found <- from_engine(engine_read_trace(path_bytes(path)))
   for (problem in found$warnings) {

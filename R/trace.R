@@ -57,9 +57,11 @@ NULL
 new_trace <- function(tables) structure(tables, class = "vulkonnx_trace")
 
 check_trace <- function(trace, call = caller_env()) {
+  name <- deparse1(substitute(trace))
+  check_given(trace, name = name, call = call)
   if (!inherits(trace, "vulkonnx_trace")) {
     expected <- "a trace from `onnx_profile()`, `trace_record()` or `trace_read()`"
-    abort_argument(deparse1(substitute(trace)), expected, trace, call)
+    abort_argument(name, expected, trace, call)
   }
 }
 

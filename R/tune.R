@@ -20,10 +20,11 @@
 #' sum(tuned$steps * (tuned$rule_us - tuned$winner_us))
 onnx_tune <- function(model, inputs) {
   check_model(model)
+  check_given(inputs)
   inputs <- as_inputs(model, inputs)
   found <- from_engine(engine_tune(engine_of(model)$handle, inputs))
   if (!found$is_stored) {
-    rlang::warn(c(
+    rlang::warn(class = "vulkonnx_warning_file", c(
       "The tuned choices could not be stored, so only this model has them.",
       i = "Set `VULKONNX_CACHE_DIR` to a folder that can be written."
     ))

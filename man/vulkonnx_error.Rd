@@ -10,7 +10,7 @@ names the cause and, where there is one, the way out.
 \details{
 \tabular{ll}{
    class \tab cause \cr
-   \code{vulkonnx_error_file} \tab A file is missing, cut short or not ONNX. \cr
+   \code{vulkonnx_error_file} \tab A file or a download is missing, damaged or of the wrong kind. \cr
    \code{vulkonnx_error_model} \tab The graph breaks the ONNX specification. \cr
    \code{vulkonnx_error_unsupported} \tab The model needs an operator or opset that vulkonnx lacks. \cr
    \code{vulkonnx_error_input} \tab An argument or input has the wrong name, type, shape or value. \cr
