@@ -38,7 +38,7 @@ number_column <- function(column, name, input, is_alone) {
   numbers
 }
 
-class_of <- function(x) paste("of class", setdiff(class(x[0]), "AsIs")[1])
+class_of <- function(x) paste("of class", c(setdiff(class(x[0]), "AsIs"), typeof(x))[[1]])
 
 # One stray cell, or a decimal comma, makes a reader take a whole column for text.
 text_hint <- function(column) {

@@ -17,7 +17,8 @@
 #'
 #' @section Classes:
 #' The levels are `levels`, else the class labels in the graph, else `id2label` in a
-#' `config.json` that lay beside the model or one folder up, else the numbers from 0. The class
+#' `config.json` that lay beside the model or one folder up, else the numbers from 0. A model
+#' that gives only labels, and lists none, has those that it gave, in order. The class
 #' is the model's own label, or else that of the greatest score. It is `NA` where the scores are
 #' NaN. One score for two levels is that of the second: a probability if it comes out of a
 #' Sigmoid, and else a logit.
@@ -34,7 +35,8 @@
 #' @param columns For one input, the names or numbers of its columns, in order. For several, the
 #'   names of columns, each named by the input that it is for.
 #' @param levels The names of the classes, in the order of the model's scores. If they are the
-#'   graph's own labels in another order, they only reorder the result.
+#'   graph's own labels in another order, they only reorder the result. Otherwise, one of the
+#'   graph's text labels may not name another class.
 #' @param na_string What a missing string is sent as.
 #' @param preprocess A function that turns a batch of `newdata` into the inputs of [onnx_run()],
 #'   with a row for each of its rows.
@@ -57,14 +59,17 @@ predict.vulkonnx_model <- function(object, newdata, type = NULL, batch_size = NU
                                    softmax = FALSE, parallel = FALSE, ...) {
   check_model(object)
   if (...length() > 0) {
-    abort_as("input", sprintf("`predict()` has no argument %s.", quoted(rlang::names2(list(...)))))
+    extra <- Filter(nzchar, ...names())
+    what <- if (length(extra) > 0) quoted(extra) else "after `parallel`"
+    abort_as("input", sprintf("`predict()` has no argument %s.", what))
   }
   check_given(newdata, "An ONNX model holds no training data.")
   if (!is.null(type)) {
     type <- choose_one(type, c("class", "prob", "numeric", "raw"))
   }
   check_batch_size(batch_size %||% 1)
-  are_levels <- is.atomic(levels) && length(levels) > 0 && !anyNA(levels) && !anyDuplicated(levels)
+  are_levels <- is.atomic(levels) && length(levels) > 0 && !anyNA(levels) &&
+    !anyDuplicated(as.character(levels))
   check_argument(levels, is.null(levels) || are_levels, "names that differ, with no `NA`")
   check_argument(na_string, rlang::is_string(na_string), "one string")
   check_argument(preprocess, is.null(preprocess) || is.function(preprocess), "a function")
@@ -93,7 +98,8 @@ feed_for <- function(model, newdata, batch_size, columns, na_string, preprocess)
     check_argument(newdata, is.atomic(newdata) || is.list(newdata), "a vector or a data frame")
     check_argument(columns, is.null(columns), "`NULL` with `preprocess`")
     feed <- list(count = NROW(newdata), take = function(rows) take_rows(newdata, rows), size = 32)
-  } else if (is_text(newdata) && is.null(dim(newdata)) && takes_tokens(model)) {
+  } else if (are_texts_for(model, newdata)) {
+    check_argument(columns, is.null(columns), "`NULL` for texts")
     texts <- as_texts(newdata)
     tokens <- tokens_for(model, replace(texts, is.na(texts), na_string), batch_size %||% 32)
     take <- function(rows) tokens$ids[rows]
@@ -104,6 +110,10 @@ feed_for <- function(model, newdata, batch_size, columns, na_string, preprocess)
   fixed <- fixed_rows(model) %||% 1
   size <- batch_size %||% (ceiling(feed$size / fixed) * fixed)
   c(feed, list(batches = cut_into(seq_len(feed$count), size)))
+}
+
+are_texts_for <- function(model, newdata) {
+  (is_text(newdata) || is_blank(newdata)) && is.null(dim(newdata)) && takes_tokens(model)
 }
 
 predict_batch <- function(data, model, how) {
@@ -139,5 +149,12 @@ join_predictions <- function(model, results, feed, how) {
     restore <- function(x) if (NROW(x) == length(rows)) take_rows(x, order(rows)) else x
     joined <- lapply(joined, restore)
   }
-  if (identical(how$type, "raw")) joined else list2DF(joined)
+  if (identical(how$type, "raw")) {
+    return(joined)
+  }
+  # Where the classes are known only from the labels, each batch has seen some of them.
+  if (length(unique(lapply(results, function(result) levels(result[[1]])))) > 1) {
+    joined[[1]] <- factor(joined[[1]], sort_labels(levels(joined[[1]])))
+  }
+  list2DF(joined)
 }

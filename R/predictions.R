@@ -9,18 +9,22 @@ read_outputs <- function(model, outputs, count, how) {
   }
   answer <- sort_outputs(model, outputs, count)
   check_one_answer_a_text(answer, how)
-  width <- ncol(answer$scores)
   has_labels <- !is.null(how$levels %||% answer$classes %||% answer$label)
-  configured <- if (!has_labels && !identical(how$type, "numeric")) {
-    Find(function(levels) length(levels) == width, list(configured_levels(model$settings)))
+  configured <- if (is.null(how$levels) && !identical(how$type, "numeric")) {
+    fitting_levels(answer, model$settings)
   }
-  type <- how$type %||% if (has_labels || length(configured) > 1) "class" else "numeric"
+  type <- how$type %||% if (has_labels || !is.null(configured)) "class" else "numeric"
   if (type == "numeric") {
     return(numeric_columns(answer, how$softmax))
   }
 
-  classes <- answer$classes %||% numbered_classes(answer, how$levels)
-  names <- class_names(classes, how$levels %||% configured, !is.null(answer$classes))
+  given <- how$levels %||% configured
+  if (type == "prob" && is.character(answer$label) && is.null(given %||% answer$classes)) {
+    hint <- "Name them with `levels`, in the order of its scores."
+    abort_as("input", "The model does not list its classes.", hint)
+  }
+  classes <- answer$classes %||% numbered_classes(answer, given)
+  names <- class_names(classes, given, !is.null(answer$classes))
   levels <- how$levels %||% names
   if (type == "class") {
     codes <- match(names, levels)[class_places(answer, classes)]
@@ -28,6 +32,14 @@ read_outputs <- function(model, outputs, count, how) {
   }
   shares <- probabilities(answer, length(classes), how$softmax)
   as_columns(shares[, match(levels, names), drop = FALSE], paste0(".pred_", levels))
+}
+
+# Those of `config.json`, if the graph only numbers its classes and has as many.
+fitting_levels <- function(answer, settings) {
+  if (is.null(answer$classes) && (is.null(answer$label) || is.numeric(answer$label))) {
+    levels <- configured_levels(settings)
+    if (length(levels) > 1 && length(levels) == (ncol(answer$scores) %||% length(levels))) levels
+  }
 }
 
 # Columns for each token would depend on how a batch was padded.
@@ -101,13 +113,13 @@ numbered_classes <- function(answer, levels) {
     return(c("FALSE", "TRUE"))
   }
   if (is.character(answer$label)) {
-    return(levels %||% sort(unique(answer$label)))
+    return(levels %||% sort_labels(answer$label))
   }
   width <- ncol(answer$scores) %||% 0
   count <- if (width > 1) width else if (is.null(answer$label)) 2 else length(levels)
   if (count == 0) {
     # As for a detector of outliers, which says -1 or 1.
-    return(as.character(sort(unique(answer$label))))
+    return(sort_labels(format(answer$label, scientific = FALSE, trim = TRUE)))
   }
   if (width == 1 && is.null(levels) && !answer$is_squashed) {
     hint <- "Use `type = \"numeric\"`. If it is a logit, name the two classes in `levels`."
@@ -115,6 +127,14 @@ numbered_classes <- function(answer, levels) {
     abort_as("input", problem, hint)
   }
   as.character(seq_len(count) - 1L)
+}
+
+label_numbers <- function(labels) suppressWarnings(as.numeric(labels))
+
+# Once each, with "9" before "10".
+sort_labels <- function(labels) {
+  labels <- unique(labels)
+  labels[order(label_numbers(labels), labels)]
 }
 
 # The name of each class, in the model's order.
@@ -126,6 +146,12 @@ class_names <- function(classes, levels, are_own) {
     problem <- "`levels` has %d name(s), but the model has %d classes."
     abort_as("input", sprintf(problem, length(levels), length(classes)))
   }
+  # One slip in a new order would otherwise swap classes. Numbers may be counted from elsewhere.
+  moved <- levels[levels != classes & levels %in% classes & is.na(label_numbers(levels))]
+  if (are_own && length(moved) > 0) {
+    problem <- sprintf("`levels` gives the name `%s` to another of the model's classes.", moved[1])
+    abort_as("input", problem, sprintf("To reorder them, give exactly %s.", quoted(classes)))
+  }
   levels
 }
 
@@ -133,7 +159,7 @@ class_names <- function(classes, levels, are_own) {
 class_places <- function(answer, classes) {
   scores <- answer$scores
   if (!is.null(answer$label)) {
-    known <- if (is.numeric(answer$label)) suppressWarnings(as.numeric(classes)) else classes
+    known <- if (is.numeric(answer$label)) label_numbers(classes) else classes
     places <- match(answer$label, known)
     if (anyNA(places)) {
       stray <- answer$label[[which.max(is.na(places))]]

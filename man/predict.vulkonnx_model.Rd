@@ -35,7 +35,8 @@ model, and is 32 for texts or with \code{preprocess}.}
 names of columns, each named by the input that it is for.}
 
 \item{levels}{The names of the classes, in the order of the model's scores. If they are the
-graph's own labels in another order, they only reorder the result.}
+graph's own labels in another order, they only reorder the result. Otherwise, one of the
+graph's text labels may not name another class.}
 
 \item{na_string}{What a missing string is sent as.}
 
@@ -77,7 +78,8 @@ any other.
 \section{Classes}{
 
 The levels are \code{levels}, else the class labels in the graph, else \code{id2label} in a
-\code{config.json} that lay beside the model or one folder up, else the numbers from 0. The class
+\code{config.json} that lay beside the model or one folder up, else the numbers from 0. A model
+that gives only labels, and lists none, has those that it gave, in order. The class
 is the model's own label, or else that of the greatest score. It is \code{NA} where the scores are
 NaN. One score for two levels is that of the second: a probability if it comes out of a
 Sigmoid, and else a logit.

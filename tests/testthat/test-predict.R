@@ -80,6 +80,7 @@ test_that("a column that does not fit is named", {
   refused(transform(rows, depth = factor(depth)), "Column `depth` is a factor")
   refused(transform(rows, depth = sub(".", ",", depth, fixed = TRUE)), "Row 1 has \"0,64\"")
   refused(transform(rows, depth = Sys.Date()), "Column `depth` is of class Date")
+  refused(replace(rows, "depth", list(I(as.list(rows$depth)))), "Column `depth` is of class list")
   refused(transform(rows, island = 7), "Column `island` is of class numeric")
   refused(transform(rows, year = replace(year, 4, NA)), "Column `year` has NA in row 4")
   refused(transform(rows, year = replace(year, 5, 0.5)), "Column `year` has 0.5 in row 5")
@@ -140,6 +141,38 @@ test_that("the graph's own labels in another order only reorder the result", {
   expect_identical(predict(model, rows, "prob", levels = rev(species)), rev(expected))
   found <- predict(model, rows, levels = rev(species))$.pred_class
   expect_identical(found, factor(answers$logistic$own[[1]], rev(species)))
+  slip <- c("Gentoo", "Chin strap", "Adelie")
+  expect_refusal(predict(model, rows, levels = slip), "input", "the name `Gentoo` to another")
+  renamed <- predict(model, rows, "prob", levels = rev(slip))
+  expect_identical(unname(renamed), unname(expected))
+  expect_refusal(predict(model, rows, levels = c(0.1 + 0.2, 0.3, 1)), "input", "names that differ")
+})
+
+test_that("classes that only the labels tell do not depend on the batches", {
+  echo <- function(type) {
+    ports <- list(x = tensor_of(type), y = tensor_of(type))
+    onnx_load(model_bytes(list(node("Identity", "x", "y")), ports[1], ports[2]))
+  }
+  expected <- factor(c("100000", "9", "-1", "9"), c("-1", "9", "100000"))
+  for (size in c(1, 3, 4)) {
+    found <- predict(echo("int64"), c(1e5, 9, -1, 9), batch_size = size)
+    expect_identical(found$.pred_class, expected)
+  }
+  expect_identical(predict(echo("string"), c("b", "a"), NULL, 1)$.pred_class, factor(c("b", "a")))
+  expect_refusal(predict(echo("string"), c("b", "a"), "prob"), "input", "Name them with `levels`")
+})
+
+test_that("`id2label` names the labels that a graph only numbers", {
+  path <- local_example("shapes_tiny")
+  nodes <- list(node("Identity", "i", "label"), node("Identity", "x", "scores"))
+  inputs <- list(i = tensor_of("int64"), x = tensor_of("float", c(NA, 3)))
+  expected <- factor(c("triangle", "circle"), c("circle", "square", "triangle"))
+  outputs <- setNames(inputs, c("label", "scores"))
+  for (count in 1:2) {
+    writeBin(model_bytes(nodes, inputs, outputs[seq_len(count)]), path)
+    found <- predict(onnx_load(path), list(i = c(2, 0), x = diag(3)[c(3, 1), ]))
+    expect_identical(found$.pred_class, expected)
+  }
 })
 
 test_that("a model that does not fit a table says what it takes", {
