@@ -17,8 +17,11 @@ read_outputs <- function(model, outputs, count, how) {
   if (type == "numeric") {
     return(numeric_columns(answer, how$softmax))
   }
+  class_columns(answer, type, how$levels %||% configured, how)
+}
 
-  given <- how$levels %||% configured
+# `given` has the names of the classes that come from outside the graph.
+class_columns <- function(answer, type, given, how) {
   if (type == "prob" && is.character(answer$label) && is.null(given %||% answer$classes)) {
     hint <- "Name them with `levels`, in the order of its scores."
     abort_as("input", "The model does not list its classes.", hint)
@@ -32,14 +35,6 @@ read_outputs <- function(model, outputs, count, how) {
   }
   shares <- probabilities(answer, length(classes), how$softmax)
   as_columns(shares[, match(levels, names), drop = FALSE], paste0(".pred_", levels))
-}
-
-# Those of `config.json`, if the graph only numbers its classes and has as many.
-fitting_levels <- function(answer, settings) {
-  if (is.null(answer$classes) && (is.null(answer$label) || is.numeric(answer$label))) {
-    levels <- configured_levels(settings)
-    if (length(levels) > 1 && length(levels) == (ncol(answer$scores) %||% length(levels))) levels
-  }
 }
 
 # Columns for each token would depend on how a batch was padded.
@@ -105,54 +100,6 @@ numeric_columns <- function(answer, softmax) {
   }
   values <- do.call(cbind, unname(answer$numbers)) %||% cbind(as.double(answer$label))
   as_columns(values, if (ncol(values) == 1) ".pred" else paste0(".pred_", seq_len(ncol(values))))
-}
-
-# The classes of a graph that lists none.
-numbered_classes <- function(answer, levels) {
-  if (is.logical(answer$label)) {
-    return(c("FALSE", "TRUE"))
-  }
-  if (is.character(answer$label)) {
-    return(levels %||% sort_labels(answer$label))
-  }
-  width <- ncol(answer$scores) %||% 0
-  count <- if (width > 1) width else if (is.null(answer$label)) 2 else length(levels)
-  if (count == 0) {
-    # As for a detector of outliers, which says -1 or 1.
-    return(sort_labels(format(answer$label, scientific = FALSE, trim = TRUE)))
-  }
-  if (width == 1 && is.null(levels) && !answer$is_squashed) {
-    hint <- "Use `type = \"numeric\"`. If it is a logit, name the two classes in `levels`."
-    problem <- sprintf("Output `%s` is one number for a row, with no classes.", answer$name)
-    abort_as("input", problem, hint)
-  }
-  as.character(seq_len(count) - 1L)
-}
-
-label_numbers <- function(labels) suppressWarnings(as.numeric(labels))
-
-# Once each, with "9" before "10".
-sort_labels <- function(labels) {
-  labels <- unique(labels)
-  labels[order(label_numbers(labels), labels)]
-}
-
-# The name of each class, in the model's order.
-class_names <- function(classes, levels, are_own) {
-  if (is.null(levels) || are_own && setequal(levels, classes)) {
-    return(classes)
-  }
-  if (length(levels) != length(classes)) {
-    problem <- "`levels` has %d name(s), but the model has %d classes."
-    abort_as("input", sprintf(problem, length(levels), length(classes)))
-  }
-  # One slip in a new order would otherwise swap classes. Numbers may be counted from elsewhere.
-  moved <- levels[levels != classes & levels %in% classes & is.na(label_numbers(levels))]
-  if (are_own && length(moved) > 0) {
-    problem <- sprintf("`levels` gives the name `%s` to another of the model's classes.", moved[1])
-    abort_as("input", problem, sprintf("To reorder them, give exactly %s.", quoted(classes)))
-  }
-  levels
 }
 
 # The place of each row's class among `classes`.

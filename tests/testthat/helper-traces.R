@@ -13,6 +13,14 @@ local_text <- function(content, name = "trace", folder = withr::local_tempdir(.l
   path
 }
 
+# A copy of a fixture with one edit, on the first line that has the words.
+edited <- function(source, words, replacement, env = parent.frame()) {
+  lines <- readLines(trace_fixture(source))
+  at <- grep(words, lines, fixed = TRUE)[[1]]
+  lines[[at]] <- sub(words, replacement, lines[[at]], fixed = TRUE)
+  local_text(lines, basename(source), env = env)
+}
+
 bytes_of <- function(path) readBin(path, "raw", file.size(path))
 
 # The result of `trace_read()`, which must warn with these words.

@@ -136,14 +136,6 @@ test_that("an onnxruntime profile has the totals of its nodes", {
   expect_identical(leaves_of(read_warning(cut, "cut short"))$duration_us, as.double(nodes$dur))
 })
 
-# The fixture's lines with one edit, on the first line that has the words.
-edited <- function(source, words, replacement, env = parent.frame()) {
-  lines <- readLines(trace_fixture(source))
-  at <- grep(words, lines, fixed = TRUE)[[1]]
-  lines[[at]] <- sub(words, replacement, lines[[at]], fixed = TRUE)
-  local_text(lines, basename(source), env = env)
-}
-
 test_that("a malformed value is named, and never changes a total in silence", {
   refusals <- list(
     c("onnxruntime.json", ":1394", ':"slow"', 'event 3: `dur` is "slow"'),
