@@ -3,13 +3,15 @@
 plot.vulkonnx_delays <- function(x, ...) {
   need_package("ggplot2", "Plotting delays")
   need_package("patchwork", "Plotting delays")
-  has_columns <- all(c("time_ms", "delay_ms", "worker") %in% names(x))
-  check_argument(x, has_columns, "delays with the columns `time_ms`, `delay_ms` and `worker`")
+  has_columns <- is.numeric(x[["time_ms"]]) && is.numeric(x[["delay_ms"]]) &&
+    is.character(x[["worker"]]) && !anyNA(x[c("time_ms", "delay_ms", "worker")])
+  check_argument(x, has_columns, "delays with a `time_ms`, a `delay_ms` and a `worker` in each row")
   if (nrow(x) == 0) {
     hint <- "A model on the CPU has no transfers, and what is sent is often not used again there."
     abort_as("input", "There are no delays to plot.", hint)
   }
-  event <- if (identical(attr(x, "direction"), "send")) "sending" else "arrival"
+  directions <- toString(unique(x[["direction"]]))
+  event <- switch(directions, recv = "arrival", send = "sending", "transfer")
   workers <- sort_workers(x$worker)
   waits <- data.frame(
     lane = match(x$worker, workers), from = x$time_ms, to = x$time_ms + x$delay_ms

@@ -95,8 +95,8 @@ trace_copies <- function(trace) {
 #' @param x The result of `trace_delays()`.
 #' @param ... Not used.
 #' @return A data frame with a row for each transfer: its `time_ms`, the `delay_ms`, the task's
-#'   `worker` as `"<rank>-<id>"`, the data's `handle`, the name of the `task`, and the `bytes` sent.
-#'   `plot()` returns a patchwork of ggplot objects.
+#'   `worker` as `"<rank>-<id>"`, the data's `handle`, the name of the `task`, the `bytes` sent, and
+#'   the `direction`. `plot()` returns a patchwork of ggplot objects.
 #' @export
 #' @examples
 #' device <- if (vulkan_available()) "vulkan" else "cpu"
@@ -110,5 +110,6 @@ trace_delays <- function(trace, direction = c("recv", "send")) {
   delays$worker <- found$workers[delays$worker]
   delays$handle <- trace$handles[delays$handle]
   delays$task <- trace$steps$name[delays$task]
-  structure(delays, direction = direction, class = c("vulkonnx_delays", "data.frame"))
+  delays$direction <- rep(direction, nrow(delays))
+  structure(delays, class = c("vulkonnx_delays", "data.frame"))
 }

@@ -51,6 +51,9 @@ test_that("delays have three panels", {
   expect_identical(sum(ggplot2::layer_data(plot[[3]])$count), 1)
   expect_drawn(plot(delays[2, ]))
   expect_refusal(plot(delays[0, ]), "input", "no delays")
+  expect_refusal(plot(delays[c(1, NA), ]), "input", "in each row")
+  sent <- subset(trace_delays(trace_read(trace_fixture("starpu")), "send"), delay_ms > 0)
+  expect_match(plot(sent)$patches$annotation$title, "from the sending of data")
 })
 
 test_that("the examples leave their files", {
