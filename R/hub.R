@@ -35,7 +35,7 @@
 #' }
 onnx_hub <- function(repo, file = "onnx/model.onnx", revision = "main") {
   check_given(repo)
-  is_repo <- is_inner_path(repo) && grepl("^([\\w.-]+/)?[\\w.-]+$", repo, perl = TRUE)
+  is_repo <- is_inner_path(repo) && grepl("^([\\w.-]+/)?[\\w.-]+\\z", repo, perl = TRUE)
   check_argument(repo, is_repo, "a name such as \"owner/name\"")
   check_argument(file, is_inner_path(file), "a path inside the repository")
   check_argument(revision, is_inner_path(revision), "a branch, a tag or a commit")
@@ -43,8 +43,9 @@ onnx_hub <- function(repo, file = "onnx/model.onnx", revision = "main") {
   on_behalf(hub_file(list(repo = repo, folder = folder), file, revision))
 }
 
+# Each of its parts goes one folder down, which the links to blobs count on.
 is_inner_path <- function(path) {
-  rlang::is_string(path) && !grepl("^$|^/|/$|[\\\\:]|(^|/)[.][.](/|$)", path)
+  rlang::is_string(path) && !grepl("[\\\\:]|(^|/)[.]{0,2}(/|$)", path)
 }
 
 is_commit <- function(revision) isTRUE(grepl("^[0-9a-f]{40}$", revision))
@@ -100,7 +101,7 @@ update_snapshot <- function(hub, file, revision, reference) {
 
 # Another tool may have cached the model alone, so this is done for a cached one too.
 fetch_companions <- function(hub, file, model) {
-  inside <- function(folder, name) gsub("(^|/)([.]/)+", "\\1", paste(folder, name, sep = "/"))
+  inside <- function(folder, name) gsub("(^|/)([.]?/)+", "\\1", paste(folder, name, sep = "/"))
   for (location in from_engine(engine_external_files(path_bytes(model), enc2utf8(file)))) {
     data <- inside(dirname(file), location)
     if (!is_inner_path(data) || !fetch_if_there(hub, data)) {

@@ -84,7 +84,10 @@ test_that("the cache serves when the Hub is down or not to be used", {
 test_that("a private model needs a token, and a wrong name is named", {
   local_hub()
   expect_refusal(onnx_hub("owner/name", "other.onnx"), "file", "no file `other.onnx`")
-  expect_refusal(onnx_hub("owner/name", "../model.onnx"), "input", "`file` must be")
+  for (file in c("../model.onnx", "./onnx/model.onnx", "onnx//model.onnx", "/model.onnx", "")) {
+    expect_refusal(onnx_hub("owner/name", file), "input", "`file` must be")
+  }
+  expect_refusal(onnx_hub("owner/name\n"), "input", "`repo` must be")
   expect_refusal(onnx_hub("owner/name/tree/main"), "input", "`repo` must be")
   set_hub("fault", "private")
   expect_refusal(onnx_hub("owner/name"), "file", "HF_TOKEN")
