@@ -27,19 +27,22 @@ read_settings <- function(path) {
     if (is.null(file)) {
       return(NULL)
     }
-    all <- tryCatch(suppressWarnings(jsonlite::read_json(file)), error = conditionMessage)
-    if (!rlang::is_list(all)) {
-      return(sprintf("`%s` is not a JSON object in UTF-8: %s.", file, sub("[.]?\n.*", "", all)))
+    all <- tryCatch(suppressWarnings(jsonlite::read_json(file)), error = identity)
+    if (inherits(all, "error") || is.null(names(all))) {
+      cause <- if (inherits(all, "error")) conditionMessage(all) else "it holds another value"
+      return(sprintf("`%s` is not a JSON object in UTF-8: %s.", file, sub("[.]?\n.*", "", cause)))
     }
     all[intersect(entries, names(all))]
   }
   Map(read, names(setting_names), setting_names)
 }
 
+mend_hint <- "Mend or remove the file, and load the model again."
+
 settings_in <- function(settings, file) {
   found <- settings[[file]]
   if (is.character(found)) {
-    abort_as("file", found, "Mend or remove the file, and load the model again.")
+    abort_as("file", found, mend_hint)
   }
   found
 }
@@ -47,10 +50,18 @@ settings_in <- function(settings, file) {
 # A whole number, or `NULL`. These files say "no limit" with 1e30, and "none" with -1.
 count_in <- function(settings, file, entry) {
   value <- settings_in(settings, file)[[entry]]
-  if (!is.null(value) && !rlang::is_scalar_integerish(value) && !rlang::is_scalar_double(value)) {
-    abort_as("file", sprintf("`%s` in `%s` is not a number.", entry, file))
+  if (!is.null(value) && !(is.numeric(value) && value == trunc(value))) {
+    abort_as("file", sprintf("`%s` in `%s` is not a whole number.", entry, file), mend_hint)
   }
-  if (is_size_between(value, 0, .Machine$integer.max)) as.integer(value)
+  if (is_size_between(value, 0, Inf)) as.integer(value)
+}
+
+flag_in <- function(settings, file, entry) {
+  value <- settings_in(settings, file)[[entry]] %||% FALSE
+  if (!rlang::is_bool(value)) {
+    abort_as("file", sprintf("`%s` in `%s` is not `true` or `false`.", entry, file), mend_hint)
+  }
+  value
 }
 
 # The names of the classes in the order of their numbers, or `NULL`.
@@ -85,19 +96,19 @@ configured_max_length <- function(settings) {
 }
 
 configured_pooling <- function(settings) {
-  entries <- settings_in(settings, "1_Pooling/config.json")
-  asked <- c(
-    unlist(entries[["pooling_mode"]]),
-    sub("pooling_mode_", "", names(Filter(isTRUE, entries)))
-  )
+  file <- "1_Pooling/config.json"
+  entries <- settings_in(settings, file)
   if (is.null(entries)) {
     return("mean")
   }
+  flags <- setdiff(names(entries), "pooling_mode")
+  flags <- Filter(function(entry) flag_in(settings, file, entry), flags)
+  asked <- c(unlist(entries[["pooling_mode"]]), sub("pooling_mode_", "", flags))
   known <- c(cls = "cls", mean = "mean", max = "max", lasttoken = "last")
   pooling <- unique(known[sub("_tokens?$", "", asked)])
   if (length(pooling) != 1 || is.na(pooling)) {
     shown <- if (length(asked) > 0) paste(asked, collapse = " and ") else "nothing"
-    problem <- sprintf("`1_Pooling/config.json` asks for pooling by %s.", shown)
+    problem <- sprintf("`%s` asks for pooling by %s.", file, shown)
     abort_as("unsupported", problem, "Choose one way with `pooling`.")
   }
   pooling

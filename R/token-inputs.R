@@ -29,7 +29,7 @@ tokens_for <- function(model, texts, batch_size, max_length = NULL, tokenizer = 
     abort_as("input", problem)
   }
   limits <- c(max_length %||% configured_max_length(settings) %||% tokenizer$max_length, width)
-  if (isTRUE(settings_in(settings, "sentence_bert_config.json")[["do_lower_case"]])) {
+  if (flag_in(settings, "sentence_bert_config.json", "do_lower_case")) {
     texts <- tolower(texts)
   }
   limit <- if (length(limits) > 0) min(limits)

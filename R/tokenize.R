@@ -33,7 +33,8 @@ onnx_detokenize <- function(tokenizer, ids, special = FALSE) {
   check_flag(special)
   rows <- if (is.matrix(ids)) asplit(ids, 1) else if (is.list(ids)) ids else list(ids)
   is_missing <- vapply(rows, function(row) is.atomic(row) && isTRUE(is.na(row)), logical(1))
-  are_ids <- all(vapply(rows[!is_missing], are_sizes, logical(1)))
+  is_one_text <- function(row) are_sizes(row) && sum(dim(row) > 1) <= 1
+  are_ids <- !is.data.frame(ids) && all(vapply(rows[!is_missing], is_one_text, logical(1)))
   check_argument(ids, are_ids, "whole numbers from 0, in a vector, a list or a matrix")
   texts <- rlang::set_names(rep(NA_character_, length(rows)), names(rows))
   handle <- on_behalf(as_tokenizer(tokenizer))$handle

@@ -18,6 +18,9 @@ test_that("token ids and decoded texts are those of the tokenizers library", {
   expect_identical(onnx_detokenize(encoder, list(NA, 2:3), special = TRUE), c(NA, "[CLS] [SEP]"))
   expect_identical(onnx_tokenize(encoder, character()), list())
   expect_refusal(onnx_detokenize(encoder, 99999), "input", "no token 99999")
+  for (ids in list(data.frame(a = 8:9, b = 8:9), array(8, c(2, 2, 2)), list(matrix(8, 2, 2)))) {
+    expect_refusal(onnx_detokenize(encoder, ids), "input", "`ids` must be")
+  }
   expect_refusal(onnx_tokenize(encoder, "a", max_length = 2), "input", "leaves no room")
 })
 
@@ -55,6 +58,16 @@ test_that("the files beside a model, or one folder up, set its pooling and lengt
   expect_close(embed(), unit(answers$cls), 1e-5)
   write("1_Pooling/config.json", '{"pooling_mode_weightedmean_tokens": true}')
   expect_refusal(embed(), "unsupported", "weightedmean_tokens")
+  write("1_Pooling/config.json", '{"pooling_mode": "mean", "pooling_mode_cls_token": "true"}')
+  expect_refusal(embed(), "file", "`pooling_mode_cls_token` in `1_Pooling/config.json` is not")
+  causes <- c(
+    '{"do_lower_case": "true"}' = "is not `true` or `false`", "null" = "is not a JSON object",
+    '{"max_seq_length": 2.4}' = "is not a whole number", "[24]" = "is not a JSON object"
+  )
+  for (json in names(causes)) {
+    write("sentence_bert_config.json", json)
+    expect_refusal(embed("mean"), "file", causes[[json]])
+  }
 
   unlink(file.path(folder, "sentence_bert_config.json"))
   write("tokenizer_config.json", '{"model_max_length": 24}')
