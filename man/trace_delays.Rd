@@ -20,8 +20,8 @@ trace_delays(trace, direction = c("recv", "send"))
 }
 \value{
 A data frame with a row for each transfer: its \code{time_ms}, the \code{delay_ms}, the task's
-\code{worker} as \code{"<rank>-<id>"}, the data's \code{handle}, the name of the \code{task}, and the \code{bytes} sent.
-\code{plot()} returns a patchwork of ggplot objects.
+\code{worker} as \code{"<rank>-<id>"}, the data's \code{handle}, the name of the \code{task}, the \code{bytes} sent, and
+the \code{direction}. \code{plot()} returns a patchwork of ggplot objects.
 }
 \description{
 A \code{"recv"} delay lasts from a transfer's arrival to the earliest task on the receiving rank
