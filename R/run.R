@@ -108,3 +108,9 @@ for_engine <- function(value, call = caller_env()) {
   }
   value
 }
+
+# src/vectors.c calls it with the error that R raised.
+abort_allocation <- function(error) {
+  problem <- sprintf("R has no memory for the result: %s.", conditionMessage(error))
+  abort_as("limit", problem, "Use a smaller batch.", call = NULL)
+}

@@ -1,14 +1,17 @@
 //! R's values as a model's inputs. The R code has already made factors text, and all text UTF-8.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use engine::cpu::Pool;
 use engine::graph::Spec;
 use engine::session::{Session, about_input};
-use engine::tensor::{DType, Lane, Nested, Scalar, Tensor};
+use engine::tensor::{DType, Lane, Nested, Scalar, Tensor, listed};
 use engine::{Result, bail, ensure, error};
 use extendr_api::prelude::*;
 
 use crate::handles::tensor_of;
-use crate::reorder::convert;
+use crate::reorder::{convert, reorder};
 
 pub fn inputs(values: &List, session: &Session, pool: &Pool) -> Result<Vec<(String, Nested)>> {
     let input = |(name, value): (&str, Robj)| {
@@ -89,39 +92,65 @@ impl Reader<'_> {
             if let Some(position) = strings.iter().position(|text| text.is_na()) {
                 bail!(Input, "has NA at position {}, which a string tensor cannot hold", position + 1);
             }
-            let texts: Vec<&str> = strings.iter().map(AsRef::as_ref).collect();
-            let mut ordered = vec![String::new(); texts.len()];
-            convert(&texts, &mut ordered, dim, self.pool, |&text| text.into());
-            return Ok(Tensor::from_strings(shape, ordered));
+            let texts: Vec<&str> = listed(strings.len(), strings.iter().map(AsRef::as_ref));
+            let mut ordered = listed(texts.len(), texts.iter().copied());
+            convert(&texts, &mut ordered, dim, self.pool, |&text| text)?;
+            return Tensor::from_texts(shape, || ordered.iter().copied());
         }
 
         let numbers = Numbers::of(value).filter(|numbers| numbers.suit(dtype)).ok_or_else(refusal)?;
-        if let (Numbers::Doubles(doubles), DType::F32) = (numbers, dtype) {
-            return Tensor::build(dtype, shape, |floats| {
-                convert(doubles, floats, dim, self.pool, |&x| x as f32);
-                Ok(())
-            });
-        }
-        let scalars: Vec<Scalar> =
-            (0..value.len()).map(|index| numbers.get(index, dtype)).collect::<Result<_>>()?;
-        Tensor::build(dtype, shape, |bytes: &mut [u8]| {
-            match dtype.lane() {
-                Lane::F32 => {
-                    convert(&scalars, bytemuck::cast_slice_mut(bytes), dim, self.pool, |x| x.to_f64() as f32)
-                }
-                Lane::F64 => {
-                    convert(&scalars, bytemuck::cast_slice_mut(bytes), dim, self.pool, |x| x.to_f64())
-                }
-                Lane::I32 => {
-                    convert(&scalars, bytemuck::cast_slice_mut(bytes), dim, self.pool, |x| x.to_i64() as i32)
-                }
-                Lane::I64 | Lane::U64 => {
-                    convert(&scalars, bytemuck::cast_slice_mut(bytes), dim, self.pool, |x| x.to_i64())
-                }
+        match (numbers, dtype.lane()) {
+            (Numbers::Doubles(doubles), _) if dtype == DType::F32 => {
+                Tensor::build(dtype, shape, |floats| convert(doubles, floats, dim, self.pool, |&x| x as f32))
             }
-            Ok(())
-        })
+            (_, Lane::F32) => self.checked(numbers, dtype, shape, dim, |x| x.to_f64() as f32),
+            (_, Lane::F64) => self.checked(numbers, dtype, shape, dim, Scalar::to_f64),
+            (_, Lane::I32) => self.checked(numbers, dtype, shape, dim, |x| x.to_i64() as i32),
+            (_, Lane::I64 | Lane::U64) => self.checked(numbers, dtype, shape, dim, Scalar::to_i64),
+        }
     }
+
+    /// The error is that of the first element that `dtype` cannot hold.
+    fn checked<T: bytemuck::Pod + Send>(
+        &self,
+        numbers: Numbers,
+        dtype: DType,
+        shape: &[usize],
+        dim: &[usize],
+        in_lane: impl Fn(Scalar) -> T + Sync,
+    ) -> Result<Tensor> {
+        let first_misfit = AtomicUsize::new(usize::MAX);
+        let get = |index| {
+            let cast = exactly(numbers.get(index), dtype);
+            if cast.is_none() {
+                first_misfit.fetch_min(index, Relaxed);
+            }
+            cast.map_or(T::zeroed(), &in_lane)
+        };
+        let tensor = Tensor::build(dtype, shape, |elements| reorder(elements, dim, self.pool, get))?;
+        let index = first_misfit.into_inner();
+        if index < tensor.len() {
+            let (value, (least, greatest)) = (numbers.get(index), dtype.extremes());
+            let (shown, position) = (if value.is_nan() { "NA".into() } else { value.to_string() }, index + 1);
+            bail!(
+                Input,
+                "has {shown} at position {position}, but {dtype} holds whole numbers from {least} to {greatest}"
+            );
+        }
+        Ok(tensor)
+    }
+}
+
+/// `value` as `dtype`, unless that is not a float and cannot hold it.
+#[inline]
+fn exactly(value: Scalar, dtype: DType) -> Option<Scalar> {
+    let whole = |x: Scalar| match x {
+        Scalar::Float(x) if (x as i32 as f64) == x => Some((x as i32).into()),
+        Scalar::Float(x) => (x.fract() == 0.0).then_some(x as i128),
+        Scalar::Int(x) => Some(x.into()),
+        Scalar::Unsigned(x) => Some(x.into()),
+    };
+    Some(value.cast(dtype)).filter(|&cast| dtype.is_float() || whole(value) == whole(cast))
 }
 
 impl<'a> Numbers<'a> {
@@ -145,10 +174,11 @@ impl<'a> Numbers<'a> {
         }
     }
 
-    /// An element as `dtype`, or an error if that type cannot hold it.
-    fn get(self, index: usize, dtype: DType) -> Result<Scalar> {
+    /// `NA` is NaN.
+    #[inline]
+    fn get(self, index: usize) -> Scalar {
         let known = |x: i64, na: i64| if x == na { Scalar::Float(f64::NAN) } else { Scalar::Int(x) };
-        let value = match self {
+        match self {
             Self::Doubles(all) => Scalar::Float(all[index]),
             Self::Integer64(all) => known(all[index].to_bits() as i64, i64::MIN),
             Self::Integers(all) => known(all[index].into(), i32::MIN.into()),
@@ -156,23 +186,7 @@ impl<'a> Numbers<'a> {
                 known(if all[index].is_na() { -1 } else { all[index].is_true().into() }, -1)
             }
             Self::Raw(all) => Scalar::Int(all[index].into()),
-        };
-        let exact = |x: Scalar| match x {
-            Scalar::Float(x) => (x.fract() == 0.0).then_some(x as i128),
-            Scalar::Int(x) => Some(x.into()),
-            Scalar::Unsigned(x) => Some(x.into()),
-        };
-        let cast = value.cast(dtype);
-        if dtype.is_float() || exact(value) == exact(cast) {
-            return Ok(cast);
         }
-        let (shown, (least, greatest)) =
-            (if value.is_nan() { "NA".into() } else { value.to_string() }, dtype.extremes());
-        bail!(
-            Input,
-            "has {shown} at position {}, but {dtype} holds whole numbers from {least} to {greatest}",
-            index + 1
-        )
     }
 }
 

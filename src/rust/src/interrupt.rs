@@ -16,12 +16,21 @@ thread_local! {
     static IS_ASKING: Cell<bool> = const { Cell::new(false) };
 }
 
-fn has_r_jumped() -> bool {
+/// Calls a function of ours in C that says whether it holds a jump. From such a jump on, the work is interrupted.
+pub fn holding(call: impl FnOnce() -> bool) -> Result<()> {
+    if is_jump_held(call) { interrupt::stop() } else { Ok(()) }
+}
+
+fn is_jump_held(call: impl FnOnce() -> bool) -> bool {
     IS_ASKING.set(true);
-    // SAFETY: it is called only on the thread that is watching, which is R's, and it always returns.
-    let has_jumped = unsafe { vulkonnx_hold_interrupt() };
+    let is_held = call();
     IS_ASKING.set(false);
-    has_jumped
+    is_held
+}
+
+fn has_r_jumped() -> bool {
+    // SAFETY: it is called only on the thread that is watching, which is R's, and it always returns.
+    is_jump_held(|| unsafe { vulkonnx_hold_interrupt() })
 }
 
 /// The result of `work`, or `None` if R began a jump meanwhile, which the R code must then resume.

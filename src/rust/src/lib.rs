@@ -16,12 +16,14 @@ mod text;
 mod to_r;
 mod trace_value;
 mod traces;
+mod vectors;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use engine::cpu::Pool;
+use engine::error::catching;
 use engine::profile::PerfLog;
 use engine::session::{Device, Options, Request, Session, USUAL_TRIALS};
 use engine::{Result, error};
@@ -38,7 +40,7 @@ struct Model {
 /// The value of `body`, or its error, panic or interruption as a failure.
 fn answer(body: impl FnOnce() -> Result<Robj>) -> Robj {
     let outcome = interrupt::watching(|| {
-        catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        catch_unwind(AssertUnwindSafe(|| catching(body))).unwrap_or_else(|panic| {
             let cause =
                 panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(error!(Model, "vulkonnx met an internal error: {}", cause.unwrap_or("unknown"))
@@ -72,6 +74,16 @@ fn path_from(bytes: &[u8]) -> PathBuf {
     return String::from_utf8_lossy(bytes).into_owned().into();
 }
 
+/// `device` and `threads` may be `NULL`.
+fn options(device: &Robj, threads: &Robj) -> Result<Options> {
+    let defaults = Options::default();
+    Ok(Options {
+        device: device.as_str().map_or(Ok(Device::Best), str::parse)?,
+        threads: threads.as_integer().map_or(defaults.threads, |threads| threads as usize),
+        ..defaults
+    })
+}
+
 /// `threads` is a count, or `NULL` for all.
 fn pool_of(threads: &Robj) -> Arc<Pool> {
     Pool::shared(threads.as_integer().unwrap_or_else(engine_cores) as usize)
@@ -101,15 +113,8 @@ fn engine_load(
                 shape.as_integer_slice().unwrap_or_default().iter().map(|&size| size as usize).collect(),
             )
         };
-        let defaults = Options::default();
-        let options = Options {
-            device: device.as_str().map_or(Ok(Device::Best), str::parse)?,
-            threads: threads.as_integer().map_or(defaults.threads, |threads| threads as usize),
-            optimize,
-            allows_halves,
-            input_shapes: input_shapes.iter().map(shape).collect(),
-            ..defaults
-        };
+        let input_shapes = input_shapes.iter().map(shape).collect();
+        let options = Options { optimize, allows_halves, input_shapes, ..options(&device, &threads)? };
         let copies = copies.as_raw_slice().map(path_from);
         let (model, files) = match source.as_raw_slice() {
             Some(path) => snapshot::from_path(&path_from(path), copies.as_deref())?,
@@ -179,6 +184,11 @@ fn engine_set_cache_folder(path: &[u8]) {
     engine::gpu::set_cache_folder(path_from(path));
 }
 
+#[extendr]
+fn engine_settle() {
+    engine::gpu::settle();
+}
+
 /// Whether the inputs are numbers and handles with ASCII names, which need no preparing.
 #[extendr]
 fn engine_are_ready(inputs: Robj) -> bool {
@@ -214,7 +224,7 @@ fn engine_vulkan_problem() -> Robj {
 extendr_module! {
     mod vulkonnx;
     use handles;
-use images;
+    use images;
     use region;
     use snapshot;
     use text;
@@ -225,9 +235,10 @@ use images;
     fn engine_run;
     fn engine_plan;
     fn engine_tune;
-fn engine_set_cache_folder;
-fn engine_are_ready;
-fn engine_placement;
+    fn engine_set_cache_folder;
+    fn engine_settle;
+    fn engine_are_ready;
+    fn engine_placement;
     fn engine_devices;
     fn engine_vulkan_problem;
 }

@@ -2,24 +2,14 @@
 
 use engine::cpu::Pool;
 use engine::region::{Benchmark, Measurement, Pass, RegionConv};
-use engine::session::{Device, Options, Request};
+use engine::session::Request;
 use engine::tensor::{DType, Tensor};
 use engine::{Error, ErrorKind, Result, error};
 use extendr_api::prelude::*;
 
 use crate::reorder::convert;
 use crate::to_r::{self, Style};
-use crate::{answer, recording};
-
-/// `device` and `threads` may be `NULL`.
-fn options(device: &Robj, threads: &Robj) -> Result<Options> {
-    let defaults = Options::default();
-    Ok(Options {
-        device: device.as_str().map_or(Ok(Device::Best), str::parse)?,
-        threads: threads.as_integer().map_or(defaults.threads, |threads| threads as usize),
-        ..defaults
-    })
-}
+use crate::{answer, options, recording};
 
 /// `None` unless there are `N` integers.
 fn sizes<const N: usize>(value: &Robj) -> Option<[usize; N]> {
@@ -34,12 +24,7 @@ fn operand(value: &Robj, pool: &Pool) -> Result<Option<Tensor>> {
         from: Option<&[A]>,
         f: fn(A) -> B,
     ) -> Option<Result<Tensor>> {
-        from.map(|from| {
-            Tensor::build(dtype, shape, |to| {
-                convert(from, to, shape, pool, |&x| f(x));
-                Ok(())
-            })
-        })
+        from.map(|from| Tensor::build(dtype, shape, |to| convert(from, to, shape, pool, |&x| f(x))))
     }
     let dim = value.dim().map(|dim| dim.iter().map(|size| size.0 as usize).collect());
     let place = (&dim.unwrap_or(vec![value.len()])[..], pool);

@@ -1,12 +1,15 @@
 //! A model's outputs as R's values.
 
 use engine::cpu::Pool;
-use engine::tensor::{DType, Lane, Layout, Nested, Scalar, Tensor};
-use engine::{Error, Result, bail, error};
+use engine::interrupt::heeding;
+use engine::tensor::{DType, Lane, Layout, Nested, Scalar, Tensor, listed, show};
+use engine::{Error, Result, bail, ensure, error};
+use extendr_api::AsTypedSlice;
 use extendr_api::prelude::*;
 
 use crate::handles::hold;
-use crate::reorder::convert;
+use crate::reorder::{convert, reorder};
+use crate::vectors;
 
 #[derive(Clone, Copy)]
 pub struct Style<'a> {
@@ -82,6 +85,8 @@ impl Style<'_> {
 
     fn tensor(self, tensor: &Tensor) -> Result<Robj> {
         let tensor = tensor.on_host()?;
+        let is_too_long = !self.flat && tensor.shape().iter().any(|&size| i32::try_from(size).is_err());
+        ensure!(!is_too_long, Limit, "has shape {}, which R's arrays cannot have", show(tensor.shape()));
         let is_array = !self.flat && tensor.shape().len() > 1;
         let reversed: Vec<usize> = tensor.shape().iter().rev().copied().filter(|_| is_array).collect();
         let mut vector = self.vector(tensor, &reversed)?;
@@ -97,70 +102,60 @@ impl Style<'_> {
             if let Some(position) = tensor.strings().iter().position(|text| text.contains('\0')) {
                 bail!(Limit, "has a NUL character in string {}, which R's strings cannot hold", position + 1);
             }
-            let (all, mut ordered) =
-                (Vec::from_iter(tensor.strings().iter().map(String::as_str)), vec![""; tensor.len()]);
-            convert(&all, &mut ordered, order, self.pool, |&text| text);
-            return Ok(texts(ordered.into_iter()).into());
+            let mut ordered = listed(tensor.len(), std::iter::repeat_n("", tensor.len()));
+            reorder(&mut ordered, order, self.pool, |index| &tensor.strings()[index][..])?;
+            return vectors::strings(&ordered);
         }
-        Ok(match dtype.lane() {
+        match dtype.lane() {
             Lane::F32 => self.doubles(tensor.as_slice::<f32>(), order, f64::from),
             Lane::F64 => self.doubles(tensor.as_slice::<f64>(), order, |x| x),
             Lane::I32 if dtype == DType::Bool => {
-                let mut vector = Logicals::new(tensor.len());
-                convert(tensor.as_slice::<i32>(), &mut vector, order, self.pool, |&x| (x != 0).into());
-                vector.into()
+                let mut vector = vectors::allocate(Rtype::Logicals, tensor.len())?;
+                let elements: &mut [Rbool] = vector.as_typed_slice_mut().unwrap_or_default();
+                convert(tensor.as_slice::<i32>(), elements, order, self.pool, |&x| (x != 0).into())?;
+                Ok(vector)
             }
             // The least int32 is R's NA.
             Lane::I32 if tensor.as_slice().contains(&i32::MIN) => {
                 self.doubles(tensor.as_slice::<i32>(), order, f64::from)
             }
             Lane::I32 => {
-                let mut vector = Integers::new(tensor.len());
-                convert(tensor.as_slice::<i32>(), &mut vector, order, self.pool, |&x| x.into());
-                vector.into()
+                let mut vector = vectors::allocate(Rtype::Integers, tensor.len())?;
+                let elements = vector.as_integer_slice_mut().unwrap_or_default();
+                convert(tensor.as_slice::<i32>(), elements, order, self.pool, |&x| x)?;
+                Ok(vector)
             }
             _ if self.integer64 && dtype != DType::U32 => {
                 let is_lost = |x: &Scalar| x.to_i64() == i64::MIN || (dtype == DType::U64 && x.to_i64() < 0);
-                if let Some(lost) = tensor.values().find(is_lost) {
+                if let Some(lost) = heeding(tensor.values()).find(is_lost) {
                     bail!(Limit, "holds {lost}, which bit64's integer64 cannot hold");
                 }
-                let mut vector = self.doubles(tensor.as_slice::<u64>(), order, f64::from_bits);
+                let mut vector = self.doubles(tensor.as_slice::<u64>(), order, f64::from_bits)?;
                 set(&mut vector, "class", "integer64");
-                vector
+                Ok(vector)
             }
             _ => {
-                let exact =
-                    |x: Scalar| if let Scalar::Unsigned(x) = x { i128::from(x) } else { x.to_i64().into() };
-                if let Some(lost) = tensor.values().find(|&x| x.to_f64() as i128 != exact(x)) {
-                    return Err(error!(Limit, "holds {lost}, which a double would round")
+                let magnitude = |x: i64| if dtype == DType::U64 { x as u64 } else { x.unsigned_abs() };
+                let rounds = |x: u64| x.leading_zeros() + x.trailing_zeros() < 64 - f64::MANTISSA_DIGITS;
+                if let Some(at) = heeding(tensor.as_slice().iter()).position(|&x| rounds(magnitude(x))) {
+                    return Err(error!(Limit, "holds {}, which a double would round", tensor.get(at))
                         .hint("Ask for exact integers with `int64 = \"integer64\"`."));
                 }
-                self.doubles(&tensor.to_f64s(), order, |x| x)
+                let double = |x: i64| if dtype == DType::U64 { x as u64 as f64 } else { x as f64 };
+                self.doubles(tensor.as_slice(), order, double)
             }
-        })
+        }
     }
 
-    fn doubles<T: Copy + Sync>(self, values: &[T], order: &[usize], f: impl Fn(T) -> f64 + Sync) -> Robj {
-        // It is left as R allocated it, so that the threads that fill it are the first to touch its pages.
-        let mut vector = Robj::alloc_vector(extendr_api::rtype_to_sxp(Rtype::Doubles), values.len());
-        let elements = vector.as_real_slice_mut().unwrap_or_default();
-        prefer_huge_pages(elements);
-        convert(values, elements, order, self.pool, |&x| f(x));
-        vector
-    }
-}
-
-/// Touching fresh memory a small page at a time takes longer than the conversion does.
-fn prefer_huge_pages(elements: &mut [f64]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let std::ops::Range { start, end } = elements.as_mut_ptr_range();
-    let (start, end) = ((start as usize).next_multiple_of(HUGE_PAGE), end as usize / HUGE_PAGE * HUGE_PAGE);
-    if start < end {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the pages are within the vector, and the advice leaves their contents alone.
-        unsafe {
-            libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE)
-        };
+    fn doubles<T: Copy + Sync>(
+        self,
+        values: &[T],
+        order: &[usize],
+        f: impl Fn(T) -> f64 + Sync,
+    ) -> Result<Robj> {
+        let mut vector = vectors::allocate(Rtype::Doubles, values.len())?;
+        convert(values, vector.as_real_slice_mut().unwrap_or_default(), order, self.pool, |&x| f(x))?;
+        Ok(vector)
     }
 }
 
@@ -174,7 +169,7 @@ fn as_table(items: &[Nested]) -> Option<Result<Nested>> {
     let (rows, shape) = (rows.collect::<Option<Vec<_>>>()?, [items.len(), keys.len()]);
     let values = match first.dtype() {
         DType::Str => {
-            Ok(Tensor::from_strings(&shape, rows.iter().flat_map(|row| row.strings()).cloned().collect()))
+            Tensor::from_texts(&shape, || rows.iter().flat_map(|row| row.strings()).map(String::as_str))
         }
         dtype => Tensor::from_values(dtype, &shape, rows.iter().flat_map(|row| row.values())),
     };

@@ -1,6 +1,7 @@
 //! The one error type: what kind of thing went wrong, the cause, and the way out.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -51,6 +52,17 @@ impl Error {
     pub fn at(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
+
+    /// Unwinds to the nearest [`catching`], from an inner loop or a worker's task, which can return no error.
+    pub fn raise(self) -> ! {
+        resume_unwind(Box::new(self))
+    }
+}
+
+/// The result of `work`, or the error that it raised. A panic goes on.
+pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|cause| Err(*cause.downcast().unwrap_or_else(|panic| resume_unwind(panic))))
 }
 
 impl fmt::Display for Error {

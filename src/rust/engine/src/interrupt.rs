@@ -5,7 +5,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::{Result, ensure};
+use crate::error::catching;
+use crate::{Error, Result, error};
 
 /// Asking may be slow, since R runs its event loop for it. Work that is shorter than this never asks.
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -39,17 +40,41 @@ pub fn check() -> Result<()> {
         watch.asked_at = Instant::now();
         WATCH.set(Some(watch));
     }
-    ensure!(!watch.is_stopped, Limit, "the work was interrupted");
-    Ok(())
+    if watch.is_stopped { Err(stopped()) } else { Ok(()) }
+}
+
+/// Acts as if `should_stop` had said yes.
+pub fn stop() -> Result<()> {
+    WATCH.set(WATCH.get().map(|watch| Watch { is_stopped: true, ..watch }));
+    Err(stopped())
+}
+
+fn stopped() -> Error {
+    error!(Limit, "the work was interrupted")
+}
+
+/// As [`check`], for work that can return no error.
+pub fn heed() {
+    check().unwrap_or_else(|error| error.raise());
+}
+
+/// The items, with a chance to stop after each stretch of them.
+pub fn heeding<I: Iterator>(items: I) -> impl Iterator<Item = I::Item> {
+    items.enumerate().map(|(index, item)| {
+        if index % 1024 == 1023 {
+            heed();
+        }
+        item
+    })
 }
 
 /// Runs `work`, during which an interrupt makes the thread pool skip its tasks, and then gives an error. So `work`
-/// must keep nothing that tasks have made, such as packed weights.
+/// must keep what tasks have made only in its result.
 pub fn skipping_tasks<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let allow = |may_skip| WATCH.set(WATCH.get().map(|watch| Watch { may_skip, ..watch }));
     let before = may_skip_tasks();
     allow(true);
-    let result = work();
+    let result = catching(work);
     allow(before);
     check().and(result)
 }

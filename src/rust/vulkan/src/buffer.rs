@@ -127,7 +127,7 @@ impl Buffer {
 }
 
 impl Slice {
-    /// The bytes of a host buffer. Recordings run to their end before they return, so the device is not using them.
+    /// The bytes of a host buffer. The device is not using them once its recordings have run, or been settled.
     pub fn access<R>(&self, f: impl FnOnce(&mut [u8]) -> R) -> R {
         let mut allocation = lock(&self.buffer.allocation);
         let mapped =

@@ -9,10 +9,12 @@ use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 
 use crate::faults::attempt;
 use crate::instance::Instance;
-use crate::{DeviceInfo, Error, Result};
+use crate::{DeviceInfo, Error, Recording, Result};
 
 /// The allocator's own default of 256 MB would be most of what a small model takes. This is its least.
 const BLOCK_BYTES: u64 = 4 << 20;
+
+static OPEN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
 
 /// Each physical device is opened once, or again after it is lost, and stays open until the process ends.
 pub struct Device {
@@ -22,6 +24,8 @@ pub struct Device {
     pub(crate) allocator: Mutex<Allocator>,
     pub(crate) usage: Mutex<Usage>,
     pub(crate) instance: &'static Instance,
+    /// Those that were still running when their callers stopped waiting.
+    pub(crate) abandoned: Mutex<Vec<Recording>>,
     is_lost: AtomicBool,
 }
 
@@ -36,9 +40,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Waits until no device of this process is running anything.
+pub fn settle_devices() {
+    for device in lock(&OPEN).iter().filter(|device| device.usable().is_ok()) {
+        // After a failure nothing is running either.
+        let _ = device.settle::<Error>(|| Ok(()));
+    }
+}
+
 impl Device {
     pub fn open(info: &DeviceInfo) -> Result<Arc<Self>> {
-        static OPEN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
         let instance = Instance::get()?;
         let mut open = lock(&OPEN);
         if let Some(device) =
@@ -77,6 +88,7 @@ impl Device {
             queue: queue.into(),
             allocator: allocator.into(),
             usage: Mutex::default(),
+            abandoned: Mutex::default(),
             is_lost: false.into(),
             instance,
         });
@@ -93,14 +105,26 @@ impl Device {
         lock(&self.allocator).capacity() as usize
     }
 
-    /// Whether the validation layer watches it.
-    pub fn is_validated(&self) -> bool {
-        self.instance.validates
+    /// Waits for the recording that was left running, if any, unless `check` gives an error first.
+    pub fn settle<E: From<Error>>(
+        &self,
+        check: impl Fn() -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        while let Some(recording) = { lock(&self.abandoned).pop() } {
+            recording.awaited(&check)?;
+        }
+        Ok(())
     }
 
     /// As a driver reports after a reset. Nothing runs on it again, and `open` makes another.
     pub fn mark_lost(&self) {
         self.is_lost.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn note(&self, error: &Error) {
+        if let Error::Lost = error {
+            self.mark_lost();
+        }
     }
 
     pub fn is_lost(&self) -> bool {

@@ -17,10 +17,16 @@ static COMPLAINTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 pub(crate) struct Instance {
     pub raw: ash::Instance,
     pub loader: ash::Entry,
-    pub validates: bool,
+
     /// A validation layer that is older than cooperative matrices takes them for an error.
     pub allows_matrices: bool,
     process: u32,
+}
+
+/// With `VULKONNX_VALIDATE=1`, the layer checks every call and all synchronisation, and must be installed.
+pub fn is_validating() -> bool {
+    static IS_ASKED_FOR: OnceCell<bool> = OnceCell::new();
+    *IS_ASKED_FOR.get_or_init(|| std::env::var("VULKONNX_VALIDATE").is_ok_and(|value| value == "1"))
 }
 
 /// The devices that can run our kernels, in the loader's order.
@@ -43,14 +49,13 @@ impl Instance {
         self.process != std::process::id()
     }
 
-    /// With `VULKONNX_VALIDATE=1`, the layer checks every call and all synchronisation, and must be installed.
     fn create() -> Result<Self> {
         // SAFETY: this runs the initialisers of the system's own Vulkan loader.
         let loader = unsafe { ash::Entry::load() };
         let loader = loader.map_err(|_| Error::Unavailable("its loader library is not installed".into()))?;
         // SAFETY: a query with no arguments.
         let offered = unsafe { loader.enumerate_instance_extension_properties(None) }?;
-        let validates = std::env::var("VULKONNX_VALIDATE").is_ok_and(|value| value == "1");
+        let validates = is_validating();
 
         let application =
             vk::ApplicationInfo::default().engine_name(c"vulkonnx").api_version(vk::API_VERSION_1_2);
@@ -94,7 +99,7 @@ impl Instance {
         // SAFETY: a query with no arguments.
         let allows_matrices =
             !validates || !unsafe { loader.enumerate_instance_layer_properties() }?.iter().any(is_old);
-        Ok(Self { raw, loader, validates, allows_matrices, process: std::process::id() })
+        Ok(Self { raw, loader, allows_matrices, process: std::process::id() })
     }
 }
 

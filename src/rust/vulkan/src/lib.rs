@@ -15,10 +15,10 @@ mod recording;
 
 pub use abilities::Abilities;
 pub use buffer::{Buffer, Location, Slice};
-pub use device::{Device, Usage};
+pub use device::{Device, Usage, settle_devices};
 pub use error::{Error, Result};
 pub use faults::{Fault, schedule_fault};
 pub use info::{DeviceInfo, DeviceKind};
-pub use instance::devices;
+pub use instance::{devices, is_validating};
 pub use pipeline::{Pipeline, PipelineCache};
 pub use recording::{Command, Recording};

@@ -46,6 +46,9 @@ pub struct Recording {
 /// A thread that sleeps on a fence wakes tens of microseconds late, so a short run is watched instead.
 const POLLING: Duration = Duration::from_millis(3);
 
+/// After that it sleeps this long at a time.
+const BETWEEN_CHECKS: Duration = Duration::from_millis(20);
+
 const WORK: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
     vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
 );
@@ -99,46 +102,67 @@ impl Recording {
         Ok(made)
     }
 
-    /// Runs to the end, and returns the microseconds between each timestamp and the next.
-    pub fn run(&mut self) -> Result<Vec<f64>> {
-        self.run_checking(|| Ok(()))
+    /// Runs it once, to the end.
+    pub fn run(self) -> Result<()> {
+        self.run_checking(|| Ok(())).map(drop)
     }
 
-    /// As `run`, but an error from `check`, which is called before each submission, ends it there.
+    /// Gives it back after a run, with the microseconds between each timestamp and the next. An error from `check`
+    /// ends the wait at once, and leaves the submission that is running to [`Device::settle`].
     pub fn run_checking<E: From<Error>>(
-        &mut self,
+        mut self,
         check: impl Fn() -> std::result::Result<(), E>,
-    ) -> std::result::Result<Vec<f64>, E> {
-        for submission in &self.submissions {
+    ) -> std::result::Result<(Self, Vec<f64>), E> {
+        for index in 0..self.submissions.len() {
             check()?;
-            self.submit(*submission).inspect_err(|error| {
-                if let Error::Lost = error {
-                    self.device.mark_lost()
-                }
-            })?;
+            self.submit(self.submissions[index]).inspect_err(|error| self.device.note(error))?;
+            self = self.awaited(&check)?;
         }
-        Ok(self.intervals()?)
+        let intervals = self.intervals()?;
+        Ok((self, intervals))
     }
 
-    /// Waits for its end.
     fn submit(&self, submission: vk::CommandBuffer) -> Result<()> {
         let (device, submissions) = (self.device.usable()?, [submission]);
         let batch = vk::SubmitInfo::default().command_buffers(&submissions);
-        // SAFETY: the queue is locked while it is used. The caller's `&mut self` and the wait keep the command
-        // buffer from being submitted while it runs.
+        // SAFETY: the queue is locked while it is used, and the earlier submission has been awaited.
         unsafe {
             attempt(|| device.raw.reset_fences(&[self.fence]))?;
-            attempt(|| device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence))?;
-            let start = Instant::now();
-            while !device.info.is_software()
-                && start.elapsed() < POLLING
-                && device.raw.get_fence_status(self.fence) == Ok(false)
-            {
-                std::hint::spin_loop();
+            attempt(|| device.raw.queue_submit(*lock(&device.queue), &[batch], self.fence))
+        }
+    }
+
+    /// Gives it back once its latest submission has ended.
+    pub(crate) fn awaited<E: From<Error>>(
+        self,
+        check: &impl Fn() -> std::result::Result<(), E>,
+    ) -> std::result::Result<Self, E> {
+        let (device, start) = (self.device.clone(), Instant::now());
+        loop {
+            let is_watching = !device.info.is_software() && start.elapsed() < POLLING;
+            let patience = if is_watching { 0 } else { BETWEEN_CHECKS.as_nanos() as u64 };
+            // SAFETY: the fence is this device's, and has been submitted.
+            let wait = || match unsafe { device.raw.wait_for_fences(&[self.fence], true, patience) } {
+                Err(vk::Result::TIMEOUT) => Ok(false),
+                other => other.map(|()| true),
+            };
+            match attempt(wait) {
+                Ok(true) => return Ok(self),
+                Ok(false) if is_watching => std::hint::spin_loop(),
+                Ok(false) => {
+                    if let Err(stop) = check() {
+                        lock(&device.abandoned).push(self);
+                        return Err(stop);
+                    }
+                }
+                Err(error) => {
+                    // Unless the device is lost, the work must have ended before anything that it uses is dropped.
+                    // SAFETY: the queue is locked while it is used.
+                    let _ = unsafe { device.raw.queue_wait_idle(*lock(&device.queue)) };
+                    device.note(&error);
+                    return Err(error.into());
+                }
             }
-            // Unless the device is lost, the work must have ended before anything that it uses can be dropped.
-            let waited = attempt(|| device.raw.wait_for_fences(&[self.fence], true, u64::MAX));
-            waited.inspect_err(|_| _ = device.raw.queue_wait_idle(*lock(&device.queue)))
         }
     }
 
@@ -280,7 +304,7 @@ fn writes() -> vk::AccessFlags {
 impl Drop for Recording {
     fn drop(&mut self) {
         let Ok(device) = self.device.owned() else { return };
-        // SAFETY: `run` waits for the device, so nothing is in flight.
+        // SAFETY: a recording that is in flight is held by `awaited`, or else by its device.
         unsafe {
             device.raw.destroy_command_pool(self.command_pool, None);
             device.raw.destroy_descriptor_pool(self.descriptor_pool, None);

@@ -13,11 +13,15 @@ use super::strided::{Strided, copy};
 use super::vector::{Routine, Vector};
 use crate::plan::Grid;
 use crate::program::{Expr, Op, Step};
+use crate::tensor::listed;
 
 /// Elements in a block. A few blocks fit in the first-level cache together.
 pub const BLOCK: usize = 1024;
 /// Work below this, counted in elements or multiply-adds of one lane, is not worth a task of its own.
 const TASK_WORK: usize = 8 * 1024;
+
+/// A thread gives back a larger block for results.
+const KEPT_BYTES: usize = 64 << 20;
 
 /// A rectangle of the grid.
 #[derive(Clone, Copy)]
@@ -48,9 +52,15 @@ thread_local! {
 pub fn with_results<T: bytemuck::Pod, R>(len: usize, f: impl FnOnce(&mut [T]) -> R) -> R {
     RESULTS.with_borrow_mut(|chunks| {
         let needed = ((len + CHUNK) * size_of::<T>()).div_ceil(size_of::<Chunk>());
-        chunks.resize(needed.max(chunks.len()), Chunk::default());
+        if chunks.len() < needed {
+            *chunks = listed(needed, std::iter::repeat_n(Chunk::default(), needed));
+        }
         // SAFETY: the chunks are initialised and aligned, have the room, and any bits are a valid `T`.
-        f(unsafe { std::slice::from_raw_parts_mut(chunks.as_mut_ptr().cast(), len + CHUNK) })
+        let result = f(unsafe { std::slice::from_raw_parts_mut(chunks.as_mut_ptr().cast(), len + CHUNK) });
+        if size_of_val(&chunks[..]) > KEPT_BYTES {
+            *chunks = Vec::new();
+        }
+        result
     })
 }
 

@@ -85,8 +85,8 @@ impl Gather {
 }
 
 impl Kernel for Gather {
-    fn holds(&self, view: usize) -> bool {
-        view == 0 && self.table.is_some()
+    fn held_view(&self) -> Option<usize> {
+        self.table.as_ref().map(|_| 0)
     }
 
     fn run(&self, context: &Context) -> Result<()> {

@@ -12,7 +12,7 @@ use super::windows::{Cursor, Window, Windows};
 use crate::Result;
 use crate::plan::{Grid, Product};
 use crate::program::Step;
-use crate::tensor::DType;
+use crate::tensor::{DType, listed, reserved};
 
 /// Rows in a task, which share a panel. They are more where the weights have to come from beyond the cache.
 const BAND: usize = 48;
@@ -42,9 +42,8 @@ pub struct Gemm {
 }
 
 /// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
-pub fn takes_pairs(step: &Step) -> bool {
-    step.inputs.iter().all(|view| matches!(view.dtype, DType::I8 | DType::I16))
-        && Product::new(step).left_step == 1
+pub fn takes_pairs(step: &Step, product: &Product) -> bool {
+    step.inputs.iter().all(|view| matches!(view.dtype, DType::I8 | DType::I16)) && product.left_step == 1
 }
 
 impl Gemm {
@@ -53,7 +52,7 @@ impl Gemm {
             && step.inputs[1].constant().is_some()
             && product.window.is_none()
             && resources.simd.multiplies_bytes();
-        let arithmetic = match takes_pairs(step) {
+        let arithmetic = match takes_pairs(step, &product) {
             true if has_bytes => Arithmetic::Quads,
             true => Arithmetic::Pairs,
             false => Arithmetic::Floats,
@@ -67,6 +66,7 @@ impl Gemm {
         let output =
             Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| step.output.lane().size() == 4);
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
+        let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
         Ok(Self {
             shape,
             right: Packed::of_words(
@@ -78,7 +78,7 @@ impl Gemm {
                 resources,
             )?,
             left_len: source_len(&step.inputs[0]),
-            zeros: vec![0.0; windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels)],
+            zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
             windows,
             head,
             output,
@@ -169,7 +169,7 @@ impl Gemm {
     /// Cuts the rows into pieces, and finds where their runs start.
     fn locate(&self, first: usize, whole: &Tile, left: *const f32, shape: Shape) -> (Vec<Piece>, Vec<Run>) {
         let (tiles, taps) = (whole.rows.div_ceil(shape.rows), self.product.depth / self.product.channels);
-        let (mut pieces, mut table) = (Vec::with_capacity(tiles), Vec::with_capacity(tiles * taps));
+        let (mut pieces, mut table) = (Vec::with_capacity(tiles), reserved(tiles * taps));
         let (mut cursor, mut done) =
             (self.windows.as_ref().map(|windows| (windows, windows.cursor(first))), 0);
         while done < whole.rows {
@@ -273,8 +273,8 @@ impl Kernel for Gemm {
         self.right.scratch_bytes() + narrowed
     }
 
-    fn holds(&self, view: usize) -> bool {
-        view == 1
+    fn held_view(&self) -> Option<usize> {
+        Some(1)
     }
 
     fn run(&self, context: &Context) -> Result<()> {

@@ -17,9 +17,9 @@ pub trait Kernel {
         0
     }
 
-    /// Whether it has a view's elements in a form of its own, if they are constant, and so needs no pointer to them.
-    fn holds(&self, _view: usize) -> bool {
-        false
+    /// The view whose elements it has in a form of its own, if they are constant, and so needs no pointer to.
+    fn held_view(&self) -> Option<usize> {
+        None
     }
 }
 
@@ -94,25 +94,26 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         Prim::Conv(window) if region::takes_conv(step) && !lines::suits(step, window) => {
             region::kernel(step, simd)?
         }
-        Prim::MatMul if nibbles::suits(step) => Box::new(nibbles::NibbleProduct::new(step, resources)?),
-        Prim::MatMul | Prim::Conv(_)
-            if (is_f32 || gemm::takes_pairs(step)) && (fits_windows || step.prim == Prim::MatMul) =>
-        {
-            let product = Product::new(step);
-            let geometry =
-                Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
-            match (&step.prim, geometry) {
-                (_, Some(geometry)) => {
-                    Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?)
-                }
-                (Prim::Conv(window), _) if is_f32 && product.is_depthwise() && lines::suits(step, window) => {
-                    Box::new(lines::Lines::new(step, &product, window, resources)?)
-                }
-                (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => {
-                    Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?)
-                }
-                _ => Box::new(gemm::Gemm::new(step, product, resources)?),
-            }
+        Prim::Conv(_) if fits_windows => for_product(step, resources)?,
+        Prim::MatMul => for_product(step, resources)?,
+        _ => Box::new(Reference(step.clone())),
+    })
+}
+
+fn for_product(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
+    let (product, is_f32) = (Product::new(step), step.inputs[0].lane() == Lane::F32);
+    let geometry = Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
+    Ok(match (&step.prim, geometry) {
+        (_, Some(geometry)) => Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?),
+        (Prim::MatMul, _) if nibbles::suits(step, &product) => {
+            Box::new(nibbles::NibbleProduct::new(step, product, resources)?)
+        }
+        (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => match lines::suits(step, window) {
+            true => Box::new(lines::Lines::new(step, &product, window, resources)?),
+            false => Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?),
+        },
+        _ if is_f32 || gemm::takes_pairs(step, &product) => {
+            Box::new(gemm::Gemm::new(step, product, resources)?)
         }
         _ => Box::new(Reference(step.clone())),
     })

@@ -64,8 +64,8 @@ impl Kernel for Lines {
         self.weights.scratch_bytes()
     }
 
-    fn holds(&self, view: usize) -> bool {
-        view == 1
+    fn held_view(&self) -> Option<usize> {
+        Some(1)
     }
 
     fn run(&self, context: &Context) -> Result<()> {

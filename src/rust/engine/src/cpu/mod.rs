@@ -30,18 +30,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kernel::{Context, Kernel, Resources};
-use once_cell::sync::Lazy;
+
 pub(crate) use packing::packed;
 pub use pool::Pool;
+use rustc_hash::FxHashMap;
 pub use vector::Simd;
 
 use crate::plan::{Backend, Executable, Memory, Plan, StepInfo, Stopwatch};
 use crate::program::{Buffer, Program, Slots, Source, Step, Strings, View};
 use crate::tensor::{Block, DType, Tensor};
 use crate::{Result, interrupt};
-
-/// Whether each run starts from memory that is full of NaN, so that tests see any read of what was not written.
-static POISONS: Lazy<bool> = Lazy::new(|| std::env::var("VULKONNX_VALIDATE").is_ok_and(|value| value == "1"));
 
 pub(crate) struct Cpu {
     resources: Resources,
@@ -73,6 +71,7 @@ impl Backend for Cpu {
             false,
         );
 
+        let exports: FxHashMap<Buffer, usize> = plan.exports.iter().copied().zip(0..).collect();
         let mut borrowed = Vec::new();
         let mut locate = |view: &View, is_held: bool| {
             let buffer = view.buffer();
@@ -80,7 +79,7 @@ impl Backend for Cpu {
                 Location::Held
             } else if let Some(&offset) = buffer.and_then(|buffer| memory.offsets.get(&buffer)) {
                 Location::Arena(offset)
-            } else if let Some(index) = plan.exports.iter().position(|&export| Some(export) == buffer) {
+            } else if let Some(&index) = buffer.and_then(|buffer| exports.get(&buffer)) {
                 Location::Export(index)
             } else {
                 borrowed.push(view.clone());
@@ -88,7 +87,8 @@ impl Backend for Cpu {
             }
         };
         let of_step = |(step, kernel): (&Step, &dyn Kernel)| {
-            step.views().enumerate().map(|(index, view)| locate(view, kernel.holds(index))).collect()
+            let own = |(index, view)| locate(view, kernel.held_view() == Some(index));
+            step.views().enumerate().map(own).collect()
         };
         let locations = plan.steps.iter().zip(kernels.iter().map(Box::as_ref)).map(of_step).collect();
         let (arena, pool) = (self.arena.clone(), self.resources.pool.clone());
@@ -121,7 +121,8 @@ impl Executable for Compiled {
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
         let mut arena = self.arena.borrow_mut();
         if arena.len() < self.memory.size {
-            *arena = Block::lasting(self.memory.size.max(arena.len() * 3 / 2))?;
+            let ample = self.memory.size.max(std::mem::take(&mut *arena).len() * 3 / 2);
+            *arena = Block::lasting(ample).or_else(|_| Block::lasting(self.memory.size))?;
         }
         let (mut strings, mut encoded) = (Strings::default(), Vec::new());
         let mut borrow = |view: &View| {
@@ -136,7 +137,8 @@ impl Executable for Compiled {
         let borrowed: Vec<*mut u8> = self.borrowed.iter().map(&mut borrow).collect::<Result<_>>()?;
         let mut exports: Vec<Block> =
             self.plan.exports.iter().map(|b| Block::zeroed(b.bytes())).collect::<Result<_>>()?;
-        if *POISONS {
+        // Memory that is full of NaN lets tests see any read of what was not written.
+        if vulkan::is_validating() {
             exports
                 .iter_mut()
                 .map(|block| &mut block[..])

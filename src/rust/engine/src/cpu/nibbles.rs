@@ -31,16 +31,14 @@ fn nibbles_of(step: &Step) -> Option<&Nibbles> {
     step.inputs[1].constant()?.nibbles()
 }
 
-pub fn suits(step: &Step) -> bool {
-    nibbles_of(step).is_some_and(|nibbles| {
-        let product = Product::new(step);
-        product.right.first_column(nibbles).is_some() && product.left_rows.rank() <= 1
-    })
+pub fn suits(step: &Step, product: &Product) -> bool {
+    nibbles_of(step).and_then(|nibbles| product.right.first_column(nibbles)).is_some()
+        && product.left_rows.rank() <= 1
 }
 
 impl NibbleProduct {
-    pub fn new(step: &Step, resources: &mut Resources) -> Result<Self> {
-        let (product, Resources { weights, pool, simd }) = (Product::new(step), resources);
+    pub fn new(step: &Step, product: Product, resources: &mut Resources) -> Result<Self> {
+        let Resources { weights, pool, simd } = resources;
         let (tensor, nibbles) = step.inputs[1].constant().zip(nibbles_of(step)).expect("the step suits");
         let (first, width) = (product.right.first_column(nibbles).unwrap_or(0), VECTORS * simd.lanes());
         let (blocks, words) = (nibbles.blocks(), nibbles.block / 8);
@@ -74,8 +72,8 @@ impl NibbleProduct {
 }
 
 impl Kernel for NibbleProduct {
-    fn holds(&self, view: usize) -> bool {
-        view == 1
+    fn held_view(&self) -> Option<usize> {
+        Some(1)
     }
 
     fn run(&self, context: &Context) -> Result<()> {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Pool;
 use super::kernel::{Context, Resources, source_len};
-use super::packing::{Packer, pack};
+use super::packing::{Packer, pack, zeros};
 use super::tile::{Arithmetic, Rows};
 use crate::Result;
+use crate::interrupt::skipping_tasks;
 use crate::plan::Panels;
 use crate::program::Step;
 use crate::tensor::{Block, Elements, Tensor};
@@ -58,15 +59,14 @@ impl Packed {
         let Resources { weights, pool, simd } = resources;
         let (panels, form) = (packed.panels.clone(), (run << 32 | width) << 2 | arithmetic as usize);
         let weights = weights.get(tensor, Some((&panels, form)), || {
-            crate::interrupt::check()?;
             if arithmetic == Arithmetic::Quads {
-                if let Some(quads) = packed.quads(pool, tensor, simd.has_dots())? {
+                if let Some(quads) = skipping_tasks(|| packed.quads(pool, tensor, simd.has_dots()))? {
                     return Ok(Arc::new(quads));
                 }
                 packed.arithmetic = Arithmetic::Pairs;
             }
             let mut block = Block::lasting(packed.scratch_bytes())?;
-            tensor.with_elements(|source| packed.fill(pool, source, &mut block))?;
+            skipping_tasks(|| tensor.with_elements(|source| packed.fill(pool, source, &mut block)))?;
             Ok(Arc::new(Weights { block, arithmetic: packed.arithmetic, uneven: Vec::new() }))
         })?;
         Ok(Self { arithmetic: weights.arithmetic, constant: Some(weights), ..packed })
@@ -117,7 +117,7 @@ impl Packed {
         }
         let packer = Packer::new(panels, width);
         pool.for_chunks(bytemuck::cast_slice_mut::<u8, i32>(packed), self.depth() * width, |index, panel| {
-            let mut wide = vec![0; panels.depth() * width];
+            let mut wide = zeros(panels.depth() * width);
             packer.fill(source, index, &mut wide);
             let pairs = wide.chunks(run * width).flat_map(|run| run.chunks(2 * width));
             for (words, pair) in panel.chunks_mut(width).zip(pairs) {
@@ -135,7 +135,7 @@ impl Packed {
         let packer = Packer::new(panels, width);
         tensor.with_elements(|source| {
             pool.run(made.len(), &|index| {
-                let mut wide = vec![0; 4 * self.depth() * width];
+                let mut wide = zeros(4 * self.depth() * width);
                 packer.fill(source, index, &mut wide[..panels.depth() * width]);
                 made[index].get_or_init(|| panel_of_quads(&wide, width, has_dots));
             })

@@ -4,14 +4,15 @@ use std::sync::{Mutex, PoisonError};
 
 use super::Pool;
 use crate::Result;
+use crate::interrupt::skipping_tasks;
 use crate::plan::Panels;
 use crate::plan::winograd::{PRODUCTS, filter_points};
-use crate::tensor::{Block, Elements, Layout, Tensor};
+use crate::tensor::{Block, Elements, Layout, Tensor, listed, reserved};
 
 /// A constant in panels of `width` columns.
 pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> Result<Block> {
     let mut block = Block::lasting(panels.len(width) * constant.dtype().lane().size())?;
-    constant.with_elements(|source| pack(pool, source, panels, width, &mut block))?;
+    skipping_tasks(|| constant.with_elements(|source| pack(pool, source, panels, width, &mut block)))?;
     Ok(block)
 }
 
@@ -29,6 +30,13 @@ pub fn pack(pool: &Pool, source: Elements, panels: &Panels, width: usize, packed
     }
 }
 
+/// Room for a panel that is on its way to another form.
+pub fn zeros(len: usize) -> Vec<i32> {
+    let mut words = reserved(len);
+    words.resize(len, 0);
+    words
+}
+
 pub struct Packer<'a> {
     panels: &'a Panels,
     width: usize,
@@ -40,8 +48,8 @@ impl<'a> Packer<'a> {
     pub fn new(panels: &'a Panels, width: usize) -> Self {
         let order = panels.depths.order();
         let (from, to) = (panels.depths.permute(&order), Layout::dense(&panels.depths.shape).permute(&order));
-        let rows = from.offsets().zip(to.offsets()).map(|(from, to)| (from as isize, to * width)).collect();
-        Self { panels, width, rows }
+        let rows = from.offsets().zip(to.offsets()).map(|(from, to)| (from as isize, to * width));
+        Self { panels, width, rows: listed(from.len(), rows) }
     }
 
     /// One panel of 32-bit lanes, before any transform.
@@ -108,7 +116,7 @@ fn transform(pool: &Pool, source: Elements, packer: &Packer, packed: &mut [f32])
     let targets: Vec<_> = targets.into_iter().map(Mutex::new).collect();
     pool.run(targets.len(), &|index| {
         let (mut targets, mut taps) =
-            (targets[index].lock().unwrap_or_else(PoisonError::into_inner), vec![0; 9 * len]);
+            (targets[index].lock().unwrap_or_else(PoisonError::into_inner), zeros(9 * len));
         packer.fill(source, index, &mut taps);
         let (taps, points, mut lines) =
             (bytemuck::cast_slice::<_, f32>(&taps), filter_points(), [[0.0; STRETCH]; 3]);

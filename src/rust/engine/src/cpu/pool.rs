@@ -1,6 +1,7 @@
 //! Worker threads that share out the tasks of one step at a time.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -42,7 +43,8 @@ struct Job {
     /// Each thread starts on its own run of tasks, so that it finds the last step's output in its own cache.
     shares: Vec<Share>,
     unfinished: AtomicUsize,
-    has_panicked: AtomicBool,
+    /// What a task raised, or its panic, which goes on in the caller's thread.
+    failure: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 #[repr(align(128))]
@@ -104,7 +106,7 @@ impl Pool {
             task: unsafe { std::mem::transmute::<*const Task, *const Task<'static>>(task) },
             shares: (0..self.threads).map(|t| Share { next: bound(t).into(), end: bound(t + 1) }).collect(),
             unfinished: count.into(),
-            has_panicked: false.into(),
+            failure: None.into(),
         });
         let mut crew = lock(&self.crew);
         crew.take_if(|crew| crew.process != std::process::id());
@@ -117,7 +119,9 @@ impl Pool {
             spins += 1;
             if spins.is_multiple_of(256) { thread::yield_now() } else { std::hint::spin_loop() }
         }
-        assert!(!job.has_panicked.load(Relaxed), "a CPU kernel panicked");
+        if let Some(cause) = lock(&job.failure).take() {
+            resume_unwind(cause);
+        }
     }
 
     /// Calls `task` with each chunk of `len` elements and its index.
@@ -143,8 +147,8 @@ impl Job {
             {
                 // SAFETY: this task is unfinished, so `Pool::run` has not returned.
                 let task = unsafe { &*self.task };
-                if catch_unwind(AssertUnwindSafe(|| task(index))).is_err() {
-                    self.has_panicked.store(true, Relaxed);
+                if let Err(cause) = catch_unwind(AssertUnwindSafe(|| task(index))) {
+                    lock(&self.failure).get_or_insert(cause);
                 }
                 finished += 1;
             }

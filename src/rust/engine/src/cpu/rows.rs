@@ -52,14 +52,15 @@ impl Routine for Row<'_> {
             let mean = if center { fold(row, 0.0, |x| x, add) / row.len() as f32 } else { 0.0 };
             let variance = fold(row, 0.0, |x| (x - mean) * (x - mean), add) / row.len() as f32;
             (mean, (variance + epsilon).sqrt().recip())
+        } else if op == RowOp::LogSoftmax {
+            // The sum less the 1 of one greatest element, which would round away all that a sure class has lost.
+            let max = greatest(row);
+            row.iter_mut().for_each(|x| *x -= max);
+            let ties = fold(row, 0.0, |x| if x == 0.0 { 1.0 } else { 0.0 }, add);
+            let others = fold(row, 0.0, |x| if x == 0.0 { 0.0 } else { math::exp_flushed::<V>(x) }, add);
+            ((ties - 1.0 + others).ln_1p(), 1.0)
         } else {
-            if op == RowOp::LogSoftmax {
-                let max = greatest(row);
-                row.iter_mut().for_each(|x| *x -= max);
-                (fold(row, 0.0, math::exp_flushed::<V>, add).ln(), 1.0)
-            } else {
-                (0.0, exponentiate::<V>(row).recip())
-            }
+            (0.0, exponentiate::<V>(row).recip())
         };
         for x in row {
             *x = (*x - shift) * scale;

@@ -46,6 +46,10 @@ impl Kernel for Sliding {
         self.weights.as_ref().map_or(0, Packed::scratch_bytes)
     }
 
+    fn held_view(&self) -> Option<usize> {
+        self.weights.as_ref().map(|_| 1)
+    }
+
     fn run(&self, context: &Context) -> Result<()> {
         let weights = self.weights.as_ref().map(|weights| weights.get(context));
         let taps: usize = self.windows.taps().iter().product();

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::program::{Step, WindowAxis};
+use crate::tensor::listed;
 
 /// Spatial axes. A step with fewer has leading ones of size 1.
 pub const AXES: usize = 3;
@@ -56,9 +57,8 @@ impl Windows {
             let first_from = |output, bound: isize| {
                 ((bound - axis.position(output, 0)).max(0) as usize).div_ceil(axis.dilation).min(axis.taps)
             };
-            let inside: Vec<_> = (0..step.output.shape()[index + 1])
-                .map(|at| first_from(at, 0)..first_from(at, size))
-                .collect();
+            let outputs = step.output.shape()[index + 1];
+            let inside = listed(outputs, (0..outputs).map(|at| first_from(at, 0)..first_from(at, size)));
             let whole = inside.partition_point(|taps| taps.start > 0)
                 ..inside.partition_point(|taps| taps.end == axis.taps);
             Axis {

@@ -156,8 +156,8 @@ impl WinogradConv {
 }
 
 impl Kernel for WinogradConv {
-    fn holds(&self, view: usize) -> bool {
-        view == 1
+    fn held_view(&self) -> Option<usize> {
+        Some(1)
     }
 
     fn run(&self, context: &Context) -> Result<()> {

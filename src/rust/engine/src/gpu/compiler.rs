@@ -11,7 +11,7 @@ use vulkan::{Device, Pipeline, PipelineCache};
 use super::disk::CacheFile;
 use super::launch::Launch;
 use super::{Gpu, spirv};
-use crate::{Result, error};
+use crate::{Result, error, interrupt};
 
 /// The process keeps this many pipelines for later models and shapes, and then starts afresh.
 const MAX_CACHED: usize = 4096;
@@ -61,13 +61,12 @@ pub fn pipelines(gpu: &Gpu, launches: &[&Launch]) -> Result<Vec<Arc<Pipeline>>> 
     let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     let is_full = cache.len() > MAX_CACHED;
     cache.retain(|_, entry| !is_full && !matches!(entry.get(), Some(Err(_))));
-    let mut missing: Vec<(&Launch, Entry)> = Vec::new();
-    let mut entries = Vec::new();
-    for &launch in launches {
+    let (mut missing, mut entries) = (FxHashMap::<Key, (&Launch, Entry)>::default(), Vec::new());
+    for &launch in interrupt::heeding(launches.iter()) {
         let key = (Arc::as_ptr(device) as usize, launch.template, context(launch, gpu));
-        let entry = cache.entry(key).or_default().clone();
-        if entry.get().is_none() && missing.iter().all(|known| !Arc::ptr_eq(&known.1, &entry)) {
-            missing.push((launch, entry.clone()));
+        let entry = cache.entry(key.clone()).or_default().clone();
+        if entry.get().is_none() {
+            missing.insert(key, (launch, entry.clone()));
         }
         entries.push(entry);
     }
@@ -77,13 +76,14 @@ pub fn pipelines(gpu: &Gpu, launches: &[&Launch]) -> Result<Vec<Arc<Pipeline>>> 
         let file = CacheFile::new("pipelines", &device.info);
         let stored = Some(file.read()).filter(|stored| stored.len() <= MAX_STORED).unwrap_or_default();
         let driver = PipelineCache::new(device, &stored)?;
-        let contexts: Vec<Value> = missing.iter().map(|(launch, _)| context(launch, gpu)).collect();
-        gpu.pool.run(missing.len(), &|index| {
-            let (launch, entry) = &missing[index];
-            entry.get_or_init(|| {
-                build(launch, &contexts[index], device, &driver, Pipeline::new).map(Arc::new)
+        let missing = Vec::from_iter(missing);
+        interrupt::skipping_tasks(|| {
+            gpu.pool.run(missing.len(), &|index| {
+                let ((.., context), (launch, entry)) = &missing[index];
+                entry.get_or_init(|| build(launch, context, device, &driver, Pipeline::new).map(Arc::new));
             });
-        });
+            Ok(())
+        })?;
         if gpu.target.trial.is_none()
             && let Some(grown) = driver.bytes().ok().filter(|bytes| bytes.len() > stored.len())
         {

@@ -40,6 +40,11 @@ pub fn open(row: Option<usize>) -> Result<Arc<Device>> {
     Ok(Device::open(info?)?)
 }
 
+/// Waits for the work that an interrupt has left on any device. A process must not end before it.
+pub fn settle() {
+    vulkan::settle_devices();
+}
+
 /// Ways to make one device act as another, so that tests and tuning reach every path.
 #[derive(Clone, Debug, Default)]
 pub struct GpuOptions {
@@ -56,8 +61,8 @@ pub struct GpuOptions {
     pub cores: Option<usize>,
     /// The most neighbouring results that an invocation of a large-filter kernel takes, from 1 to 16.
     pub longest_run: Option<usize>,
-    /// Makes those kernels mask a product with a selection, and not with a branch.
-    pub masks_by_select: bool,
+    /// The multiply-adds that one submission may take.
+    pub work_a_submission: Option<f64>,
 }
 
 impl GpuOptions {
@@ -76,7 +81,7 @@ impl GpuOptions {
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
             cores: setting("VULKONNX_CORES")?,
             longest_run: setting("VULKONNX_LONGEST_RUN")?,
-            masks_by_select: setting("VULKONNX_MASKS_BY_SELECT")? == Some(1),
+            work_a_submission: None,
         })
     }
 }
@@ -87,7 +92,8 @@ pub(super) struct Target {
     pub tiling: Option<Tiling>,
     pub winograd: Option<bool>,
     pub longest_run: Option<usize>,
-    pub masks_by_select: bool,
+    /// The multiply-adds of about a tenth of a second. Watchdogs allow two seconds.
+    pub work_a_submission: f64,
     pub allows_halves: bool,
     pub tuned: Tuned,
     /// While a model is tuned, the rank of the method that each product takes.
@@ -98,7 +104,7 @@ pub(super) struct Target {
 
 impl Target {
     pub fn new(info: &DeviceInfo, options: GpuOptions, allows_halves: bool) -> Self {
-        let mut info = info.clone();
+        let (mut info, is_software) = (info.clone(), info.is_software());
         if options.as_hardware {
             info.kind = DeviceKind::Discrete;
         }
@@ -111,22 +117,19 @@ impl Target {
             info.max_binding_bytes.min(options.max_binding_bytes.unwrap_or(usize::MAX).max(1024));
         let usual = if info.kind == DeviceKind::Discrete { 40 } else { 10 };
         let cores = options.cores.unwrap_or(info.cores.unwrap_or(usual) as usize).clamp(1, 1 << 16);
+        let work_a_submission =
+            options.work_a_submission.unwrap_or(if is_software { 5e8 } else { 5e9 * cores as f64 });
         Self {
             tuned: Tuned::read(&info),
             trial: None,
             info,
             tiling: options.tiling,
             winograd: options.winograd,
-            masks_by_select: options.masks_by_select,
+            work_a_submission,
             longest_run: options.longest_run.map(|run| run.clamp(1, 16)),
             allows_halves,
             cores,
         }
-    }
-
-    /// The multiply-adds of about a tenth of a second. Watchdogs allow two seconds, and Ctrl-C is heard in between.
-    pub fn work_a_submission(&self) -> f64 {
-        if self.info.is_software() { 5e8 } else { 5e9 * self.cores as f64 }
     }
 
     /// The most loop iterations that one invocation may make.

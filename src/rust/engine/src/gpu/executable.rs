@@ -7,7 +7,7 @@ use vulkan::{Buffer, Command, Device, Location, Recording, Slice};
 use super::binder::Binder;
 use super::launch::Launch;
 use super::resident::Resident;
-use super::{Gpu, compiler, kernels};
+use super::{Gpu, compiler, kernels, split};
 use crate::cpu::Pool;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Step, reference};
@@ -59,10 +59,10 @@ type Timed = (Recording, Vec<Option<usize>>);
 impl Recorded {
     pub fn new(plan: Plan, kept: &[program::Buffer], gpu: &mut Gpu) -> Result<Self> {
         let launches: Vec<Vec<Launch>> =
-            plan.steps.iter().map(|step| kernels::launches(step, &gpu.target)).collect();
+            interrupt::heeding(plan.steps.iter()).map(|step| kernels::launches(step, &gpu.target)).collect();
         let mut pipelines = compiler::pipelines(gpu, &Vec::from_iter(launches.iter().flatten()))?.into_iter();
         let (device, pool, work_a_submission) =
-            (gpu.device.clone(), gpu.pool.clone(), gpu.target.work_a_submission());
+            (gpu.device.clone(), gpu.pool.clone(), gpu.target.work_a_submission);
 
         let exported = plan.exports.iter().filter(|export| !kept.contains(export));
         let staged: Vec<program::Buffer> = plan.imports.iter().chain(exported).copied().collect();
@@ -78,18 +78,18 @@ impl Recorded {
         let transfer =
             |wave| Row { wave, commands: Vec::new(), work: 0.0, variant: String::new(), problem: None };
         let mut rows: Vec<Row> = plan.imports.iter().map(|_| transfer(0)).collect();
-        for (index, (step, mut launches)) in plan.steps.iter().zip(launches).enumerate() {
+        for (index, (step, mut launches)) in interrupt::heeding(plan.steps.iter()).zip(launches).enumerate() {
             let dispatch = |(launch, pipeline)| binder.dispatch(index, launch, pipeline);
             rows.push(Row {
                 wave: plan.waves[index],
                 commands: launches.iter().zip(&mut pipelines).map(dispatch).collect::<Result<_>>()?,
-                work: step.multiply_adds() + 16.0 * step.output.layout.len() as f64,
+                work: split::work(step),
                 variant: std::mem::take(&mut launches[0].variant),
                 problem: launches[0].problem.take(),
             });
         }
         rows.extend(plan.exports.iter().map(|_| transfer(usize::MAX)));
-        let poisoned = device.is_validated().then(|| binder.whole_arena());
+        let poisoned = vulkan::is_validating().then(|| binder.whole_arena());
         let (statuses, recordings) = (binder.statuses, [None, None, None]);
         Ok(Self { device, pool, plan, rows, ports, work_a_submission, poisoned, statuses, recordings })
     }
@@ -118,7 +118,15 @@ impl Recorded {
         };
         let (whole, each) = (timing == Timing::Whole, timing == Timing::Steps);
         let (mut rows, mut first) = (rows.into_iter().map(Vec::into_iter), 0);
-        for wave in self.rows.chunk_by(|a, b| a.wave == b.wave && !each) {
+        // A wave that is too long for one submission is cut too.
+        let mut together = 0.0;
+        let may_overlap = |a: &Row, b: &Row| {
+            together += a.work;
+            let overlaps = a.wave == b.wave && !each && together <= self.work_a_submission;
+            together = if overlaps { together } else { 0.0 };
+            overlaps
+        };
+        for wave in self.rows.chunk_by(may_overlap) {
             if work > self.work_a_submission {
                 end_interval(&mut commands, whole, Some(0));
                 commands.push(Command::Cut);
@@ -147,7 +155,7 @@ impl Recorded {
     fn seems_to_race(&self, first_row: usize, row: usize) -> bool {
         let target =
             |row: usize| self.plan.steps.get(row.wrapping_sub(self.plan.imports.len())).map(Step::target);
-        self.device.is_validated()
+        vulkan::is_validating()
             && target(row).is_some()
             && (first_row..row).any(|other| target(other) == target(row))
     }
@@ -172,7 +180,8 @@ impl Recorded {
 
 impl Executable for Recorded {
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
-        self.device.usable()?;
+        // An interrupted run may still be writing to the staging buffer.
+        self.device.usable()?.settle(interrupt::check)?;
         let (imports, timing) = (self.plan.imports.len(), watch.timing());
         let mut resident = Vec::with_capacity(self.ports.len());
         for port in &mut self.ports {
@@ -188,7 +197,7 @@ impl Executable for Recorded {
         }
         // Resident tensors are other buffers at each run, and a recording would keep them alive.
         let is_reusable = resident.iter().all(Option::is_none);
-        let (mut recording, intervals) = match self.recordings[timing as usize].take_if(|_| is_reusable) {
+        let (recording, intervals) = match self.recordings[timing as usize].take_if(|_| is_reusable) {
             Some(known) => known,
             None => {
                 watch.begin(Activity::Compile);
@@ -204,7 +213,8 @@ impl Executable for Recorded {
         self.statuses.iter().for_each(|(status, _)| status.access(|bytes| bytes.fill(0)));
 
         watch.begin(Activity::Wait);
-        watch.device_ran(&intervals, &recording.run_checking(interrupt::check)?);
+        let (recording, micros) = recording.run_checking(interrupt::check)?;
+        watch.device_ran(&intervals, &micros);
         if is_reusable {
             self.recordings[timing as usize] = Some((recording, intervals));
         }

@@ -27,7 +27,7 @@ mod winograd;
 use std::sync::Arc;
 
 use device::Target;
-pub use device::{GpuOptions, devices, open};
+pub use device::{GpuOptions, devices, open, settle};
 pub use disk::set_cache_folder;
 pub use tiling::Tiling;
 use vulkan::{Buffer, Device, Location};

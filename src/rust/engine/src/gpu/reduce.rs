@@ -27,13 +27,8 @@ pub fn combining(launch: &mut Launch, op: Reduction, view: &View) {
 /// at least to read whole cache lines where the elements are adjacent.
 fn team_size(outputs: usize, len: usize, is_adjacent: bool, target: &Target) -> usize {
     let wanted = match target.info.is_software() {
-        true => {
-            if len > 4096 {
-                THREADS
-            } else {
-                1
-            }
-        }
+        true if len > 4096 => THREADS,
+        true => 1,
         false => (target.cores * 1024 / outputs).max(if is_adjacent { 32 } else { 1 }).max(len / 256),
     };
     wanted.min(len.div_ceil(2)).next_power_of_two().min(THREADS)

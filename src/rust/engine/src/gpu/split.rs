@@ -1,4 +1,4 @@
-//! Cuts a step whose tensors exceed the device's binding range into steps that fit.
+//! Cuts a step that exceeds the device's binding range, or the time of a submission, into steps that fit.
 
 use super::device::Target;
 use super::launch::{BINDING_STEP, bound_range};
@@ -13,7 +13,10 @@ pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
     while let Some(step) = waiting.pop() {
         let over = excess(&step, target);
         if over == 0 {
-            fitting.push(step);
+            match quicker_halves(&step, target) {
+                Some([first, second]) => waiting.extend([second, first]),
+                None => fitting.push(step),
+            }
             continue;
         }
         let cuts = (0..step.output.layout.rank()).filter_map(|axis| halves(&step, axis));
@@ -23,6 +26,18 @@ pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
         waiting.extend([second, first]);
     }
     Some(fitting)
+}
+
+/// Its time, counted in multiply-adds.
+pub fn work(step: &Step) -> f64 {
+    step.multiply_adds() + 16.0 * step.output.layout.len() as f64
+}
+
+/// For a step that would outlast two submissions. The last axis stays whole, and so do the weights.
+fn quicker_halves(step: &Step, target: &Target) -> Option<[Step; 2]> {
+    let is_long = work(step) > 2.0 * target.work_a_submission && !matches!(step.prim, Prim::Scatter(_));
+    let axes = 0..step.output.layout.rank().saturating_sub(1);
+    axes.filter(|_| is_long).find_map(|axis| halves(step, axis))
 }
 
 /// The bytes by which the step's bindings exceed the range, added up.
@@ -59,13 +74,8 @@ fn halves(step: &Step, axis: usize) -> Option<[Step; 2]> {
         Prim::RegionConv(_) if axis == 3 && (2..size).contains(&step.inputs[0].shape()[3]) => {
             size / step.inputs[0].shape()[3]
         }
-        _ => {
-            if size >= 8 {
-                4
-            } else {
-                1
-            }
-        }
+        _ if size >= 8 => 4,
+        _ => 1,
     };
     let middle = Some(size / unit / 2 * unit).filter(|&middle| middle > 0)?;
     Some([part(step, axis, 0, middle)?, part(step, axis, middle, size - middle)?])

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use super::Value;
 use crate::graph::Origin;
 use crate::program::{Buffer, Program, Slots, Source, Step, View, reference};
-use crate::tensor::{DType, Layout, Tensor, checked_len};
+use crate::tensor::{DType, Layout, Tensor, check_rank, checked_len};
 use crate::{Result, ensure};
 
 /// Constants that take fewer elements and multiply-adds are folded by the reference, which needs no plan.
@@ -54,6 +54,7 @@ impl<'a> Builder<'a> {
 
     /// A dense value over a buffer that the runner holds.
     pub fn import(&mut self, buffer: Buffer, shape: &[usize]) -> Result<Value> {
+        check_rank(shape.len())?;
         if buffer.len == 0 {
             return Tensor::zeros(buffer.dtype, shape).map(Value::from);
         }

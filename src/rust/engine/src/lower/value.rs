@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::program::{Source, View};
-use crate::tensor::{DType, Layout, Nested, Scalar, Tensor, show};
+use crate::tensor::{DType, Layout, Nested, Scalar, Tensor, check_rank, show};
 use crate::{Result, error};
 
 /// What flows along an edge of a graph while it is lowered.
@@ -88,6 +88,7 @@ impl Value {
     }
 
     pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
+        check_rank(rank)?;
         let found = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
         found.filter(|&found| found < rank).ok_or_else(|| error!(Model, "axis {axis} is outside rank {rank}"))
     }

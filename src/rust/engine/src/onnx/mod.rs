@@ -17,6 +17,7 @@ pub use prost::bytes::Bytes;
 pub use tensor::encode_tensor;
 pub use value::{read_value, write_value};
 
+use crate::error::catching;
 use crate::graph::Model;
 use crate::{Error, Result, error};
 
@@ -61,7 +62,7 @@ pub fn load(bytes: Bytes, folder: Option<&dyn Folder>, source: &str) -> Result<M
         ir_version: model.ir_version(),
         opset_version: reader.opset(""),
         producer: format!("{} {}", model.producer_name(), model.producer_version()).trim().into(),
-        graph: reader.read_merged(graph)?,
+        graph: catching(|| reader.read_merged(graph))?,
     })
 }
 

@@ -3,7 +3,7 @@
 use super::external::{self, Folder};
 use super::proto::tensor_proto::DataLocation;
 use super::proto::{SparseTensorProto, TensorProto};
-use crate::tensor::{DType, Layout, Scalar, Stored, Tensor, checked_len, show};
+use crate::tensor::{DType, Layout, Scalar, Stored, Tensor, check_rank, checked_len, show};
 use crate::{Result, ensure, error, interrupt};
 
 /// Bytes or elements that are decoded between two chances to interrupt.
@@ -91,6 +91,7 @@ pub fn decode_text(bytes: &[u8]) -> String {
 }
 
 fn decode_shape(dims: &[i64]) -> Result<Vec<usize>> {
+    check_rank(dims.len())?;
     let size =
         |&dim: &i64| usize::try_from(dim).map_err(|_| error!(Model, "shape {} is negative", show(dims)));
     dims.iter().map(size).collect()
@@ -145,7 +146,7 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
                 *word = table[code(index) as usize];
             }
         } else {
-            (0..len).for_each(|index| lane.write(out, index, decode(code(index))));
+            interrupt::heeding(0..len).for_each(|index| lane.write(out, index, decode(code(index))));
         }
         Ok(())
     })

@@ -10,7 +10,7 @@ use super::node::Node;
 use super::table;
 use crate::graph::{self, Graph, ValueId};
 use crate::lower::{Builder, Item, Value};
-use crate::tensor::Nested;
+use crate::tensor::{Nested, check_rank};
 use crate::{Result, ensure, error, interrupt};
 
 /// What is worked out once for a model, whatever the shapes of its inputs. Keys start with a node's id.
@@ -130,6 +130,7 @@ impl Lowering<'_> {
 
         let mut settle = |item: Item| {
             let Nested::Tensor(value) = item else { return Ok(item) };
+            check_rank(value.rank())?;
             let is_view = value.view().buffer().is_some_and(|buffer| buffer.id < first_new);
             let value = if is_view && !self.optimize { b.copy(&value)? } else { value };
             b.cast(&value, value.dtype()).map(Item::from)

@@ -9,6 +9,8 @@ use crate::lower::{Builder, Item, Value};
 use crate::tensor::{Nested, Tensor};
 use crate::{Result, bail, ensure, error};
 
+const LONGEST_LIST: usize = 1 << 20;
+
 pub struct Node<'a> {
     pub(super) node: &'a graph::Node,
     pub(super) scope: &'a Scope,
@@ -94,7 +96,13 @@ impl<'a> Node<'a> {
 
     /// The integers of an input, read on the host.
     pub fn ints(&self, b: &mut Builder, index: usize) -> Result<Vec<i64>> {
-        Ok(b.read(self.input(index)?)?.to_i64s())
+        let list = self.input(index)?;
+        ensure!(
+            list.len() <= LONGEST_LIST,
+            Limit,
+            "input {index} lists more than {LONGEST_LIST} sizes or axes"
+        );
+        Ok(b.read(list)?.to_i64s())
     }
 
     /// Integers that older opsets give as an attribute, and newer ones as an input.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::merge::{merge, refined, with_layouts};
 use super::usage::Usage;
+use crate::interrupt;
 use crate::program::{Buffer, Prim, Program, Step, View};
 use crate::tensor::Remap;
 
@@ -16,7 +17,7 @@ pub fn fuse_epilogues(program: Program) -> Program {
     let mut depths = FxHashMap::<Buffer, usize>::default();
     // What has become of each step so far. Producers move to their reader's place, where its operands exist.
     let mut places: Vec<Vec<Step>> = Vec::with_capacity(program.steps.len());
-    for step in program.steps {
+    for step in interrupt::heeding(program.steps.into_iter()) {
         let depth = |view: &View| view.buffer().and_then(|buffer| depths.get(&buffer)).copied().unwrap_or(0);
         let mut candidates: Vec<usize> =
             (0..step.operands.len()).filter(|&i| is_sole_use(&step, i, &usage)).collect();

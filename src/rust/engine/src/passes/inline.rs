@@ -2,13 +2,14 @@
 
 use super::merge::{merge, refined, with_layouts};
 use super::usage::Usage;
+use crate::interrupt;
 use crate::program::{Binary, Op, Prim, Program, Step};
 use crate::tensor::Remap;
 
 /// The inlined maps stay in the program, for `prune` to drop once nothing reads them.
 pub fn inline_maps(mut program: Program) -> Program {
     let usage = Usage::of(&program);
-    for position in 0..program.steps.len() {
+    for position in interrupt::heeding(0..program.steps.len()) {
         let (earlier, [map, ..]) = program.steps.split_at_mut(position) else { continue };
         let buffers: Vec<_> = map.operands.iter().filter_map(|view| view.buffer()).collect();
         for buffer in buffers {

@@ -18,6 +18,7 @@ pub use join::Joiner;
 pub use place::place;
 pub use prune::prune;
 
+use crate::interrupt;
 use crate::program::Program;
 
 pub fn optimize(program: Program) -> Program {
@@ -32,5 +33,5 @@ pub fn optimize(program: Program) -> Program {
         prune,
         epilogue::fuse_epilogues,
     ];
-    passes.iter().fold(program, |program, pass| pass(program))
+    passes.iter().inspect(|_| interrupt::heed()).fold(program, |program, pass| pass(program))
 }

@@ -1,6 +1,7 @@
 //! Offsets in one arena, shared by buffers that are never alive together.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
@@ -67,12 +68,20 @@ impl Memory {
     }
 }
 
+/// Each birth and death in order: its wave, whether it is a death, the bytes and the lifetime's index.
+fn events(lifetimes: &[Lifetime]) -> Vec<(usize, bool, Reverse<usize>, usize)> {
+    let both = |(index, life): (usize, &Lifetime)| {
+        [(life.first_wave, false), (life.last_wave, true)]
+            .map(|(wave, dies)| (wave, dies, Reverse(life.bytes), index))
+    };
+    let mut events: Vec<_> =
+        lifetimes.iter().enumerate().filter(|entry| entry.1.bytes > 0).flat_map(both).collect();
+    events.sort_unstable();
+    events
+}
+
 fn most_alive(lifetimes: &[Lifetime]) -> usize {
-    let changes =
-        |life: &Lifetime| [(life.first_wave, false, life.bytes), (life.last_wave, true, life.bytes)];
-    let mut changes: Vec<_> = lifetimes.iter().filter(|life| life.bytes > 0).flat_map(changes).collect();
-    changes.sort_unstable();
-    let totals = changes.into_iter().scan(0, |total, (_, dies, bytes)| {
+    let totals = events(lifetimes).into_iter().scan(0, |total, (_, dies, Reverse(bytes), _)| {
         *total = if dies { *total - bytes } else { *total + bytes };
         Some(*total)
     });
@@ -82,7 +91,7 @@ fn most_alive(lifetimes: &[Lifetime]) -> usize {
 /// The largest first, each as low as it fits among those that it lives with.
 fn place_by_size(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     let mut order: Vec<usize> = (0..lifetimes.len()).filter(|&index| lifetimes[index].bytes > 0).collect();
-    order.sort_by_key(|&index| std::cmp::Reverse(lifetimes[index].bytes));
+    order.sort_by_key(|&index| Reverse(lifetimes[index].bytes));
     let (mut offsets, mut size) = (vec![0; lifetimes.len()], 0);
     // From the lowest offset.
     let mut placed: Vec<(usize, &Lifetime)> = Vec::new();
@@ -105,28 +114,60 @@ fn place_by_size(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
 
 /// In order of birth, each takes the tightest gap between those still alive, or else goes after them.
 fn place_by_birth(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
-    let mut order: Vec<usize> = (0..lifetimes.len()).filter(|&index| lifetimes[index].bytes > 0).collect();
-    order.sort_by_key(|&index| (lifetimes[index].first_wave, std::cmp::Reverse(lifetimes[index].bytes)));
-    let (mut offsets, mut size) = (vec![0; lifetimes.len()], 0);
-    // From start to end and last wave.
-    let mut alive = BTreeMap::<usize, (usize, usize)>::new();
-    for index in order {
-        let Lifetime { bytes, first_wave, last_wave } = lifetimes[index];
+    let (mut offsets, mut size, mut gaps) = (vec![0; lifetimes.len()], 0, Gaps::default());
+    for (_, dies, Reverse(bytes), index) in events(lifetimes) {
         let bytes = bytes.next_multiple_of(ALIGNMENT);
-        alive.retain(|_, &mut (_, last)| last >= first_wave);
-        let (mut tightest, mut free_from) = (None, 0);
-        for (&start, &(end, _)) in &alive {
-            if start - free_from >= bytes && tightest.is_none_or(|(gap, _)| start - free_from < gap) {
-                tightest = Some((start - free_from, free_from));
-            }
-            free_from = end;
+        if dies {
+            gaps.give_back(offsets[index], offsets[index] + bytes);
+        } else {
+            offsets[index] = gaps.take(bytes);
+            size = size.max(gaps.top);
         }
-        let offset = tightest.map_or(free_from, |(_, offset)| offset);
-        alive.insert(offset, (offset + bytes, last_wave));
-        offsets[index] = offset;
-        size = size.max(offset + bytes);
     }
     (offsets, size)
+}
+
+/// The free parts of an arena. No two touch, and all from `top` on is free too.
+#[derive(Default)]
+struct Gaps {
+    /// From start to end.
+    ends: BTreeMap<usize, usize>,
+    /// The length and the start of each.
+    by_length: BTreeSet<(usize, usize)>,
+    top: usize,
+}
+
+impl Gaps {
+    fn take(&mut self, bytes: usize) -> usize {
+        let Some(&(length, start)) = self.by_length.range((bytes, 0)..).next() else {
+            self.top += bytes;
+            return self.top - bytes;
+        };
+        self.remove(start);
+        if length > bytes {
+            self.give_back(start + bytes, start + length);
+        }
+        start
+    }
+
+    fn give_back(&mut self, mut start: usize, end: usize) {
+        let end = self.remove(end).unwrap_or(end);
+        if let Some((&before, _)) = self.ends.range(..start).next_back().filter(|gap| *gap.1 == start) {
+            self.remove(before);
+            start = before;
+        }
+        if end == self.top {
+            self.top = start;
+        } else {
+            self.ends.insert(start, end);
+            self.by_length.insert((end - start, start));
+        }
+    }
+
+    /// The end of the gap that started there.
+    fn remove(&mut self, start: usize) -> Option<usize> {
+        self.ends.remove(&start).inspect(|end| _ = self.by_length.remove(&(end - start, start)))
+    }
 }
 
 #[cfg(test)]

@@ -3,10 +3,12 @@
 //! Constant folding runs it, tests compare each fast kernel with it, and the CPU uses it for the element
 //! types that have no kernel of their own.
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 
 use super::{Binary, Buffer, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis};
-use crate::tensor::{Block, Lane, Layout, Scalar};
+use crate::tensor::{Block, Lane, Layout, Scalar, listed};
 use crate::{Error, Result, error, interrupt};
 
 /// Runs a whole program, taking its imports from `slots` and leaving its exports there.
@@ -34,7 +36,8 @@ pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
 
 /// `sources` holds the whole source of each view that the step reads.
 pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()> {
-    let data: Vec<Data> = step.reads().zip(sources).map(|(view, bytes)| Data { view, bytes }).collect();
+    let data: Vec<Data> =
+        step.reads().zip(sources).map(|(view, bytes)| Data { view, bytes, loads: Cell::new(0) }).collect();
     let (inputs, operands) = data.split_at(step.inputs.len());
     if let Prim::Scatter(combine) = step.prim {
         return scatter(combine, inputs, &step.output, output);
@@ -42,10 +45,7 @@ pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()>
     let shape = step.output.shape();
     let mut result = kernel(&step.prim, inputs, shape);
     let mut values = Vec::with_capacity(step.expr.code.len());
-    for (position, offset) in step.output.layout.offsets().enumerate() {
-        if position % 256 == 255 {
-            interrupt::check()?;
-        }
+    for (position, offset) in interrupt::heeding(step.output.layout.offsets()).enumerate() {
         let result = result(position)?;
         let load = |op| if let Op::Operand(index) = op { operands[index].at(position) } else { result };
         step.output.lane().write(output, offset, step.expr.value(&mut values, load));
@@ -60,10 +60,15 @@ pub fn index_error(index: i64, size: usize) -> Error {
 struct Data<'a> {
     view: &'a View,
     bytes: &'a [u8],
+    /// One result may take billions, so an interrupt is heeded each time that this wraps.
+    loads: Cell<u16>,
 }
 
 impl Data<'_> {
     fn load(&self, offset: isize) -> Scalar {
+        if self.loads.replace(self.loads.get().wrapping_add(1)) == u16::MAX {
+            interrupt::heed();
+        }
         self.view.lane().read(self.bytes, offset as usize)
     }
 
@@ -93,7 +98,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             let mut row = Vec::new();
             Box::new(move |position| {
                 if position % columns == 0 {
-                    row = whole_row(*op, lane, (0..columns).map(|i| x.at(position + i)).collect());
+                    row = whole_row(*op, lane, listed(columns, (0..columns).map(|i| x.at(position + i))));
                 }
                 Ok(row[position % columns])
             })
@@ -127,7 +132,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                     )
                 };
                 if position % columns == 0 {
-                    weights = whole_row(RowOp::Softmax, lane, (0..keys).map(&mut scored).collect());
+                    weights = whole_row(RowOp::Softmax, lane, listed(keys, (0..keys).map(&mut scored)));
                     weights.iter_mut().filter(|x| *zeroes_nan && x.is_nan()).for_each(|x| *x = 0.0.into());
                 }
                 let value = |key| v.at((batch * keys + key) * columns + position % columns);
@@ -206,27 +211,29 @@ fn dot(lane: Lane, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
 }
 
 fn whole_row(op: RowOp, lane: Lane, mut row: Vec<Scalar>) -> Vec<Scalar> {
-    let x: Vec<f64> = row.iter().map(|value| value.to_f64()).collect();
-    let sum = |f: &dyn Fn(f64) -> f64| x.iter().map(|&x| f(x)).sum::<f64>();
-    let each = |f: &dyn Fn(f64) -> f64| x.iter().map(|&x| f(x).into()).collect();
-    match op {
+    let sum = |f: &dyn Fn(f64) -> f64| interrupt::heeding(row.iter()).map(|x| f(x.to_f64())).sum::<f64>();
+    let f: Box<dyn Fn(f64) -> f64> = match op {
         RowOp::Softmax | RowOp::LogSoftmax => {
-            let max = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let max = row.iter().map(|x| x.to_f64()).fold(f64::NEG_INFINITY, f64::max);
             let total = sum(&|x| (x - max).exp());
-            each(&|x| if op == RowOp::Softmax { (x - max).exp() / total } else { x - max - total.ln() })
+            Box::new(
+                move |x| if op == RowOp::Softmax { (x - max).exp() / total } else { x - max - total.ln() },
+            )
         }
         RowOp::Normalize { epsilon, center } => {
-            let mean = if center { sum(&|x| x) / x.len() as f64 } else { 0.0 };
-            let spread = (sum(&|x| (x - mean).powi(2)) / x.len() as f64 + f64::from(epsilon)).sqrt();
-            each(&|x| (x - mean) / spread)
+            let mean = if center { sum(&|x| x) / row.len() as f64 } else { 0.0 };
+            let spread = (sum(&|x| (x - mean).powi(2)) / row.len() as f64 + f64::from(epsilon)).sqrt();
+            Box::new(move |x| (x - mean) / spread)
         }
         RowOp::Scan(op) => {
-            for i in 1..row.len() {
+            for i in interrupt::heeding(1..row.len()) {
                 row[i] = op.combiner().apply(lane, row[i - 1], row[i]).convert(accumulator(lane));
             }
-            row
+            return row;
         }
-    }
+    };
+    interrupt::heeding(row.iter_mut()).for_each(|x| *x = f(x.to_f64()).into());
+    row
 }
 
 /// The tap and the input pixel, both numbered row-major, of each tap of one window that is not padding.
@@ -236,7 +243,7 @@ fn window_pixels<'a>(
     output: &'a [usize],
     pixel: usize,
 ) -> impl Iterator<Item = (usize, usize)> + 'a {
-    (0..window.iter().map(|axis| axis.taps).product()).filter_map(move |tap: usize| {
+    interrupt::heeding(0..window.iter().map(|axis| axis.taps).product()).filter_map(move |tap: usize| {
         let (mut taps, mut pixels, mut found, mut scale) = (tap, pixel, 0, 1);
         for (index, axis) in window.iter().enumerate().rev() {
             let (size, outputs) = (input[index + 1], output[index + 1]);

@@ -20,7 +20,8 @@ impl Strings {
             return Ok(tensor.clone());
         }
         let codes = tensor.strings().iter().map(|text| {
-            *self.codes.entry(text.clone()).or_insert_with(|| {
+            self.codes.get(text).copied().unwrap_or_else(|| {
+                self.codes.insert(text.clone(), self.texts.len() as i32);
                 self.texts.push(text.clone());
                 self.texts.len() as i32 - 1
             })
@@ -31,11 +32,8 @@ impl Strings {
     /// The tensor that the bytes of a buffer stand for.
     pub fn decode(&self, buffer: Buffer, bytes: &[u8]) -> Result<Tensor> {
         if buffer.dtype == DType::Str {
-            let text = |&code: &i32| self.texts[code as usize].clone();
-            return Ok(Tensor::from_strings(
-                &[buffer.len],
-                bytemuck::cast_slice(bytes).iter().map(text).collect(),
-            ));
+            let text = |&code: &i32| &self.texts[code as usize][..];
+            return Tensor::from_texts(&[buffer.len], || bytemuck::cast_slice(bytes).iter().map(text));
         }
         Tensor::build(buffer.dtype, &[buffer.len], |out: &mut [u8]| {
             out.copy_from_slice(bytes);

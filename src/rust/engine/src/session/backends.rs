@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Device, Options};
 use crate::Result;
 use crate::cpu::Cpu;
+use crate::error::catching;
 use crate::gpu::{Gpu, Statistics};
 use crate::passes::{self, Joiner};
 use crate::plan::{Backend, Executable, StepInfo, Stopwatch};
@@ -84,7 +85,7 @@ pub struct Part {
 
 impl Part {
     pub fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
-        let outcome = self.executable.run(slots, watch);
+        let outcome = catching(|| self.executable.run(slots, watch));
         watch.end_part(|| self.steps.get_or_init(|| self.executable.describe().into()).clone());
         outcome
     }

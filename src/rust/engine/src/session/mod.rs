@@ -17,6 +17,7 @@ use trace::Trace;
 pub use tuning::{Trial, Tuning, USUAL_TRIALS};
 
 use crate::cpu::{Cpu, Pool, Simd};
+use crate::error::catching;
 use crate::gpu::{DeviceMemory, Gpu, GpuOptions, Statistics};
 use crate::graph::{Model, Port, ValueId};
 use crate::ops::{self, Folded};
@@ -142,8 +143,9 @@ impl Session {
     /// Only steps that shapes depend on are run to find them.
     pub fn plan(&mut self, inputs: Option<Vec<(String, Nested)>>) -> Result<Vec<StepInfo>> {
         let latest = self.traces.iter().find(|entry| Some(&entry.0) == self.latest_run.as_ref());
-        let placeholder =
-            |port: &Port| Ok((port.name.clone(), port.spec.placeholder(self.preferred_shape(&port.name))?));
+        let placeholder = |port: &Port| {
+            Ok((port.name.clone(), catching(|| port.spec.placeholder(self.preferred_shape(&port.name)))?))
+        };
         let inputs = match (inputs, latest) {
             (Some(inputs), _) => inputs,
             (None, Some((_, trace))) => return Ok(trace.describe()),
@@ -206,8 +208,7 @@ impl Session {
             kept: &signature.kept,
             to_the_end,
         };
-        let answer = trace
-            .run(call, &mut self.backends, watch)
+        let answer = catching(|| trace.run(call, &mut self.backends, watch))
             .map_err(|error| signature.explain(&self.model.graph, error));
         if to_the_end && answer.is_ok() {
             self.latest_run = Some(signature.clone());

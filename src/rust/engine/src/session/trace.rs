@@ -7,6 +7,7 @@
 
 use super::backends::{Backends, Part};
 
+use crate::error::catching;
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, HostCall, Item, Runner, Value};
 use crate::ops::{Folded, Lowering};
@@ -232,7 +233,8 @@ impl Stage {
 /// Leaves the results in `slots`, and returns the buffer and the shape of each.
 fn run_host(call: &HostCall, slots: &mut Slots) -> Result<Vec<(Buffer, Vec<usize>)>> {
     let inputs: Vec<Tensor> = call.inputs.iter().map(|view| view.read(slots)).collect::<Result<_>>()?;
-    let outputs = (call.function)(&inputs).map_err(|error| call.node.iter().fold(error, Error::at))?;
+    let outputs =
+        catching(|| (call.function)(&inputs)).map_err(|error| call.node.iter().fold(error, Error::at))?;
     let keep = |(id, tensor): (usize, Tensor)| {
         let result = (buffer_for(id, &tensor), tensor.shape().to_vec());
         slots.insert(result.0, tensor);

@@ -1,4 +1,4 @@
-//! Zeroed host memory that starts on a cache line.
+//! Host memory that may be refused: zeroed blocks that start on a cache line, and lists.
 
 use std::cell::Cell;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use memmap2::MmapMut;
 
-use crate::{Error, Result, error};
+use crate::{Error, Result, error, interrupt};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -31,6 +31,23 @@ pub struct Block {
 
 fn out_of_memory(len: usize) -> Error {
     error!(Limit, "cannot allocate {} MiB of host memory", len >> 20).hint("Use a smaller batch.")
+}
+
+/// An empty list with room for `len` items, for a length that a model decides. Without the memory it raises an
+/// error, where a plain `Vec` would abort the process.
+pub fn reserved<T>(len: usize) -> Vec<T> {
+    let (mut list, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    if bytes > LARGEST.get() || list.try_reserve_exact(len).is_err() {
+        out_of_memory(bytes).raise();
+    }
+    list
+}
+
+/// The `len` items, in a list from [`reserved`].
+pub fn listed<T>(len: usize, items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut list = reserved(len);
+    list.extend(interrupt::heeding(items));
+    list
 }
 
 impl Block {

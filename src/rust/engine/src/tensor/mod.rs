@@ -13,7 +13,7 @@ mod stored;
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-pub use block::{Block, limit_blocks};
+pub use block::{Block, limit_blocks, listed, reserved};
 pub use dtype::{DType, Lane};
 pub use layout::{Layout, coalesce};
 pub use minifloat::Minifloat;
@@ -23,10 +23,18 @@ pub use remap::Remap;
 pub use scalar::Scalar;
 pub use stored::{Elements, Stored, lasting_bytes};
 
-use crate::{Result, error};
+use crate::{Result, ensure, error, interrupt};
 
 /// Kernels address elements with signed 32-bit offsets.
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// As in NumPy. Some work grows with the square of the rank.
+const MAX_RANK: usize = 64;
+
+pub fn check_rank(rank: usize) -> Result<()> {
+    ensure!(rank <= MAX_RANK, Limit, "a tensor has {rank} axes, and the limit is {MAX_RANK}");
+    Ok(())
+}
 
 /// The number of elements in a shape, or an error past [`MAX_ELEMENTS`].
 pub fn checked_len(shape: &[usize]) -> Result<usize> {
@@ -74,7 +82,7 @@ impl Tensor {
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = checked_len(shape)?;
         if dtype == DType::Str {
-            return Ok(Self::from_strings(shape, vec![String::new(); len]));
+            return Self::from_texts(shape, || std::iter::repeat_n("", len));
         }
         Ok(Self::from_block(dtype, shape, Block::zeroed(len * dtype.lane().size())?))
     }
@@ -129,7 +137,7 @@ impl Tensor {
         Self { dtype: DType::F32, shape, data: Arc::new(data) }
     }
 
-    /// From now on its elements are in memory, in their lane. Reading does this too, but cannot report a failure.
+    /// From now on its elements are in memory, in their lane. Reading does this too, and raises a failure.
     pub fn in_memory(&self) -> Result<&Self> {
         if let Some(numbers) = self.on_host()?.unfolded() {
             let numbers = numbers?;
@@ -186,7 +194,7 @@ impl Tensor {
         values: impl IntoIterator<Item = T>,
     ) -> Result<Self> {
         Self::build(dtype, shape, |bytes: &mut [u8]| {
-            for (index, value) in values.into_iter().enumerate() {
+            for (index, value) in interrupt::heeding(values.into_iter()).enumerate() {
                 dtype.lane().write(bytes, index, value.into().cast(dtype));
             }
             Ok(())
@@ -197,6 +205,21 @@ impl Tensor {
         assert_eq!(strings.len(), shape.iter().product::<usize>());
         let data = Data { numbers: Block::default().into(), strings, ..Data::default() };
         Self { dtype: DType::Str, shape: shape.to_vec(), data: Arc::new(data) }
+    }
+
+    /// Copies of what `texts` gives. A copy cannot fail, so the memory for all of them is asked for first.
+    pub fn from_texts<'a, I: Iterator<Item = &'a str>>(
+        shape: &[usize],
+        texts: impl Fn() -> I,
+    ) -> Result<Self> {
+        /// What the allocator adds to each.
+        const OVERHEAD: usize = 32;
+        let mut strings = reserved(checked_len(shape)?);
+        Block::zeroed(
+            interrupt::heeding(texts()).fold(0, |bytes: usize, text| bytes + text.len() + OVERHEAD),
+        )?;
+        strings.extend(interrupt::heeding(texts()).map(String::from));
+        Ok(Self::from_strings(shape, strings))
     }
 
     pub fn dtype(&self) -> DType {
@@ -222,7 +245,7 @@ impl Tensor {
 
     pub fn bytes(&self) -> &[u8] {
         let unfold =
-            || self.unfolded().expect("the tensor is on the host").expect("there is memory for a weight");
+            || self.unfolded().expect("the tensor is on the host").unwrap_or_else(|error| error.raise());
         self.data.numbers.get_or_init(unfold)
     }
 
@@ -246,11 +269,11 @@ impl Tensor {
     }
 
     pub fn to_i64s(&self) -> Vec<i64> {
-        self.values().map(Scalar::to_i64).collect()
+        listed(self.values().len(), self.values().map(Scalar::to_i64))
     }
 
     pub fn to_f64s(&self) -> Vec<f64> {
-        self.values().map(Scalar::to_f64).collect()
+        listed(self.values().len(), self.values().map(Scalar::to_f64))
     }
 
     /// The elements that `layout` picks, as a dense tensor of `dtype`, which has the same lane.
@@ -259,13 +282,11 @@ impl Tensor {
             return Ok(Self { dtype, shape: layout.shape.clone(), data: self.data.clone() });
         }
         if dtype == DType::Str {
-            checked_len(&layout.shape)?;
-            let strings = layout.offsets().map(|at| self.strings()[at].clone()).collect();
-            return Ok(Self::from_strings(&layout.shape, strings));
+            return Self::from_texts(&layout.shape, || layout.offsets().map(|at| &self.strings()[at][..]));
         }
         let (size, source) = (dtype.lane().size(), self.in_memory()?.bytes());
         Self::build(dtype, &layout.shape, |bytes: &mut [u8]| {
-            for (to, at) in bytes.chunks_exact_mut(size).zip(layout.offsets()) {
+            for (to, at) in bytes.chunks_exact_mut(size).zip(interrupt::heeding(layout.offsets())) {
                 to.copy_from_slice(&source[at * size..][..size]);
             }
             Ok(())

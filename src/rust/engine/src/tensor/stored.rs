@@ -7,7 +7,7 @@ use memmap2::Mmap;
 use prost::bytes::Bytes;
 
 use super::{Block, DType};
-use crate::Result;
+use crate::{Result, interrupt};
 
 /// A smaller tensor is not worth a page of its own.
 const LEAST_BYTES: usize = 1 << 14;
@@ -75,6 +75,7 @@ impl Stored {
         let size = self.dtype.bits() / 8;
         let mut block = Block::lasting(self.range.len() / size * 4)?;
         for (start, to) in self.range.clone().step_by(STRETCH).zip(block.chunks_mut(STRETCH / size * 4)) {
+            interrupt::check()?;
             let range = start..self.range.end.min(start + STRETCH);
             let (from, to): (_, &mut [i32]) = (&self.map[range.clone()], bytemuck::cast_slice_mut(to));
             match self.dtype {

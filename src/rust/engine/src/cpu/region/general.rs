@@ -20,12 +20,11 @@ const FILTERS: usize = 4;
 pub struct General {
     job: Correlation,
     epilogue: Epilogue,
-    simd: Simd,
 }
 
 impl General {
     pub fn new(step: &Step, job: Correlation, simd: Simd) -> Self {
-        Self { job, epilogue: Epilogue::new(step, simd), simd }
+        Self { job, epilogue: Epilogue::new(step, simd) }
     }
 
     /// Sums `[image, y, columns, filter]`.
@@ -39,7 +38,7 @@ impl General {
         let add = |depths, fixed, along, sums: &mut [f32; STRETCH]| {
             let products = Products { job, context, image, y, filter, depths, fixed, along, sums };
             // SAFETY: all the indices are inside the output and the weights, and the routine skips the padding.
-            unsafe { self.simd.run(products) }
+            unsafe { self.epilogue.simd.run(products) }
         };
         if !job.is_of_filter() {
             add(0..job.depth, 0..job.taps[1], columns, &mut sums);

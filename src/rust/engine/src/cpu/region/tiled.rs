@@ -24,7 +24,6 @@ const FILTER_TASKS: usize = 96;
 pub struct Tiled {
     job: Correlation,
     epilogue: Epilogue,
-    simd: Simd,
     /// Channels in a block.
     width: usize,
     /// The rows and columns of a tile, which is a part of the output, or for a filter's gradient of the taps.
@@ -49,7 +48,7 @@ impl Tiled {
         let lanes = simd.lanes();
         let width = if job.filters > lanes { wide_block(lanes, job.labels.is_some()) } else { lanes };
         let epilogue = Epilogue::new(step, simd);
-        let mut kernel = Self { job, epilogue, simd, width, tile, packed: None };
+        let mut kernel = Self { job, epilogue, width, tile, packed: None };
         if let Some(constant) = kernel.job.weights.constant().filter(|_| !kernel.job.is_of_filter()) {
             let mut packed = Block::zeroed(4 * kernel.blocks() * kernel.filter_len())?;
             for (block, to) in
@@ -126,7 +125,7 @@ impl Tiled {
         let offset = layout.offset_at([taps[0].start, taps[1].start, block * self.width, depth]);
         let from = Part { start: source.wrapping_offset(offset), strides: &layout.strides[..3], size };
         // SAFETY: the taps and the block's channels are inside the view.
-        unsafe { from.pack(self.simd, to, 0, size[1], self.width) };
+        unsafe { from.pack(self.epilogue.simd, to, 0, size[1], self.width) };
     }
 
     /// Copies the data and the labels of one tile. Its weights are for the caller to copy into the room, unless
@@ -161,7 +160,7 @@ impl Tiled {
             size: [held[0].len(), columns.len(), self.channels(block)],
         };
         // SAFETY: the held rows, those columns and the block's channels are inside the view.
-        unsafe { from.pack(self.simd, room.pixels, columns.start, pitch, self.width) };
+        unsafe { from.pack(self.epilogue.simd, room.pixels, columns.start, pitch, self.width) };
 
         let mut labels = [std::ptr::null(); 3];
         if let Some([inner, own]) = &job.labels {
@@ -214,10 +213,10 @@ impl Tiled {
         let takes_seven = tile.outputs[1].div_ceil(RUN - 1) == tile.outputs[1].div_ceil(RUN);
         // SAFETY: the caller's promise.
         unsafe {
-            match (self.job.filters > self.simd.lanes(), takes_seven) {
-                (false, _) => self.simd.run(Row::<RUN, false, MASK> { tile, y, sums }),
-                (true, false) => self.simd.run(Row::<RUN, true, MASK> { tile, y, sums }),
-                (true, true) => self.simd.run(Row::<{ RUN - 1 }, true, MASK> { tile, y, sums }),
+            match (self.job.filters > self.epilogue.simd.lanes(), takes_seven) {
+                (false, _) => self.epilogue.simd.run(Row::<RUN, false, MASK> { tile, y, sums }),
+                (true, false) => self.epilogue.simd.run(Row::<RUN, true, MASK> { tile, y, sums }),
+                (true, true) => self.epilogue.simd.run(Row::<{ RUN - 1 }, true, MASK> { tile, y, sums }),
             }
         }
     }
@@ -250,7 +249,7 @@ impl Tiled {
                         room.weights,
                     );
                 }
-                let is_finite = are_finite(self.simd, packed.unwrap_or(&room.weights[..len]));
+                let is_finite = are_finite(self.epilogue.simd, packed.unwrap_or(&room.weights[..len]));
                 for index in share * tiles / shares..(share + 1) * tiles / shares {
                     let ((image, part), tile) =
                         (self.place(index), self.load(context, index, block, packed, room));
@@ -290,8 +289,10 @@ impl Tiled {
                 for index in part * tiles / parts..(part + 1) * tiles / parts {
                     let (image, taps) = self.place(index);
                     self.pack_weights(context.pointer(1), image, block, &taps, room.weights);
-                    let is_finite =
-                        are_finite(self.simd, &room.weights[..taps[0].len() * taps[1].len() * self.width]);
+                    let is_finite = are_finite(
+                        self.epilogue.simd,
+                        &room.weights[..taps[0].len() * taps[1].len() * self.width],
+                    );
                     let tile = self.load(context, index, block, None, room);
                     for (y, totals) in totals.chunks_exact_mut(columns * channels).enumerate() {
                         self.row(&tile, y, is_finite, room.sums);

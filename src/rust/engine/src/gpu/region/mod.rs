@@ -177,7 +177,7 @@ fn tiled(job: &Correlation, grid: &Grid, most: usize, target: &Target) -> Option
         launch.fact("data_is_adjacent", job.data.layout.strides[3] == 1);
         launch.fact("weights_are_adjacent", job.weights.layout.strides[2] == 1);
         launch.fact("output_is_adjacent", grid.column_strides.last() == Some(&1));
-        launch.fact("selects", target.masks_by_select);
+
         tile.declare(job, &mut launch);
         Some(Share { launch, parts })
     };

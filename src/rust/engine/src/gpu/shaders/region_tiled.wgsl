@@ -164,8 +164,6 @@ ${stage(lines, taps, weights_are_adjacent, "fetch_factor", "keep_factor")}
 #set next = "fma(pixel" ~ at ~ ", factor" ~ (at - r) ~ ", sum" ~ r ~ ")"
 #if not is_masked
                     sum${r} = ${next};
-#elif selects
-                    sum${r} = select(sum${r}, ${next}, label${at} == own${at - r if of_filter else r});
 #else
                     if label${at} == own${at - r if of_filter else r} { sum${r} = ${next}; }
 #endif
