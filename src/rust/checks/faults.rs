@@ -91,3 +91,16 @@ fn a_warm_run_allocates_nothing_and_new_shapes_compile_nothing() {
     let last = (3..999).step_by(4).map(usage_after).last().unwrap();
     assert_eq!((last.made, last.reserved), (first.made, first.reserved));
 }
+
+#[test]
+fn work_that_an_interrupt_left_on_the_device_does_not_reach_the_next_answer() {
+    let _turn = turn();
+    let square = |side: usize, x: i32| floats(&[side, side], std::iter::repeat_n(x, side * side));
+    let sketch = Sketch::new(18).parameter("x").node("MatMul", &["x", "x"], &["y"], &[]).output("y");
+    let mut session = sketch.session(on(Device::Vulkan(None))).unwrap();
+    let [large, small] = [square(900, 1), square(8, 3)].map(|x| vec![("x".to_owned(), Nested::from(x))]);
+    session.plan(Some(large.clone())).unwrap();
+    let endless = || while session.run(large.clone(), &Request::default()).is_ok() {};
+    assert!(vulkonnx_engine::interrupt::watching(|| true, endless).is_none());
+    assert_eq!(session.run(small, &Request::default()).unwrap().outputs[0].1, square(8, 72).into());
+}

@@ -99,6 +99,17 @@ fn products_are_right_on_vulkan_and_when_cut_to_a_tiny_binding_range() {
 }
 
 #[test]
+fn products_are_right_when_cut_into_short_submissions() {
+    let brief = on_vulkan(GpuOptions { work_a_submission: Some(2e4), ..GpuOptions::default() });
+    for sketch in [conv(&CONVS[0], true), conv(&CONVS[9], true), product(&PRODUCTS[0], false)] {
+        let steps =
+            |options| sketch.session(options).unwrap().plan(Some(sketch.inputs.clone())).unwrap().len();
+        assert!(steps(brief.clone()) > steps(on(Device::Vulkan(None))));
+        agree(&sketch, [brief.clone()]);
+    }
+}
+
+#[test]
 fn integer_products_are_exact() {
     let random = &mut fastrand::Rng::with_seed(7);
     let mut bytes =
@@ -216,6 +227,28 @@ fn reductions_and_rows_are_right() {
 }
 
 #[test]
+fn the_first_extreme_is_found_and_nan_outranks_all() {
+    let random = &mut fastrand::Rng::with_seed(7);
+    let mut draw = |_| [0.0, -0.0, 1.0, -1.0, f32::NEG_INFINITY, f32::NAN][random.usize(..51) / 10];
+    let x = [floats(&[5, 9, 37], (0..5 * 9 * 37).map(&mut draw))];
+    for (op, axis, last) in
+        [("ArgMax", 0, 0), ("ArgMin", 1, 0), ("ArgMax", 2, 0), ("ArgMin", 1, 1), ("ArgMax", 2, 1)]
+    {
+        let attributes = [("axis", Attr::Int(axis)), ("select_last_index", Attr::Int(last))];
+        agree(&Sketch::single(op, 13, &attributes, &x), each_simd());
+    }
+}
+
+#[test]
+fn the_log_probability_of_a_sure_class_keeps_its_digits() {
+    let sketch = Sketch::single("LogSoftmax", 13, &[], &[floats(&[2], [20, 0])]);
+    for options in each_simd() {
+        let got = sketch.run(options).unwrap()[0].leaves()[0].get(0).to_f64();
+        assert!((got / -(-20f64).exp().ln_1p() - 1.0).abs() < 1e-5, "{got}");
+    }
+}
+
+#[test]
 fn pools_are_right() {
     let random = &mut fastrand::Rng::with_seed(6);
     for (channels, side, pad) in [(70, 3, 1), (8, 6, 0), (3, 7, 3)] {
@@ -255,7 +288,7 @@ fn functions_are_right_at_the_edges_of_their_range() {
         f32::INFINITY,
     ];
     let x = floats(&[33], positive.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN]));
-    let unary = "Exp Log Sqrt Sigmoid Tanh Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Round Floor Sign IsNaN";
+    let unary = "Exp Log Sqrt Sigmoid Tanh Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Round Floor Ceil Sign IsNaN";
     for op in unary.split(' ') {
         agree(&Sketch::single(op, 18, &[], std::slice::from_ref(&x)), each_kernel_family());
     }
@@ -271,7 +304,7 @@ fn integers_wrap_and_divide_alike_everywhere() {
     for dtype in [DType::I8, DType::U8, DType::I32, DType::U32, DType::I64, DType::U64] {
         let values = [0, 1, -1, 7, -7, 100, i64::from(i32::MIN), i64::MAX, i64::MIN];
         let (a, b) = (tensor(dtype, &[9], values), tensor(dtype, &[9, 1], values));
-        for op in ["Add", "Mul", "Div", "Mod", "Max", "Less"] {
+        for op in ["Add", "Sub", "Mul", "Div", "Mod", "Max", "Less", "Equal", "LessOrEqual"] {
             agree(
                 &Sketch::single(op, 18, &[], &[a.clone(), b.clone()]),
                 [on(Device::Cpu), on(Device::Vulkan(None))],

@@ -19,6 +19,7 @@ mod fusion;
 mod images;
 mod indexing;
 mod kernels;
+mod limits;
 mod loading;
 mod mutants;
 mod normalization;

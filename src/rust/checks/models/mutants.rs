@@ -30,7 +30,8 @@ fn read_case(folder: &Path) -> Option<Sketch> {
     let ports = load_bytes(bytes.clone()).ok()?.graph.inputs;
     let inputs = ports.iter().enumerate().map(|(index, port)| {
         let value = read_value(&folder.join(format!("test_data_set_0/input_{index}.pb")), &port.spec).ok()?;
-        value.leaves().iter().all(|tensor| tensor.len() < 5000).then(|| (port.name.clone(), value))
+        let is_small = value.leaves().iter().all(|tensor| tensor.len() < 5000);
+        is_small.then(|| (port.name.clone(), value))
     });
     Some(Sketch { proto: ModelProto::decode(&bytes[..]).ok()?, inputs: inputs.collect::<Option<_>>()? })
 }

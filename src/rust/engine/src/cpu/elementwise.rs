@@ -127,12 +127,16 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                 Unary::Neg => unary!(x, f32 => f32, |v| -v),
                 Unary::Abs => unary!(x, f32 => f32, |v| v.abs()),
                 Unary::Floor => unary!(x, f32 => f32, |v| v.floor()),
+                Unary::Ceil => unary!(x, f32 => f32, |v| v.ceil()),
                 Unary::Round => unary!(x, f32 => f32, |v| v.round_ties_even()),
                 Unary::Sqrt => unary!(x, f32 => f32, |v| v.sqrt()),
                 Unary::Exp => unary!(x, f32 => f32, |v| math::exp::<V>(v)),
                 Unary::Sigmoid => unary!(x, f32 => f32, |v| math::sigmoid::<V>(v)),
                 Unary::Tanh => unary!(x, f32 => f32, |v| math::tanh::<V>(v)),
                 Unary::Erf => unary!(x, f32 => f32, |v| math::erf::<V>(v)),
+                Unary::Log => by_call(values[x], values[x], out, size, |v, _| v.ln()),
+                Unary::Sin => by_call(values[x], values[x], out, size, |v, _| v.sin()),
+                Unary::Cos => by_call(values[x], values[x], out, size, |v, _| v.cos()),
                 Unary::IsNan => unary!(x, f32 => i32, |v| v.is_nan().into()),
                 _ => one_at_a_time(expr, at, values, out, size),
             },
@@ -146,6 +150,16 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                 (Lane::F32, Binary::Equal) => binary!(x, y, f32 => i32, |a, b| (a == b).into()),
                 (Lane::F32, Binary::Less) => binary!(x, y, f32 => i32, |a, b| (a < b).into()),
                 (Lane::F32, Binary::LessEqual) => binary!(x, y, f32 => i32, |a, b| (a <= b).into()),
+                (Lane::F32, Binary::Pow) => by_call(values[x], values[y], out, size, f32::powf),
+                (Lane::F64, Binary::Add) => binary!(x, y, f64 => f64, |a, b| a + b),
+                (Lane::F64, Binary::Sub) => binary!(x, y, f64 => f64, |a, b| a - b),
+                (Lane::F64, Binary::Mul) => binary!(x, y, f64 => f64, |a, b| a * b),
+                (Lane::F64, Binary::Div) => binary!(x, y, f64 => f64, |a, b| a / b),
+                (Lane::I64, Binary::Add) => binary!(x, y, i64 => i64, |a, b| a.wrapping_add(b)),
+                (Lane::I64, Binary::Sub) => binary!(x, y, i64 => i64, |a, b| a.wrapping_sub(b)),
+                (Lane::I64, Binary::Equal) => binary!(x, y, i64 => i32, |a, b| (a == b).into()),
+                (Lane::I64, Binary::Less) => binary!(x, y, i64 => i32, |a, b| (a < b).into()),
+                (Lane::I64, Binary::LessEqual) => binary!(x, y, i64 => i32, |a, b| (a <= b).into()),
                 (Lane::I32, Binary::Add) => binary!(x, y, i32 => i32, |a, b| a.wrapping_add(b)),
                 (Lane::I32, Binary::Sub) => binary!(x, y, i32 => i32, |a, b| a.wrapping_sub(b)),
                 (Lane::I32, Binary::Mul) => binary!(x, y, i32 => i32, |a, b| a.wrapping_mul(b)),
@@ -166,18 +180,33 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                     if t != 0 { a } else { b }
                 });
             }
-            Op::Convert(x) if (lane(x), lane(at)) == (Lane::I32, Lane::F32) => {
-                unary!(x, i32 => f32, |v| v as f32)
-            }
-            Op::Convert(x) if (lane(x), lane(at)) == (Lane::F32, Lane::I32) => unary!(x, f32 => i32, |v| {
-                // The greatest float below 2^31 is 127 short of the greatest int32.
-                truncate(v, -2_147_483_648.0, 2_147_483_520.0) | (i32::from(v >= 2_147_483_648.0) * 127)
-            }),
+            Op::Convert(x) => match (lane(x), lane(at)) {
+                (Lane::I32, Lane::F32) => unary!(x, i32 => f32, |v| v as f32),
+                (Lane::F32, Lane::I32) => unary!(x, f32 => i32, |v| {
+                    // The greatest float below 2^31 is 127 short of the greatest int32.
+                    truncate(v, -2_147_483_648.0, 2_147_483_520.0) | (i32::from(v >= 2_147_483_648.0) * 127)
+                }),
+                (Lane::I32, Lane::I64) => unary!(x, i32 => i64, |v| v.into()),
+                (Lane::I64, Lane::I32) => unary!(x, i64 => i32, |v| v as i32),
+                (Lane::I64, Lane::F32) => unary!(x, i64 => f32, |v| v as f32),
+                (Lane::F32, Lane::F64) => unary!(x, f32 => f64, |v| v.into()),
+                (Lane::F64, Lane::F32) => unary!(x, f64 => f32, |v| v as f32),
+                _ => one_at_a_time(expr, at, values, out, size),
+            },
             Op::Narrow(DType::U8, x) => unary!(x, i32 => i32, |v| v & 0xff),
             Op::Narrow(DType::I16, x) => unary!(x, i32 => i32, |v| (v as i16).into()),
             Op::Narrow(DType::I8, x) => unary!(x, i32 => i32, |v| (v as i8).into()),
             _ => one_at_a_time(expr, at, values, out, size),
         }
+    }
+}
+
+/// For the functions of floats that the system's library computes.
+#[inline(never)]
+unsafe fn by_call(a: Values, b: Values, out: Values, size: [usize; 2], f: fn(f32, f32) -> f32) {
+    for row in 0..size[0] {
+        // SAFETY: the elements are within the room that the caller promised.
+        (0..size[1]).for_each(|at| unsafe { *out.at(row, at) = f(*a.at(row, at), *b.at(row, at)) });
     }
 }
 

@@ -80,11 +80,11 @@ pub struct Epilogue {
 
 impl Epilogue {
     pub fn new(step: &Step, simd: Simd) -> Self {
-        Self::with_formula(step, step.expr.clone(), simd)
+        Self::with_formula(step, Grid::new(step), step.expr.clone(), simd)
     }
 
     /// For a kernel that does the first part of the step's formula itself.
-    pub fn with_formula(step: &Step, expr: Expr, simd: Simd) -> Self {
+    pub fn with_formula(step: &Step, grid: Grid, expr: Expr, simd: Simd) -> Self {
         let len = expr.code.len();
         let (mut last_uses, mut fusions) = (vec![None; len], vec![None; len]);
         last_uses[len - 1] = Some(len - 1);
@@ -112,7 +112,6 @@ impl Epilogue {
             Some(register)
         };
         let homes = (0..expr.code.len()).map(&mut home).collect();
-        let grid = Grid::new(step);
         let accesses = (0..grid.column_strides.len()).map(|view| Access::new(&grid, view)).collect();
         Self { grid, accesses, simd, expr, first_operand: step.inputs.len(), homes, fusions, literals }
     }

@@ -83,7 +83,7 @@ impl Gemm {
             head,
             output,
             is_direct: output.is_some() && rest.code.len() == 1,
-            epilogue: Epilogue::with_formula(step, rest, resources.simd),
+            epilogue: Epilogue::with_formula(step, grid, rest, resources.simd),
             product,
         })
     }

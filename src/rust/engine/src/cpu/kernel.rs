@@ -80,7 +80,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
     Ok(match &step.prim {
         Prim::Map => Box::new(Map(Epilogue::new(step, simd))),
         Prim::Gather => Box::new(gather::Gather::new(step, simd)),
-        Prim::Reduce(op @ (Reduction::Sum | Reduction::Max | Reduction::Min)) if is_f32 => {
+        Prim::Reduce(op) if is_f32 && reduce::suits(step, *op) => {
             Box::new(reduce::Reduce::new(step, *op, simd))
         }
         Prim::Rows(op) if is_f32 && !matches!(op, RowOp::Scan(_)) => {

@@ -1,4 +1,4 @@
-//! Sums and extremes of floats.
+//! Sums and extremes of floats, and where the extremes are.
 
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::kernel::{Context, Kernel, source_len};
@@ -6,8 +6,8 @@ use super::vector::{Routine, Vector};
 use super::{Simd, math};
 use crate::Result;
 use crate::plan::inner_axes;
-use crate::program::{Reduction, Step};
-use crate::tensor::DType;
+use crate::program::{Binary, Reduction, Step};
+use crate::tensor::{DType, listed};
 
 pub struct Reduce {
     op: Reduction,
@@ -19,15 +19,21 @@ pub struct Reduce {
     step: isize,
 }
 
+/// One thread takes a whole reduction. Lowering cuts the long ones, but for those that give a position.
+pub fn suits(step: &Step, op: Reduction) -> bool {
+    op != Reduction::Product && step.inputs[0].layout.len() / step.output.layout.len() <= 1 << 24
+}
+
 impl Reduce {
     pub fn new(step: &Step, op: Reduction, simd: Simd) -> Self {
         let reduced = inner_axes(&step.inputs[0], step.output.layout.rank());
         let last = reduced.rank() - 1;
+        let starts = reduced.axes(0..last);
         Self {
             op,
             epilogue: Epilogue::new(step, simd),
             source_len: source_len(&step.inputs[0]),
-            runs: reduced.axes(0..last).offsets().map(|offset| offset as isize).collect(),
+            runs: listed(starts.len(), starts.offsets().map(|offset| offset as isize)),
             run_len: reduced.shape[last],
             step: reduced.strides[last],
         }
@@ -94,19 +100,51 @@ struct Pass<'a> {
 
 impl Routine for Pass<'_> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(self) {
-        match self.reduce.op {
-            Reduction::Max => self.combine(math::max),
-            Reduction::Min => self.combine(math::min),
+    unsafe fn run<V: Vector>(mut self) {
+        match self.reduce.op.combiner() {
+            Binary::Max => self.combine(math::max),
+            Binary::Min => self.combine(math::min),
             _ => self.combine(|a, b| a + b),
+        }
+        if self.reduce.op.gives_position() {
+            self.locate();
         }
     }
 }
 
 impl Pass<'_> {
+    /// Replaces each extreme with the bits of its first position.
     #[inline(always)]
-    fn combine(self, combine: impl Fn(f32, f32) -> f32 + Copy) {
+    fn locate(self) {
         let Self { reduce, source, region, results } = self;
+        let Reduce { ref runs, run_len, step, epilogue: Epilogue { ref grid, .. }, .. } = *reduce;
+        let is_it = |value: f32, extreme: f32| (value == extreme) | value.is_nan();
+        for (row, extremes) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
+            let (start, mut positions) = (grid.offset(0, row, region.column), [0u32; BLOCK]);
+            let offsets =
+                runs.iter().flat_map(|run| (0..run_len as isize).map(move |i| start + run + i * step));
+            if grid.column_strides[0] == 1 && extremes.len() >= 8 {
+                for (position, offset) in (0..(runs.len() * run_len) as u32).rev().zip(offsets.rev()) {
+                    for ((found, &extreme), &value) in
+                        positions.iter_mut().zip(&*extremes).zip(&source[offset as usize..])
+                    {
+                        *found = if is_it(value, extreme) { position } else { *found };
+                    }
+                }
+            } else {
+                for (column, (found, &extreme)) in (0..).zip(positions.iter_mut().zip(&*extremes)) {
+                    let holds =
+                        |offset| is_it(source[(offset + column * grid.column_strides[0]) as usize], extreme);
+                    *found = offsets.clone().position(holds).unwrap_or(0) as u32;
+                }
+            }
+            extremes.iter_mut().zip(&positions).for_each(|(to, &found)| *to = f32::from_bits(found));
+        }
+    }
+
+    #[inline(always)]
+    fn combine(&mut self, combine: impl Fn(f32, f32) -> f32 + Copy) {
+        let Self { reduce, source, region, ref mut results } = *self;
         let Reduce { ref runs, run_len, step, .. } = *reduce;
         let (grid, identity) = (&reduce.epilogue.grid, reduce.op.identity(DType::F32).to_f64() as f32);
         let column_stride = grid.column_strides[0];

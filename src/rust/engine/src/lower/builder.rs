@@ -174,9 +174,8 @@ impl<'a> Builder<'a> {
             return Ok(Value { view: View { source, ..whole }, alive: None, unrounded });
         }
         self.next_id += 1;
-        self.steps.extend(
-            steps.into_iter().map(|step| Step { nodes: self.node.iter().cloned().collect(), ..step }),
-        );
+        steps.iter_mut().for_each(|step| step.nodes = self.node.iter().cloned().collect());
+        self.steps.append(&mut steps);
         Ok(Value { unrounded, ..self.track(whole) })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 
+use smallvec::SmallVec;
+
 use super::term::Draft;
 use super::{Builder, Term, Value, broadcast_shapes};
 use crate::program::{Expr, Op, Prim, Reduction, RowOp, Step, View, WindowAxis};
@@ -10,6 +12,8 @@ use crate::{Result, ensure};
 
 /// A longer reduction is done in rounds, which spreads it over the device and keeps sums accurate.
 const LONGEST_REDUCTION: usize = 1 << 14;
+/// A kernel gives a row to one thread or workgroup, which could not be interrupted in a longer one.
+const LONGEST_ROW: usize = 1 << 21;
 /// A window with more taps and no padding is a reduction, whose kernels share one window among threads.
 const LARGEST_POOL: usize = 25;
 
@@ -21,7 +25,7 @@ impl Builder<'_> {
         formula: impl for<'t> FnOnce([Term<'t>; N]) -> Term<'t>,
     ) -> Result<Value> {
         let shape = broadcast_shapes(inputs.iter().map(|input| input.shape()))?;
-        let mut views: Vec<View> = Vec::new();
+        let mut views = SmallVec::<[View; N]>::new();
         let mut leaves = [(Op::Result, DType::F32); N];
         for (leaf, input) in leaves.iter_mut().zip(inputs) {
             let view = input.broadcast_to(&shape)?.view;
@@ -37,7 +41,7 @@ impl Builder<'_> {
         error.map_or(Ok(()), Err)?;
 
         // Only the operands that the formula used are kept.
-        let (mut expr, mut operands) = (Expr::default(), Vec::new());
+        let (mut expr, mut operands) = (Expr::default(), Vec::with_capacity(views.len()));
         expr.append(&whole.finish(root), |expr, index, lane| {
             operands.push(views[index].clone());
             expr.push(Op::Operand(operands.len() - 1), lane)
@@ -95,7 +99,7 @@ impl Builder<'_> {
         }
 
         // The kept axes are walked, and written, in the order that the input has in memory.
-        let mut order = x.layout().order();
+        let mut order = x.layout().order().into_vec();
         let walk = if op.gives_position() {
             reduced
         } else {
@@ -139,8 +143,29 @@ impl Builder<'_> {
             "it cannot take {}",
             x.dtype()
         );
+        if x.shape()[axis] > LONGEST_ROW && !is_scan {
+            return self.long_rows(op, x, axis);
+        }
         let last = x.rank() - 1;
         Ok(self.apply(Prim::Rows(op), &[&x.move_axis(axis, last)], None)?.move_axis(last, axis))
+    }
+
+    /// A softmax or a normalisation, spelled out.
+    fn long_rows(&mut self, op: RowOp, x: &Value, axis: usize) -> Result<Value> {
+        if let RowOp::Normalize { epsilon, center } = op {
+            let mean = if center { self.mean(x, &[axis])? } else { Value::filled(x.dtype(), &[], 0)? };
+            let squares = self.map([x, &mean], |[x, mean]| (x - mean) * (x - mean))?;
+            let variance = self.mean(&squares, &[axis])?;
+            return self
+                .map([x, &mean, &variance], |[x, mean, variance]| (x - mean) / (variance + epsilon).sqrt());
+        }
+        let max = self.reduce(Reduction::Max, x, &[axis])?;
+        let powers = self.map([x, &max], |[x, max]| (x - max).exp())?;
+        let total = self.reduce(Reduction::Sum, &powers, &[axis])?;
+        match op {
+            RowOp::Softmax => self.map([&powers, &total], |[power, total]| power / total),
+            _ => self.map([x, &max, &total], |[x, max, total]| x - max - total.ln()),
+        }
     }
 
     /// NumPy's `matmul`: leading axes broadcast, and a vector is a row on the left or a column on the right.
@@ -184,11 +209,13 @@ impl Builder<'_> {
             && groups > 0
             && w.shape()[0].is_multiple_of(groups)
             && w.shape()[2..].iter().eq(window.iter().map(|axis| &axis.taps));
-        let (input, filter) = (show(x.shape()), show(w.shape()));
+
         ensure!(
             fits,
             Model,
-            "weights of shape {filter} in {groups} group(s) do not fit an input of shape {input}"
+            "weights of shape {} in {groups} group(s) do not fit an input of shape {}",
+            show(w.shape()),
+            show(x.shape())
         );
         require_numbers_of_one_lane(x, w)?;
         let shape = [&[x.shape()[0]], outputs, &[w.shape()[0]]].concat();

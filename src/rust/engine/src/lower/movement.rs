@@ -10,14 +10,11 @@ use crate::{Result, bail, ensure};
 pub fn broadcast_shapes<'a>(shapes: impl Iterator<Item = &'a [usize]>) -> Result<Vec<usize>> {
     let mut joint: Vec<usize> = Vec::new();
     for shape in shapes {
-        let before = joint.clone();
+        let fits = joint.iter().rev().zip(shape.iter().rev()).all(|(&a, &b)| a == b || a == 1 || b == 1);
+        ensure!(fits, Model, "shapes {} and {} do not broadcast", show(&joint), show(shape));
         joint.splice(..0, std::iter::repeat_n(1, shape.len().saturating_sub(joint.len())));
-        for (joint, &size) in joint.iter_mut().rev().zip(shape.iter().rev()) {
-            match (*joint, size) {
-                (1, _) => *joint = size,
-                (a, b) if a == b || b == 1 => {}
-                _ => bail!(Model, "shapes {} and {} do not broadcast", show(&before), show(shape)),
-            }
+        for (joint, &size) in joint.iter_mut().rev().zip(shape.iter().rev()).filter(|pair| *pair.1 != 1) {
+            *joint = size;
         }
     }
     Ok(joint)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::program::{Source, View};
-use crate::tensor::{DType, Layout, Nested, Scalar, Tensor, check_rank, show};
+use crate::tensor::{Axes, DType, Layout, Nested, Scalar, Tensor, check_rank, show};
 use crate::{Result, error};
 
 /// What flows along an edge of a graph while it is lowered.
@@ -104,7 +104,7 @@ impl Value {
     }
 
     pub fn move_axis(&self, from: usize, to: usize) -> Self {
-        let mut axes: Vec<usize> = (0..self.rank()).filter(|&axis| axis != from).collect();
+        let mut axes: Axes = (0..self.rank()).filter(|&axis| axis != from).collect();
         axes.insert(to, from);
         self.permute(&axes)
     }
@@ -116,7 +116,7 @@ impl Value {
 
     /// One index along `axis`, without that axis.
     pub fn select(&self, axis: usize, index: usize) -> Self {
-        let others: Vec<usize> = (0..self.rank()).filter(|&other| other != axis).collect();
+        let others: Axes = (0..self.rank()).filter(|&other| other != axis).collect();
         self.slice(axis, index, 1, 1).permute(&others)
     }
 

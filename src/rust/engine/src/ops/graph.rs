@@ -2,9 +2,11 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::node::Node;
 use super::table;
@@ -15,7 +17,9 @@ use crate::{Result, ensure, error, interrupt};
 
 /// What is worked out once for a model, whatever the shapes of its inputs. Keys start with a node's id.
 pub struct Folded {
-    /// The outputs of nodes that depend on weights alone. With a slot, a value that a node derived from weights.
+    /// The outputs of nodes that depend on weights alone.
+    outputs: RefCell<FxHashMap<usize, Outputs>>,
+    /// Values that a node derived from weights, each under a slot.
     pub(super) values: RefCell<FxHashMap<FoldKey, Vec<Item>>>,
     /// What operators on the host make from their attributes.
     pub(super) prepared: RefCell<FxHashMap<usize, Arc<dyn Any + Send + Sync>>>,
@@ -27,11 +31,17 @@ pub type Workers = Arc<dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send + Sync>;
 
 impl Folded {
     pub fn new(workers: Workers) -> Self {
-        Self { values: RefCell::default(), prepared: RefCell::default(), workers }
+        Self {
+            outputs: RefCell::default(),
+            values: RefCell::default(),
+            prepared: RefCell::default(),
+            workers,
+        }
     }
 }
 
 type FoldKey = (usize, Option<usize>);
+type Outputs = SmallVec<[Rc<Item>; 2]>;
 
 /// What stays the same while a graph and its subgraphs are lowered for one set of shapes.
 pub struct Lowering<'a> {
@@ -44,7 +54,7 @@ pub struct Lowering<'a> {
 
 #[derive(Clone)]
 pub(super) struct Binding {
-    pub item: Item,
+    pub item: Rc<Item>,
     /// Whether it is the same for all inputs, of all shapes.
     pub is_fixed: bool,
 }
@@ -76,13 +86,13 @@ impl Lowering<'_> {
     ) -> Result<Vec<Item>> {
         let mut scope: Vec<Option<Binding>> = vec![None; graph.names.len()];
         for (id, weight) in &graph.weights {
-            scope[id.0] = Some(Binding { item: Value::from(weight.clone()).into(), is_fixed: true });
+            scope[id.0] = Some(Binding { item: Rc::new(Value::from(weight.clone()).into()), is_fixed: true });
         }
         for (inner, from) in &graph.captures {
             scope[inner.0] = outer[from.0].clone();
         }
         for (id, item) in inputs {
-            scope[id.0] = Some(Binding { item, is_fixed: false });
+            scope[id.0] = Some(Binding { item: Rc::new(item), is_fixed: false });
         }
 
         // A value is dropped after its last use, so that a segment's end keeps only what is still needed.
@@ -106,7 +116,10 @@ impl Lowering<'_> {
         }
         b.node = caller;
         let left_out = |id: &ValueId| error!(Model, "`{}` is an input that was left out", graph.names[id.0]);
-        wanted.iter().map(|id| Ok(scope[id.0].clone().ok_or_else(|| left_out(id))?.item)).collect()
+        wanted
+            .iter()
+            .map(|id| Ok(Item::clone(&scope[id.0].as_ref().ok_or_else(|| left_out(id))?.item)))
+            .collect()
     }
 
     /// The node's outputs, and whether they are fixed.
@@ -117,8 +130,8 @@ impl Lowering<'_> {
         scope: &Scope,
         is_fixed: bool,
         path: u64,
-    ) -> Result<(Vec<Item>, bool)> {
-        if is_fixed && let Some(outputs) = self.folded.values.borrow().get(&(node.origin.id, None)) {
+    ) -> Result<(Outputs, bool)> {
+        if is_fixed && let Some(outputs) = self.folded.outputs.borrow().get(&node.origin.id) {
             return Ok((outputs.clone(), true));
         }
         let operator =
@@ -128,19 +141,25 @@ impl Lowering<'_> {
         let named = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         ensure!(outputs.len() >= named, Model, "it names {named} outputs, but has {}", outputs.len());
 
-        let mut settle = |item: Item| {
-            let Nested::Tensor(value) = item else { return Ok(item) };
-            check_rank(value.rank())?;
-            let is_view = value.view().buffer().is_some_and(|buffer| buffer.id < first_new);
-            let value = if is_view && !self.optimize { b.copy(&value)? } else { value };
-            b.cast(&value, value.dtype()).map(Item::from)
-        };
-        let outputs: Vec<Item> = outputs.into_iter().take(named).map(&mut settle).collect::<Result<_>>()?;
+        let mut settled = Outputs::new();
+        for mut item in outputs.into_iter().take(named) {
+            if let Nested::Tensor(value) = &mut item {
+                check_rank(value.rank())?;
+                if !self.optimize && value.view().buffer().is_some_and(|buffer| buffer.id < first_new) {
+                    *value = b.copy(value)?;
+                }
+                if value.dtype().is_narrow() {
+                    *value = b.cast(value, value.dtype())?;
+                }
+            }
+            settled.push(Rc::new(item));
+        }
+        let outputs = settled;
         let is_fixed = is_fixed
-            && outputs.iter().flat_map(Nested::leaves).all(Value::is_constant)
+            && outputs.iter().flat_map(|item| item.leaves()).all(Value::is_constant)
             && !table::draws(node);
         if is_fixed {
-            self.folded.values.borrow_mut().insert((node.origin.id, None), outputs.clone());
+            self.folded.outputs.borrow_mut().insert(node.origin.id, outputs.clone());
         }
         Ok((outputs, is_fixed))
     }

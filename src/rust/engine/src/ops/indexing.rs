@@ -86,7 +86,7 @@ fn element_axis(node: &Node, x: &Value, indices: &Value) -> Result<usize> {
 
 /// `data` as `[shape.., axis]`, standing still along `axis` of `shape`.
 fn by_elements(data: &Layout, axis: usize, shape: &[usize]) -> Layout {
-    let mut outer = Layout { shape: shape.to_vec(), ..data.clone() };
+    let mut outer = Layout { shape: shape.to_vec().into(), ..data.clone() };
     outer.strides[axis] = 0;
     outer.insert_axis(shape.len(), data.shape[axis], data.strides[axis])
 }

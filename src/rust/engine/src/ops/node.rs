@@ -41,7 +41,7 @@ impl<'a> Node<'a> {
     /// An input of any kind, unless it is left out.
     pub fn item(&self, index: usize) -> Option<&'a Item> {
         let id = self.node.inputs.get(index).copied().flatten()?;
-        self.scope[id.0].as_ref().map(|binding| &binding.item)
+        self.scope[id.0].as_ref().map(|binding| &*binding.item)
     }
 
     /// An input of any kind.

@@ -1,8 +1,9 @@
 //! A row of the operator table, and the look-up of a node's row.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use once_cell::sync::Lazy;
+use rustc_hash::FxHashMap;
 
 use super::node::Node;
 use crate::graph::{self, Graph};
@@ -77,9 +78,9 @@ pub fn operators() -> impl Iterator<Item = &'static Operator> {
 }
 
 pub(super) fn find(node: &graph::Node) -> Option<&'static Operator> {
-    static BY_NAME: Lazy<HashMap<(&str, &str), &Operator>> =
+    static BY_NAME: Lazy<FxHashMap<(&str, &str), &Operator>> =
         Lazy::new(|| operators().map(|row| ((row.domain, row.name), row)).collect());
-    let by_name: &HashMap<(&str, &str), &'static Operator> = &BY_NAME;
+    let by_name: &FxHashMap<(&str, &str), &'static Operator> = &BY_NAME;
     by_name.get(&(node.domain.as_str(), node.origin.op.as_str())).copied()
 }
 

@@ -12,10 +12,9 @@ pub fn fuse_attention(mut program: Program, can_run: impl Fn(&Step) -> bool) -> 
         return program;
     }
     let mut origins = Origins::new(&program);
-    let found = program.steps.iter().map(|step| as_attention(step, &mut origins).filter(&can_run));
-    let found: Vec<Option<Step>> = found.collect();
-    for (step, attention) in program.steps.iter_mut().zip(found) {
-        attention.into_iter().for_each(|attention| *step = attention);
+    let fused = |(at, step)| Some((at, as_attention(step, &mut origins).filter(&can_run)?));
+    for (at, attention) in Vec::from_iter(program.steps.iter().enumerate().filter_map(fused)) {
+        program.steps[at] = attention;
     }
     prune(program)
 }

@@ -3,7 +3,8 @@
 //! That makes bias, residual and activation the epilogue of a convolution. A copy is a map too, so it also
 //! makes producers write straight into a Concat's result, or into the layout that their reader wants.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::{SmallVec, smallvec};
 
 use super::merge::{merge, refined, with_layouts};
 use super::usage::Usage;
@@ -11,15 +12,17 @@ use crate::interrupt;
 use crate::program::{Buffer, Prim, Program, Step, View};
 use crate::tensor::Remap;
 
+type Place = SmallVec<[Step; 1]>;
+
 pub fn fuse_epilogues(program: Program) -> Program {
-    let usage = Usage::of(&program);
+    let (usage, count) = (Usage::of(&program), program.steps.len());
     // The longest chain of steps that leads to each buffer.
-    let mut depths = FxHashMap::<Buffer, usize>::default();
+    let mut depths = FxHashMap::<Buffer, usize>::with_capacity_and_hasher(count, FxBuildHasher);
     // What has become of each step so far. Producers move to their reader's place, where its operands exist.
-    let mut places: Vec<Vec<Step>> = Vec::with_capacity(program.steps.len());
+    let mut places: Vec<Place> = Vec::with_capacity(count);
     for step in interrupt::heeding(program.steps.into_iter()) {
         let depth = |view: &View| view.buffer().and_then(|buffer| depths.get(&buffer)).copied().unwrap_or(0);
-        let mut candidates: Vec<usize> =
+        let mut candidates: SmallVec<[usize; 4]> =
             (0..step.operands.len()).filter(|&i| is_sole_use(&step, i, &usage)).collect();
         // The operand that is ready last takes the map, so that the other producers can run beside it.
         candidates.sort_by_key(|&index| std::cmp::Reverse(depth(&step.operands[index])));
@@ -31,7 +34,7 @@ pub fn fuse_epilogues(program: Program) -> Program {
             let producers = writers.iter().flat_map(|&position| &places[position]);
             Some((
                 writers,
-                producers.map(|producer| fuse(producer, &step, index)).collect::<Option<Vec<_>>>()?,
+                producers.map(|producer| fuse(producer, &step, index)).collect::<Option<Place>>()?,
             ))
         });
         match fused {
@@ -39,7 +42,7 @@ pub fn fuse_epilogues(program: Program) -> Program {
                 writers.iter().for_each(|&position| places[position].clear());
                 places.push(steps);
             }
-            None => places.push(vec![step]),
+            None => places.push(smallvec![step]),
         }
     }
     Program { steps: places.into_iter().flatten().collect(), ..program }
@@ -64,10 +67,13 @@ fn fuse(producer: &Step, map: &Step, index: usize) -> Option<Step> {
     {
         return None;
     }
+    if producer.output.layout == map.operands[index].layout {
+        return merge(producer, map, index);
+    }
     let remap =
         Remap::new(&producer.output.layout, &map.operands[index].layout, map.views().map(|v| &v.layout))?;
     let map = with_layouts(map, remap.layouts);
-    if remap.shape == producer.output.shape() {
+    if remap.shape == producer.output.layout.shape {
         merge(producer, &map, index)
     } else if producer.prim == Prim::Map {
         merge(&refined(producer, &remap.shape), &map, index)

@@ -1,5 +1,7 @@
 //! Computes a map inside the maps that read it, through whatever views they read it by.
 
+use smallvec::SmallVec;
+
 use super::merge::{merge, refined, with_layouts};
 use super::usage::Usage;
 use crate::interrupt;
@@ -11,11 +13,11 @@ pub fn inline_maps(mut program: Program) -> Program {
     let usage = Usage::of(&program);
     for position in interrupt::heeding(0..program.steps.len()) {
         let (earlier, [map, ..]) = program.steps.split_at_mut(position) else { continue };
-        let buffers: Vec<_> = map.operands.iter().filter_map(|view| view.buffer()).collect();
+        let buffers: SmallVec<[_; 4]> = map.operands.iter().filter_map(|view| view.buffer()).collect();
         for buffer in buffers {
             let (Prim::Map, &[writer]) = (&map.prim, &usage[&buffer].writers[..]) else { continue };
             let producer = &earlier[writer];
-            let reads: Vec<usize> =
+            let reads: SmallVec<[usize; 4]> =
                 (0..map.operands.len()).filter(|&i| map.operands[i].buffer() == Some(buffer)).collect();
             let Some(&index) = reads.first() else { continue };
             let repeats = reads.len() > 1 || map.operands[index].layout.is_broadcast();
@@ -44,6 +46,9 @@ fn is_cheap(map: &Step) -> bool {
 }
 
 fn inline(producer: &Step, map: &Step, index: usize) -> Option<Step> {
+    if producer.output.layout == map.operands[index].layout {
+        return merge(producer, map, index);
+    }
     let views = producer.views().map(|view| &view.layout);
     let remap = Remap::new(&map.operands[index].layout, &producer.output.layout, views)?;
     merge(&with_layouts(producer, remap.layouts), &refined(map, &remap.shape), index)

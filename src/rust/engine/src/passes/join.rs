@@ -94,7 +94,7 @@ impl Joiner {
                     .filter(|view| view.source == member.output.source)
                 {
                     let remap = Remap::new(&view.layout, &member.output.layout, [&part].into_iter());
-                    let Some(mut remap) = remap.filter(|remap| remap.shape == view.shape()) else {
+                    let Some(mut remap) = remap.filter(|remap| remap.shape == view.layout.shape) else {
                         return Ok(false);
                     };
                     (view.source, view.layout) = (source.clone(), remap.layouts.remove(0));

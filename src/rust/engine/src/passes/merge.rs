@@ -21,7 +21,7 @@ pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
         });
         expr.push(Op::Operand(position), view.lane())
     };
-    let mut expr = Expr::default();
+    let mut expr = Expr { code: Vec::with_capacity(producer.expr.code.len() + map.expr.code.len()) };
     let value = expr.append(&producer.expr, |expr, operand, _| load(expr, &producer.operands[operand]));
     let root =
         expr.append(

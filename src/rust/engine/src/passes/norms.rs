@@ -13,10 +13,10 @@ pub fn find_norms(mut program: Program) -> Program {
         return program;
     }
     let mut origins = Origins::new(&program);
-    let found = program.steps.iter().map(|step| as_norm(step, &mut origins));
-    let found: Vec<Option<Step>> = found.collect();
-    for (step, norm) in program.steps.iter_mut().zip(found) {
-        norm.into_iter().for_each(|norm| *step = norm);
+    let found =
+        program.steps.iter().enumerate().filter_map(|(at, step)| Some((at, as_norm(step, &mut origins)?)));
+    for (at, norm) in Vec::from_iter(found) {
+        program.steps[at] = norm;
     }
     program
 }

@@ -100,5 +100,5 @@ impl<'a> Origins<'a> {
 /// For each element of `view`, where the element of `other` lies that `writer` walked together with it.
 fn seen_through(view: &View, writer: &Step, other: &Layout) -> Option<Layout> {
     let mut remap = Remap::new(&view.layout, &writer.output.layout, [other].into_iter())?;
-    remap.layouts.pop().filter(|_| remap.shape == view.shape())
+    remap.layouts.pop().filter(|_| remap.shape == view.layout.shape)
 }

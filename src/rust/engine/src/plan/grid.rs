@@ -1,5 +1,7 @@
 //! A step's output as rows and columns, which is how every kernel hands results to its epilogue.
 
+use smallvec::smallvec;
+
 use crate::program::{Prim, Step, View};
 use crate::tensor::{Layout, coalesce};
 
@@ -24,7 +26,7 @@ impl Grid {
         let is_free = matches!(step.prim, Prim::Map | Prim::Reduce(_) | Prim::Gather);
         let has_windows = matches!(step.prim, Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..));
         if has_windows || matches!(step.prim, Prim::MatMul | Prim::Attention { .. }) {
-            let still = Layout { shape: shape.to_vec(), strides: vec![0; shape.len()], offset: 0 };
+            let still = Layout { shape: shape.into(), strides: smallvec![0; shape.len()], offset: 0 };
             layouts[..step.inputs.len()].fill(still);
         }
         if is_free {

@@ -1,10 +1,15 @@
 //! An element-wise formula as straight-line code.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::{Binary, Unary};
 use crate::tensor::{DType, Lane, Scalar};
 
 /// The value of the instruction at this position.
 pub type Reg = usize;
+
+/// Something for each instruction.
+type ForEach<T> = SmallVec<[T; 16]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -64,7 +69,7 @@ impl Expr {
 
     /// Adds `other`, with `operand` giving the register of each of its operands, and returns its value.
     pub fn append(&mut self, other: &Self, mut operand: impl FnMut(&mut Self, usize, Lane) -> Reg) -> Reg {
-        let mut moved = Vec::with_capacity(other.code.len());
+        let mut moved = ForEach::new();
         for instr in &other.code {
             moved.push(match instr.op {
                 Op::Operand(index) => operand(self, index, instr.lane),
@@ -76,7 +81,7 @@ impl Expr {
 
     /// The code that `root` needs, with `root` last.
     pub fn finish(&self, root: Reg) -> Self {
-        let mut needed = vec![false; root + 1];
+        let mut needed: ForEach<bool> = smallvec![false; root + 1];
         needed[root] = true;
         for reg in (0..=root).rev() {
             if needed[reg] {
@@ -86,7 +91,8 @@ impl Expr {
                 });
             }
         }
-        let (mut kept, mut moved) = (Self::default(), vec![0; root + 1]);
+        let mut kept = Self { code: Vec::with_capacity(root + 1) };
+        let mut moved: ForEach<Reg> = smallvec![0; root + 1];
         for reg in (0..=root).filter(|&reg| needed[reg]) {
             moved[reg] = kept.push(self.code[reg].op.map_args(|arg| moved[arg]), self.code[reg].lane);
         }

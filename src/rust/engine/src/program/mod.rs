@@ -7,6 +7,7 @@ pub mod reference;
 mod region;
 mod strings;
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub use expr::{Expr, Op, Reg};
@@ -20,11 +21,17 @@ use crate::graph::Origin;
 use crate::tensor::{DType, Lane, Layout, Tensor};
 
 /// Flat memory that steps fill. Every step that writes a buffer comes before every step that reads it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffer {
     pub id: usize,
     pub len: usize,
     pub dtype: DType,
+}
+
+impl Hash for Buffer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
 }
 
 impl Buffer {

@@ -3,12 +3,28 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
+/// A number for each axis. Planning makes and drops thousands of these, so the usual ranks take no allocation.
+pub type Axes<T = usize> = SmallVec<[T; 4]>;
+
 /// The element at `index` lies at `offset + sum(index * strides)`, counted in elements.
-#[derive(Clone, Debug, Eq)]
+#[derive(Debug, Eq)]
 pub struct Layout {
-    pub shape: Vec<usize>,
-    pub strides: Vec<isize>,
+    pub shape: Axes,
+    pub strides: Axes<isize>,
     pub offset: isize,
+}
+
+/// A derived one would copy a number at a time.
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        Self {
+            shape: Axes::from_slice(&self.shape),
+            strides: Axes::from_slice(&self.strides),
+            offset: self.offset,
+        }
+    }
 }
 
 /// The stride of an axis of size 1 means nothing, and does not count.
@@ -33,12 +49,12 @@ impl Layout {
 
     /// No gaps, with the axes in memory in `order`, outermost first.
     pub fn packed(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
-        let (mut strides, mut stride) = (vec![0; shape.len()], 1isize);
+        let (mut strides, mut stride): (Axes<isize>, _) = (smallvec![0; shape.len()], 1isize);
         for axis in order.rev() {
             strides[axis] = stride;
             stride = stride.saturating_mul(shape[axis].max(1) as isize);
         }
-        Self { shape: shape.to_vec(), strides, offset: 0 }
+        Self { shape: Axes::from_slice(shape), strides, offset: 0 }
     }
 
     pub fn rank(&self) -> usize {
@@ -66,7 +82,7 @@ impl Layout {
 
     /// Whether it reaches each element of a buffer of `len` exactly once.
     pub fn covers(&self, len: usize) -> bool {
-        self.offset == 0 && self.len() == len && self.permute(&self.order()).is_dense()
+        self.offset == 0 && self.len() == len && (self.is_dense() || self.permute(&self.order()).is_dense())
     }
 
     pub fn is_broadcast(&self) -> bool {
@@ -79,8 +95,8 @@ impl Layout {
     }
 
     /// The axes from the longest stride to the shortest.
-    pub fn order(&self) -> Vec<usize> {
-        let mut order: Vec<usize> = (0..self.rank()).collect();
+    pub fn order(&self) -> Axes {
+        let mut order: Axes = (0..self.rank()).collect();
         order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].abs()));
         order
     }
@@ -118,7 +134,7 @@ impl Layout {
 
     /// The offsets of all elements, in row-major order.
     pub fn offsets(&self) -> impl Iterator<Item = usize> + '_ {
-        let (mut index, mut next) = (vec![0; self.rank()], self.offset);
+        let (mut index, mut next): (Axes, _) = (smallvec![0; self.rank()], self.offset);
         (0..self.len()).map(move |_| {
             let offset = next;
             for axis in (0..self.rank()).rev() {
@@ -145,8 +161,8 @@ impl Layout {
 
     /// A run of the axes. The others stay at index 0.
     pub fn axes(&self, range: Range<usize>) -> Self {
-        let strides = self.strides[range.clone()].to_vec();
-        Self { shape: self.shape[range].to_vec(), strides, offset: self.offset }
+        let strides = Axes::from_slice(&self.strides[range.clone()]);
+        Self { shape: Axes::from_slice(&self.shape[range]), strides, offset: self.offset }
     }
 
     /// `len` indices along `axis`, from `start`, `step` apart.
@@ -168,7 +184,7 @@ impl Layout {
     /// NumPy's broadcasting, in one direction.
     pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(self.rank())?;
-        let mut strides = vec![0; shape.len()];
+        let mut strides: Axes<isize> = smallvec![0; shape.len()];
         for (axis, &size) in self.shape.iter().enumerate() {
             if size == shape[added + axis] {
                 strides[added + axis] = self.strides[axis];
@@ -176,7 +192,7 @@ impl Layout {
                 return None;
             }
         }
-        Some(Self { shape: shape.to_vec(), strides, offset: self.offset })
+        Some(Self { shape: Axes::from_slice(shape), strides, offset: self.offset })
     }
 
     /// The same elements in the same row-major order under another shape, if strides can express it.
@@ -188,7 +204,7 @@ impl Layout {
         coalesce(&mut merged);
         let mut runs = merged[0].moving_axes().rev();
         let (mut left, mut stride) = (1, 1);
-        let mut strides = vec![0; shape.len()];
+        let mut strides: Axes<isize> = smallvec![0; shape.len()];
         for (axis, &size) in shape.iter().enumerate().rev() {
             if left == 1 && size > 1 {
                 (left, stride) = runs.next()?;
@@ -199,7 +215,7 @@ impl Layout {
             strides[axis] = stride;
             (left, stride) = (left / size, stride * size as isize);
         }
-        Some(Self { shape: shape.to_vec(), strides, offset: self.offset })
+        Some(Self { shape: Axes::from_slice(shape), strides, offset: self.offset })
     }
 }
 
@@ -233,8 +249,8 @@ mod tests {
     #[test]
     fn reshape_is_a_view_only_where_strides_allow() {
         let channels_last = Layout::packed(&[2, 3, 4, 5], [0, 2, 3, 1].into_iter());
-        assert_eq!(channels_last.reshape(&[2, 3, 20]).unwrap().strides, [60, 1, 3]);
-        assert_eq!(channels_last.reshape(&[2, 3, 2, 10]).unwrap().strides, [60, 1, 30, 3]);
+        assert_eq!(channels_last.reshape(&[2, 3, 20]).unwrap().strides[..], [60, 1, 3]);
+        assert_eq!(channels_last.reshape(&[2, 3, 2, 10]).unwrap().strides[..], [60, 1, 30, 3]);
         assert_eq!(channels_last.reshape(&[2, 60]), None);
     }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use block::{Block, limit_blocks, listed, reserved};
 pub use dtype::{DType, Lane};
-pub use layout::{Layout, coalesce};
+pub use layout::{Axes, Layout, coalesce};
 pub use minifloat::Minifloat;
 pub use nested::Nested;
 pub use nibbles::Nibbles;
@@ -59,7 +59,7 @@ pub fn show<T: ToString>(shape: &[T]) -> String {
 #[derive(Clone, Debug)]
 pub struct Tensor {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Axes,
     data: Arc<Data>,
 }
 
@@ -102,7 +102,7 @@ impl Tensor {
         assert_eq!(numbers.len(), shape.iter().product::<usize>() * dtype.lane().size());
         Self {
             dtype,
-            shape: shape.to_vec(),
+            shape: Axes::from_slice(shape),
             data: Arc::new(Data { numbers: numbers.into(), ..Data::default() }),
         }
     }
@@ -110,7 +110,7 @@ impl Tensor {
     /// Its elements can be read only after `on_host`.
     pub fn from_remote(dtype: DType, shape: &[usize], remote: impl Remote) -> Self {
         let data = Data { remote: Some(Box::new(remote)), ..Data::default() };
-        Self { dtype, shape: shape.to_vec(), data: Arc::new(data) }
+        Self { dtype, shape: Axes::from_slice(shape), data: Arc::new(data) }
     }
 
     pub fn remote(&self) -> Option<&dyn Remote> {
@@ -128,11 +128,11 @@ impl Tensor {
 
     pub fn from_stored(dtype: DType, shape: &[usize], stored: Stored) -> Self {
         let data = Data { stored: Some(Box::new(stored)), ..Data::default() };
-        Self { dtype, shape: shape.to_vec(), data: Arc::new(data) }
+        Self { dtype, shape: Axes::from_slice(shape), data: Arc::new(data) }
     }
 
     pub fn from_nibbles(nibbles: Nibbles) -> Self {
-        let shape = vec![nibbles.columns(), nibbles.depth];
+        let shape = Axes::from_slice(&[nibbles.columns(), nibbles.depth]);
         let data = Data { nibbles: Some(Box::new(nibbles)), ..Data::default() };
         Self { dtype: DType::F32, shape, data: Arc::new(data) }
     }
@@ -204,7 +204,7 @@ impl Tensor {
     pub fn from_strings(shape: &[usize], strings: Vec<String>) -> Self {
         assert_eq!(strings.len(), shape.iter().product::<usize>());
         let data = Data { numbers: Block::default().into(), strings, ..Data::default() };
-        Self { dtype: DType::Str, shape: shape.to_vec(), data: Arc::new(data) }
+        Self { dtype: DType::Str, shape: Axes::from_slice(shape), data: Arc::new(data) }
     }
 
     /// Copies of what `texts` gives. A copy cannot fail, so the memory for all of them is asked for first.

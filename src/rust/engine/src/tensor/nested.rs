@@ -1,5 +1,7 @@
 //! ONNX's values that are more than one tensor.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Tensor;
 use crate::Result;
 
@@ -30,12 +32,12 @@ impl<T> Nested<T> {
     }
 
     /// The tensors inside, in the order that `try_map` visits them.
-    pub fn leaves(&self) -> Vec<&T> {
+    pub fn leaves(&self) -> SmallVec<[&T; 2]> {
         match self {
-            Self::Tensor(tensor) => vec![tensor],
+            Self::Tensor(tensor) => smallvec![tensor],
             Self::Sequence(items) => items.iter().flat_map(Self::leaves).collect(),
-            Self::Absent => Vec::new(),
-            Self::Map { keys, values } => vec![keys, values],
+            Self::Absent => SmallVec::new(),
+            Self::Map { keys, values } => smallvec![keys, values],
         }
     }
 

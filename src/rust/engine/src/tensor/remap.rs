@@ -1,6 +1,8 @@
 //! Composition of layouts: the arithmetic behind reading through a copy that is never made.
 
-use super::{Layout, coalesce};
+use smallvec::SmallVec;
+
+use super::{Axes, Layout, coalesce};
 
 /// Says, for each element that a view reaches, where the matching element of other tensors lies.
 ///
@@ -9,7 +11,7 @@ use super::{Layout, coalesce};
 #[derive(Debug)]
 pub struct Remap {
     /// The view's shape, with an axis split wherever it crosses from one axis of the walk to the next.
-    pub shape: Vec<usize>,
+    pub shape: Axes,
     /// A layout of that shape for each of the other tensors.
     pub layouts: Vec<Layout>,
 }
@@ -22,19 +24,23 @@ impl Remap {
         cover: &'a Layout,
         others: impl Iterator<Item = &'a Layout>,
     ) -> Option<Self> {
+        if view == cover && !view.is_broadcast() {
+            return Some(Self { shape: view.shape.clone(), layouts: others.cloned().collect() });
+        }
         let order = cover.order();
-        let mut walk: Vec<Layout> = std::iter::once(cover).chain(others).map(|l| l.permute(&order)).collect();
+        let mut walk: SmallVec<[Layout; 4]> =
+            std::iter::once(cover).chain(others).map(|l| l.permute(&order)).collect();
         coalesce(&mut walk);
         let (cover, others) = walk.split_first()?;
 
-        let mut pieces = Vec::new();
+        let mut pieces = Pieces::new();
         for (&size, &stride) in view.shape.iter().zip(&view.strides).rev() {
             split_axis(size, stride, cover, &mut pieces)?;
         }
         pieces.reverse();
 
         // The mapping is linear only while no index of the walk carries into its neighbour.
-        let origin: Vec<isize> =
+        let origin: Axes<isize> =
             cover.moving_axes().map(|(size, stride)| view.offset / stride % size as isize).collect();
         for (axis, &start) in origin.iter().enumerate() {
             let reaches =
@@ -46,7 +52,7 @@ impl Remap {
             }
         }
 
-        let shape: Vec<usize> = pieces.iter().map(|piece| piece.size).collect();
+        let shape: Axes = pieces.iter().map(|piece| piece.size).collect();
         let through = |other: &Layout| Layout {
             shape: shape.clone(),
             strides: pieces.iter().map(|p| p.axis.map_or(0, |axis| p.step * other.strides[axis])).collect(),
@@ -63,8 +69,10 @@ struct Piece {
     step: isize,
 }
 
+type Pieces = SmallVec<[Piece; 8]>;
+
 /// Appends the pieces of one axis, innermost first.
-fn split_axis(mut size: usize, mut stride: isize, cover: &Layout, pieces: &mut Vec<Piece>) -> Option<()> {
+fn split_axis(mut size: usize, mut stride: isize, cover: &Layout, pieces: &mut Pieces) -> Option<()> {
     if size == 1 || stride == 0 {
         pieces.push(Piece { size, axis: None, step: 0 });
         return Some(());
