@@ -13,8 +13,17 @@ check_argument <- function(value, is_valid, expected, call = caller_env()) {
   }
 }
 
+# An argument that has a default is never missing here.
+check_given <- function(value, hint = character(), name = deparse1(substitute(value)),
+                        call = caller_env()) {
+  if (missing(value)) {
+    abort_as("input", sprintf("`%s` is missing.", name), hint, call)
+  }
+}
+
 check_model <- function(model, call = caller_env()) {
-  if (!inherits(model, "vulkonnx_model")) {
+  if (missing(model) || !inherits(model, "vulkonnx_model")) {
+    check_given(model, call = call)
     abort_argument("model", "a model from `onnx_load()`", model, call)
   }
   check_format(model, call)
@@ -26,7 +35,13 @@ check_flag <- function(value, call = caller_env()) {
   }
 }
 
-need_package <- function(package, purpose, call = caller_env()) {
+check_count <- function(value, call = caller_env()) {
+  if (!is_size_between(value, 1, .Machine$integer.max)) {
+    abort_argument(deparse1(substitute(value)), "a whole number from 1", value, call)
+  }
+}
+
+need_package <-  function(package, purpose, call = caller_env()) {
   if (!requireNamespace(package, quietly = TRUE)) {
     hint <- sprintf("Install it with `install.packages(\"%s\")`.", package)
     abort_as("input", sprintf("%s needs the %s package.", purpose, package), hint, call)
@@ -39,7 +54,8 @@ choose_one <- function(value, choices, call = caller_env()) {
     return(choices[[1]])
   }
   if (!rlang::is_string(value, choices)) {
-    expected <- paste0("\"", choices, "\"", collapse = " or ")
+    shown <- encodeString(choices, quote = "\"")
+    expected <- paste(toString(utils::head(shown, -1)), "or", utils::tail(shown, 1))
     abort_argument(deparse1(substitute(value)), expected, value, call)
   }
   value

@@ -1,8 +1,7 @@
 # Jobs that go through a model a batch at a time, here or on the workers of a future plan.
 
 check_batch_size <- function(batch_size, call = caller_env()) {
-  is_count <- is_size_between(batch_size, 1, .Machine$integer.max)
-  check_argument(batch_size, is_count, "a whole number from 1", call)
+  check_count(batch_size, call)
 }
 
 check_parallel <- function(parallel, call = caller_env()) {

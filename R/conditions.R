@@ -23,14 +23,6 @@ abort_as <- function(kind, message, hint = character(), call = caller_env()) {
   rlang::abort(c(message, hint), class = classes, call = call)
 }
 
-# An argument that has a default is never missing here.
-check_given <- function(value, hint = character(), name = deparse1(substitute(value)),
-                        call = caller_env()) {
-  if (missing(value)) {
-    abort_as("input", sprintf("`%s` is missing.", name), hint, call)
-  }
-}
-
 # The value of `code`, whose errors name the caller and not the helper that raised them.
 on_behalf <- function(code, call = caller_env()) {
   force(call)

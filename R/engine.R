@@ -1,4 +1,5 @@
-# The functions of src/rust/src/lib.rs. Pass their results through `from_engine()`.
+# The functions of src/rust/src/, but for those of traces. Pass their results through
+# `from_engine()`.
 
 engine_load <- function(source, copies, device, input_shapes, threads, optimize, allows_halves) {
   .Call(wrap__engine_load, source, copies, device, input_shapes, threads, optimize, allows_halves)

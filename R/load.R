@@ -37,6 +37,7 @@
 #' readRDS(file)
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32",
                       optimize = TRUE, self_contained = TRUE) {
+  check_given(path)
   check_argument(path, is.raw(path) || rlang::is_string(path), "one path or a raw vector")
   check_device(device)
   are_shapes <- is.list(input_shapes) && rlang::is_dictionaryish(input_shapes) &&
@@ -72,53 +73,4 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
 # A file's name is bytes to the system, and need not be text in any encoding.
 path_bytes <- function(path) {
   charToRaw(path.expand(if (Encoding(path) == "latin1") enc2utf8(path) else path))
-}
-
-check_threads <- function(n_threads, call = caller_env()) {
-  is_count <- is.null(n_threads) || is_size_between(n_threads, 1, 1024)
-  check_argument(n_threads, is_count, "a whole number from 1 to 1024", call)
-}
-
-# `NULL` for all cores. A worker keeps to its share of them, and R CMD check allows two.
-thread_count <- function(n_threads) {
-  if (!is.null(n_threads)) {
-    as.integer(n_threads)
-  } else if (!is.null(process$threads)) {
-    as.integer(process$threads)
-  } else if (!tolower(Sys.getenv("_R_CHECK_LIMIT_CORES_")) %in% c("", "false")) {
-    2L
-  }
-}
-
-#' Bundled models
-#'
-#' They are a few hundred kilobytes at most, for examples and tests, and good for nothing else.
-#'
-#' | name | what it is |
-#' |---|---|
-#' | `"bat_tiny"` | The blocks of BAT-ResNeXt26ts, with seeded weights. `x` is 1 x 3 x 64 x 64. |
-#' | `"iris_forest"` | A scikit-learn pipeline that tells the species of [iris]. |
-#' | `"shapes_tiny"` | Tells circles, squares and triangles. A picture of each lies beside it. |
-#' | `"story_tiny"` | A text decoder with a cache, which has learnt a few sentences by heart. |
-#' | `"text_tiny"` | A BERT with seeded weights. Texts that share words get near embeddings. |
-#'
-#' @param name A model's name.
-#' @return The model's path, or without a name the names of all models.
-#' @export
-#' @examples
-#' onnx_example()
-#' onnx_example("bat_tiny")
-onnx_example <- function(name = NULL) {
-  folder <- system.file("extdata", package = "vulkonnx")
-  files <- list.files(folder, "[.]onnx$", recursive = TRUE)
-  # A model with side files has a folder of its own.
-  known <- sub("(/model)?[.]onnx$", "", files)
-  if (is.null(name)) {
-    return(known)
-  }
-  if (!rlang::is_string(name, known)) {
-    hint <- paste("Choose from:", toString(known))
-    abort_as("file", "There is no bundled model of that name.", hint)
-  }
-  file.path(folder, files[known == name])
 }

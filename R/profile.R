@@ -42,7 +42,7 @@
 onnx_profile <- function(model, inputs, runs = 10, warmup = 2, ...) {
   check_model(model)
   check_given(inputs)
-  check_argument(runs, is_size_between(runs, 1, Inf), "a whole number from 1")
+  check_count(runs)
   check_argument(warmup, is_size_between(warmup, 0, Inf), "a whole number from 0")
   # Runs that make the arguments are no part of the profile.
   list(inputs, ...)
@@ -58,7 +58,7 @@ trace_record <- function(expr, sample = 1, max_steps = 1e5) {
   check_given(expr)
   is_share <- is.numeric(sample) && length(sample) == 1 && isTRUE(sample > 0 && sample <= 1)
   check_argument(sample, is_share, "a number above 0 and at most 1")
-  check_argument(max_steps, is_size_between(max_steps, 1, Inf), "a whole number from 1")
+  check_count(max_steps)
   from_engine(engine_begin_sampling(as.double(sample), as.integer(max_steps)))
   on.exit(engine_end_recording())
   force(expr)

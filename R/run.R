@@ -48,6 +48,9 @@
 onnx_run <- function(model, inputs, outputs = NULL, layout = c("array", "flat"),
                      int64 = c("double", "integer64"), keep = NULL) {
   check_model(model)
+  if (missing(inputs)) {
+    check_given(inputs)
+  }
   is_flat <- !missing(layout) && choose_one(layout, c("array", "flat")) == "flat"
   is_exact <- !missing(int64) && wants_integer64(int64)
   if (!is.null(outputs)) {

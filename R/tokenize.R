@@ -45,8 +45,9 @@ onnx_detokenize <- function(tokenizer, ids, special = FALSE) {
 }
 
 check_max_length <- function(max_length, call = caller_env()) {
-  is_count <- is.null(max_length) || is_size_between(max_length, 1, .Machine$integer.max)
-  check_argument(max_length, is_count, "a whole number from 1", call)
+  if (!is.null(max_length)) {
+    check_count(max_length, call)
+  }
 }
 
 as_texts <- function(texts) {

@@ -82,3 +82,9 @@ test_that("work that leaves the GPU is reported", {
   expect_equal(onnx_run(model, 1)$y, exp(1), tolerance = 1e-15)
   expect_identical(onnx_device_info(model)$cpu_only_ops, c(Exp = 1L))
 })
+
+test_that("an argument that is left out is named", {
+  expect_refusal(onnx_load(), "input", "`path` is missing")
+  expect_refusal(onnx_run(), "input", "`model` is missing")
+  expect_refusal(onnx_run(linear(diag(2))), "input", "`inputs` is missing")
+})

@@ -6,7 +6,7 @@ use engine::{Result, error};
 use extendr_api::prelude::*;
 use media::image::{self, Filter, Fit, Frame, Picture};
 
-use crate::{answer, interrupt, path_from, pool_of};
+use crate::{answer, interrupt, path_from, pool_of, vectors};
 
 /// Places in the frame that one task fills, for all images.
 const TASK: usize = 4096;
@@ -37,18 +37,22 @@ fn engine_images(paths: List, frame: List, mean: &[f64], sd: &[f64], threads: Ro
             interrupt::map(&pool, paths.len(), read)?.into_iter().collect::<Result<_>>()?;
 
         let ([height, width], place_len) = (frame.size, 3 * pictures.len());
-        let mut pixels = Doubles::new(place_len * height * width);
-        pool.for_chunks(&mut pixels, TASK * place_len.max(1), |task, chunk| {
-            for (place, values) in (task * TASK..).zip(chunk.chunks_mut(place_len)) {
-                let start = (place % height * width + place / height) * 3;
-                for (channel, values) in values.chunks_mut(pictures.len()).enumerate() {
-                    for (value, picture) in values.iter_mut().zip(&pictures) {
-                        *value = ((f64::from(picture.pixels[start + channel]) - mean[channel]) / sd[channel])
-                            .into();
+        let mut pixels = vectors::allocate(Rtype::Doubles, place_len * height * width)?;
+        pool.for_chunks(
+            pixels.as_real_slice_mut().unwrap_or_default(),
+            TASK * place_len.max(1),
+            |task, chunk| {
+                for (place, values) in (task * TASK..).zip(chunk.chunks_mut(place_len)) {
+                    let start = (place % height * width + place / height) * 3;
+                    for (channel, values) in values.chunks_mut(pictures.len()).enumerate() {
+                        for (value, picture) in values.iter_mut().zip(&pictures) {
+                            *value =
+                                (f64::from(picture.pixels[start + channel]) - mean[channel]) / sd[channel];
+                        }
                     }
                 }
-            }
-        });
+            },
+        );
         let each = |f: fn(&Picture) -> f64| Vec::from_iter(pictures.iter().map(f));
         let result = list!(
             pixels = pixels,

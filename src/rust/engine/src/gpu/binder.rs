@@ -33,10 +33,10 @@ impl<'a> Binder<'a> {
     pub fn new(
         gpu: &'a mut Gpu,
         plan: &Plan,
-        launches: &[Vec<Launch>],
+        launches: &[&[Launch]],
         staged: &[program::Buffer],
     ) -> Result<Self> {
-        let scratch = |launches: &Vec<Launch>| {
+        let scratch = |launches: &&[Launch]| {
             let bindings = launches.iter().flat_map(|launch| &launch.bindings);
             bindings
                 .map(|binding| if let Binding::Scratch(bytes) = binding { bytes.end } else { 0 })
@@ -44,7 +44,7 @@ impl<'a> Binder<'a> {
                 .unwrap_or(0)
         };
         let memory = Memory::new(plan, &launches.iter().map(scratch).collect::<Vec<_>>(), true);
-        let bindings = launches.iter().flatten().flat_map(|launch| &launch.bindings);
+        let bindings = launches.iter().copied().flatten().flat_map(|launch| &launch.bindings);
         let statuses = bindings.filter(|binding| matches!(binding, Binding::Status)).count();
         let ports: usize = staged.iter().map(|port| port.bytes().next_multiple_of(STAGING_STEP)).sum();
         let arena = gpu.arena.at_least(&gpu.device, memory.size)?;

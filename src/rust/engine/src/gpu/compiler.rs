@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, UndefinedBehavior, Value};
+use minijinja::{Environment, UndefinedBehavior};
 use once_cell::sync::Lazy;
 use rustc_hash::FxHashMap;
 use vulkan::{Device, Pipeline, PipelineCache};
 
 use super::disk::CacheFile;
+use super::facts::Facts;
 use super::launch::Launch;
 use super::{Gpu, spirv};
 use crate::{Result, error, interrupt};
@@ -44,11 +45,12 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     environment
 });
 
-/// The device, the template and its context.
-type Key = (usize, &'static str, Value);
 type Entry = Arc<OnceLock<Result<Arc<Pipeline>>>>;
 
-static CACHE: Lazy<Mutex<FxHashMap<Key, Entry>>> = Lazy::new(Mutex::default);
+/// For each device, by its address. A device is never dropped.
+type Cache = FxHashMap<usize, FxHashMap<Facts, Entry>>;
+
+static CACHE: Lazy<Mutex<Cache>> = Lazy::new(Mutex::default);
 
 /// Whether a launch's parameters fit in push constants.
 pub fn is_pushed(launch: &Launch, device: &Device) -> bool {
@@ -58,29 +60,30 @@ pub fn is_pushed(launch: &Launch, device: &Device) -> bool {
 /// A pipeline for each launch. Those that are new are compiled on all threads, and kept on disk unless they are trials.
 pub fn pipelines(gpu: &Gpu, launches: &[&Launch]) -> Result<Vec<Arc<Pipeline>>> {
     let device = &gpu.device;
-    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut all = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let cache = all.entry(Arc::as_ptr(device) as usize).or_default();
     let is_full = cache.len() > MAX_CACHED;
     cache.retain(|_, entry| !is_full && !matches!(entry.get(), Some(Err(_))));
-    let (mut missing, mut entries) = (FxHashMap::<Key, (&Launch, Entry)>::default(), Vec::new());
-    for &launch in interrupt::heeding(launches.iter()) {
-        let key = (Arc::as_ptr(device) as usize, launch.template, context(launch, gpu));
-        let entry = cache.entry(key.clone()).or_default().clone();
+    let (mut missing, mut entries) = (FxHashMap::default(), Vec::new());
+    for &launch in launches {
+        let known = cache.get(&launch.facts).cloned();
+        let entry = known.unwrap_or_else(|| cache.entry(launch.facts.clone()).or_default().clone());
         if entry.get().is_none() {
-            missing.insert(key, (launch, entry.clone()));
+            missing.insert(Arc::as_ptr(&entry), (launch, entry.clone()));
         }
         entries.push(entry);
     }
-    drop(cache);
+    drop(all);
 
     if !missing.is_empty() {
         let file = CacheFile::new("pipelines", &device.info);
         let stored = Some(file.read()).filter(|stored| stored.len() <= MAX_STORED).unwrap_or_default();
         let driver = PipelineCache::new(device, &stored)?;
-        let missing = Vec::from_iter(missing);
+        let missing = Vec::from_iter(missing.into_values());
         interrupt::skipping_tasks(|| {
             gpu.pool.run(missing.len(), &|index| {
-                let ((.., context), (launch, entry)) = &missing[index];
-                entry.get_or_init(|| build(launch, context, device, &driver, Pipeline::new).map(Arc::new));
+                let (launch, entry) = &missing[index];
+                entry.get_or_init(|| build(launch, device, &driver, Pipeline::new).map(Arc::new));
             });
             Ok(())
         })?;
@@ -94,31 +97,29 @@ pub fn pipelines(gpu: &Gpu, launches: &[&Launch]) -> Result<Vec<Arc<Pipeline>>> 
 }
 
 /// What the driver's compiler says of each launch's shader.
-pub fn statistics(gpu: &Gpu, launches: &[&Launch]) -> Result<Vec<Vec<(String, u64)>>> {
+pub fn statistics<'a>(gpu: &Gpu, launches: &[&'a Launch]) -> Result<Vec<Vec<(String, u64)>>> {
     let (device, driver) = (&gpu.device, PipelineCache::new(&gpu.device, &[])?);
     let mut known = FxHashMap::default();
-    let mut one = |launch: &Launch| {
-        let compile = |key: &(_, Value)| build(launch, &key.1, device, &driver, Pipeline::statistics);
-        known.entry((launch.template, context(launch, gpu))).or_insert_with_key(compile).clone()
+    let one = |&launch: &&'a Launch| {
+        known
+            .entry(&launch.facts)
+            .or_insert_with(|| build(launch, device, &driver, Pipeline::statistics))
+            .clone()
     };
-    launches.iter().map(|launch| one(launch)).collect()
-}
-
-fn context(launch: &Launch, gpu: &Gpu) -> Value {
-    launch.context(is_pushed(launch, &gpu.device), gpu.device.info.is_software())
+    launches.iter().map(one).collect()
 }
 
 fn build<T>(
     launch: &Launch,
-    context: &Value,
     device: &Device,
     driver: &PipelineCache,
     make: fn(&PipelineCache, &[u32], usize, usize) -> vulkan::Result<T>,
 ) -> Result<T> {
-    let source = TEMPLATES.get_template(launch.template).and_then(|template| template.render(context));
+    let context = launch.facts.context(is_pushed(launch, device), device.info.is_software());
+    let source = TEMPLATES.get_template(launch.facts.template).and_then(|template| template.render(context));
     let words = source.map_err(|error| format!("{error:#}")).and_then(|source| spirv::translate(&source));
     let words = words.map_err(|cause| {
-        error!(Device, "the kernel `{}` does not compile: {cause}", launch.template)
+        error!(Device, "the kernel `{}` does not compile: {cause}", launch.facts.template)
             .hint("Please report this bug.")
     })?;
     let (extra, pushed) = if is_pushed(launch, device) { (0, launch.words.len()) } else { (1, 0) };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use vulkan::{Buffer, Command, Device, Location, Recording, Slice};
 
 use super::binder::Binder;
-use super::launch::Launch;
+use super::prepared::prepare;
 use super::resident::Resident;
-use super::{Gpu, compiler, kernels, split};
+use super::{Gpu, split};
 use crate::cpu::Pool;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Step, reference};
@@ -58,9 +58,8 @@ type Timed = (Recording, Vec<Option<usize>>);
 
 impl Recorded {
     pub fn new(plan: Plan, kept: &[program::Buffer], gpu: &mut Gpu) -> Result<Self> {
-        let launches: Vec<Vec<Launch>> =
-            interrupt::heeding(plan.steps.iter()).map(|step| kernels::launches(step, &gpu.target)).collect();
-        let mut pipelines = compiler::pipelines(gpu, &Vec::from_iter(launches.iter().flatten()))?.into_iter();
+        let prepared = prepare(&plan.steps, gpu)?;
+        let launches = Vec::from_iter(prepared.iter().map(|step| &step.launches[..]));
         let (device, pool, work_a_submission) =
             (gpu.device.clone(), gpu.pool.clone(), gpu.target.work_a_submission);
 
@@ -78,14 +77,19 @@ impl Recorded {
         let transfer =
             |wave| Row { wave, commands: Vec::new(), work: 0.0, variant: String::new(), problem: None };
         let mut rows: Vec<Row> = plan.imports.iter().map(|_| transfer(0)).collect();
-        for (index, (step, mut launches)) in interrupt::heeding(plan.steps.iter()).zip(launches).enumerate() {
+        for (index, (step, own)) in interrupt::heeding(plan.steps.iter()).zip(&prepared).enumerate() {
             let dispatch = |(launch, pipeline)| binder.dispatch(index, launch, pipeline);
             rows.push(Row {
                 wave: plan.waves[index],
-                commands: launches.iter().zip(&mut pipelines).map(dispatch).collect::<Result<_>>()?,
+                commands: own
+                    .launches
+                    .iter()
+                    .zip(own.pipelines.iter().cloned())
+                    .map(dispatch)
+                    .collect::<Result<_>>()?,
                 work: split::work(step),
-                variant: std::mem::take(&mut launches[0].variant),
-                problem: launches[0].problem.take(),
+                variant: own.launches[0].variant.clone(),
+                problem: own.launches[0].problem.clone(),
             });
         }
         rows.extend(plan.exports.iter().map(|_| transfer(usize::MAX)));

@@ -1,10 +1,10 @@
 //! One dispatch: a template with the facts that it is specialised on, and its buffers and parameters.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use minijinja::{Value, context};
+use minijinja::Value;
 
+use super::facts::{Declaration, Facts, GridView};
 use super::formula;
 use super::weights::Packing;
 use crate::plan::Grid;
@@ -32,7 +32,7 @@ pub fn bound_range(view: &View) -> Range<usize> {
 
 /// Sizes that a shader would have to be compiled again for are its facts. The others are parameters.
 pub struct Launch {
-    pub template: &'static str,
+    pub facts: Facts,
     /// How plans name the kernel. The first launch speaks for its step.
     pub variant: String,
     /// While a model is tuned, the key of the product that it belongs to.
@@ -40,52 +40,28 @@ pub struct Launch {
     pub groups: usize,
     pub bindings: Vec<Binding>,
     pub words: Vec<u32>,
-    facts: BTreeMap<&'static str, Value>,
-    declarations: Vec<Value>,
-    parameters: Vec<String>,
-    layouts: Vec<Value>,
-    /// The names of those that it uses.
-    lanes: BTreeSet<&'static str>,
 }
 
 impl Launch {
     pub fn new(template: &'static str, groups: usize) -> Self {
-        let (bindings, words, facts) = Default::default();
-        let (declarations, parameters, layouts) = Default::default();
+        let facts = Facts { template, ..Facts::default() };
         Self {
-            template,
+            facts,
             variant: template.into(),
             problem: None,
             groups,
-            bindings,
-            words,
-            facts,
-            declarations,
-            parameters,
-            layouts,
-            lanes: BTreeSet::new(),
+            bindings: Vec::new(),
+            words: Vec::new(),
         }
     }
 
-    /// Everything that the shader's text depends on. Parameters are `pushed`, or else in a buffer of their own.
-    pub fn context(&self, pushed: bool, is_software: bool) -> Value {
-        let mut facts = self.facts.clone();
-        facts.insert("buffers", self.declarations.clone().into());
-        facts.insert("parameters", self.parameters.iter().map(String::as_str).collect());
-        facts.insert("layouts", self.layouts.clone().into());
-        facts.insert("lanes", self.lanes.iter().copied().collect());
-        facts.insert("is_software", is_software.into());
-        facts.insert("pushed", pushed.into());
-        facts.into()
-    }
-
     pub fn fact(&mut self, name: &'static str, value: impl Into<Value>) {
-        self.facts.insert(name, value.into());
+        self.facts.named.insert(name, value.into());
     }
 
     /// An `i32` that the shader reads as `p.{name}`.
     pub fn parameter(&mut self, name: impl Into<String>, value: impl TryInto<i64>) {
-        self.parameters.push(name.into());
+        self.facts.parameters.push(name.into());
         self.words.push(value.try_into().unwrap_or(i64::MAX) as u32);
     }
 
@@ -96,14 +72,13 @@ impl Launch {
             _ if as_vectors => format!("vec4<{}>", lane.name()),
             _ => lane.name().into(),
         };
-        self.lanes.insert(lane.name());
+        self.facts.lanes.insert(lane.name());
         self.bind_as(name, binding, &element, is_written);
     }
 
     /// Declares `name` as an array of the WGSL type `element`.
     pub fn bind_as(&mut self, name: &str, binding: Binding, element: &str, is_written: bool) {
-        self.declarations
-            .push(context! { name, element, access => if is_written { "read_write" } else { "read" } });
+        self.facts.buffers.push(Declaration { name: name.into(), element: element.into(), is_written });
         self.bindings.push(binding);
     }
 
@@ -124,7 +99,7 @@ impl Launch {
                 self.parameter(format!("{name}_size{axis}"), layout.shape[axis]);
             }
         }
-        self.layouts.push(context! { name, rank => layout.rank() });
+        self.facts.layouts.push((name.into(), layout.rank()));
     }
 
     /// Binds the step's views from `first` on as `v0`, `v1`, .., and declares what `epilogue.wgsl` needs to
@@ -136,7 +111,7 @@ impl Launch {
         (1..sizes.len()).for_each(|axis| self.parameter(format!("size{axis}"), sizes[axis]));
 
         let output = grid.row_layouts.len() - 1;
-        let mut views = Vec::new();
+
         for (index, view) in step.views().enumerate().skip(first) {
             let (name, stride) = (format!("v{index}"), grid.column_strides[index]);
             // The axes of an input beyond the grid's must keep the alignment too.
@@ -156,10 +131,15 @@ impl Launch {
                 format!("p.{name}_column")
             };
             let is_operand = (step.inputs.len()..output).contains(&index);
-            views.push(context! { name, lane => view.lane().name(), as_vectors, column_stride, is_operand });
+            self.facts.views.push(GridView {
+                name,
+                lane: view.lane().name(),
+                as_vectors,
+                column_stride,
+                is_operand,
+            });
         }
 
-        self.fact("views", views);
         self.fact("row_axes", sizes.len());
         self.fact("width", width);
         self.fact("result", step.expr.result_lane().unwrap_or(Lane::I32).name());
@@ -176,8 +156,8 @@ impl Launch {
                     .for_each(|half| self.parameter(format!("{name}{at}_{half}"), words[half]));
             }
         }
-        self.lanes.extend(expr.code.iter().map(|instr| instr.lane.name()));
-        self.fact(name, formula::statements(name, expr, first_operand));
+        self.facts.lanes.extend(expr.code.iter().map(|instr| instr.lane.name()));
+        self.facts.formulas.insert(name, formula::statements(name, expr, first_operand));
     }
 }
 

@@ -7,12 +7,14 @@ mod cost;
 mod device;
 mod disk;
 mod executable;
+mod facts;
 mod formula;
 mod gemm;
 mod indexing;
 mod kernels;
 mod launch;
 mod method;
+mod prepared;
 mod reduce;
 mod region;
 mod resident;
@@ -44,6 +46,7 @@ pub(crate) struct Gpu {
     /// For packing weights and compiling shaders.
     pool: Arc<Pool>,
     weights: WeightCache<Buffer>,
+    recent: prepared::Recent,
     arena: Growing,
     staging: Growing,
     /// The most bytes that any plan has had alive at once.
@@ -94,6 +97,7 @@ impl Gpu {
             device,
             pool: Pool::shared(threads),
             weights: WeightCache::default(),
+            recent: Default::default(),
             arena: Growing(Location::Device, None),
             staging: Growing(Location::Host, None),
             live: 0,
@@ -106,7 +110,7 @@ impl Gpu {
             return Ok(false);
         }
         self.device = Device::open(&self.device.info)?;
-        (self.weights, self.arena.1, self.staging.1) = Default::default();
+        (self.weights, self.recent, self.arena.1, self.staging.1) = Default::default();
         Ok(true)
     }
 
@@ -128,10 +132,12 @@ impl Gpu {
     /// From now on each product takes the method of this rank, or its last. `None` ends the trials.
     pub fn set_trial(&mut self, rank: Option<usize>) {
         self.target.trial = rank;
+        self.recent.clear();
     }
 
     /// Takes the problem and the variant of each winning step. Returns whether they are on disk.
     pub fn remember<'a>(&mut self, winners: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        self.recent.clear();
         let method = |variant: &str| variant.split(' ').next()?.parse().ok();
         self.target
             .tuned

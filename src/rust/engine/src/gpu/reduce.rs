@@ -8,7 +8,7 @@ use crate::plan::{Grid, inner_axes};
 use crate::program::{Reduction, RowOp, Step, View};
 use crate::tensor::{Lane, Scalar};
 
-/// Declares `identity()` and `combine(a, b)`, as `tree.wgsl` and `sliding.wgsl` use them.
+/// Gives the facts `identity` and `combine`, which is an expression of `a` and `b`.
 pub fn combining(launch: &mut Launch, op: Reduction, view: &View) {
     let identity = match op.identity(view.dtype) {
         Scalar::Float(x) if view.lane() == Lane::F32 => u64::from((x as f32).to_bits()),
@@ -19,6 +19,9 @@ pub fn combining(launch: &mut Launch, op: Reduction, view: &View) {
     if view.lane().size() == 8 {
         launch.parameter("identity_1", (identity >> 32) as u32);
     }
+    let bits =
+        if view.lane().size() == 8 { "join_words(p.identity_0, p.identity_1)" } else { "p.identity_0" };
+    launch.fact("identity", format!("bitcast<{}>({bits})", view.lane().name()));
     launch.fact("lane", view.lane().name());
     launch.fact("combine", formula::binary(op.combiner(), view.lane(), "a", "b"));
 }

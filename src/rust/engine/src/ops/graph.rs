@@ -9,14 +9,17 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::node::Node;
-use super::table;
-use crate::graph::{self, Graph, ValueId};
+use super::schedule::Schedule;
+use super::table::{self, Operator};
+use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, Item, Value};
 use crate::tensor::{Nested, check_rank};
 use crate::{Result, ensure, error, interrupt};
 
 /// What is worked out once for a model, whatever the shapes of its inputs. Keys start with a node's id.
 pub struct Folded {
+    /// The latest of each graph, under its first node.
+    schedules: RefCell<FxHashMap<usize, Rc<Schedule>>>,
     /// The outputs of nodes that depend on weights alone.
     outputs: RefCell<FxHashMap<usize, Outputs>>,
     /// Values that a node derived from weights, each under a slot.
@@ -31,12 +34,19 @@ pub type Workers = Arc<dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send + Sync>;
 
 impl Folded {
     pub fn new(workers: Workers) -> Self {
-        Self {
-            outputs: RefCell::default(),
-            values: RefCell::default(),
-            prepared: RefCell::default(),
-            workers,
+        let (schedules, outputs, values, prepared) = Default::default();
+        Self { schedules, outputs, values, prepared, workers }
+    }
+
+    fn schedule(&self, graph: &Graph, wanted: &[ValueId]) -> Rc<Schedule> {
+        let new = || Rc::new(Schedule::new(graph, wanted));
+        let Some(first) = graph.nodes.first() else { return new() };
+        let mut schedules = self.schedules.borrow_mut();
+        let latest = schedules.entry(first.origin.id).or_insert_with(new);
+        if latest.wanted != wanted {
+            *latest = new();
         }
+        latest.clone()
     }
 }
 
@@ -84,10 +94,8 @@ impl Lowering<'_> {
         wanted: &[ValueId],
         path: u64,
     ) -> Result<Vec<Item>> {
-        let mut scope: Vec<Option<Binding>> = vec![None; graph.names.len()];
-        for (id, weight) in &graph.weights {
-            scope[id.0] = Some(Binding { item: Rc::new(Value::from(weight.clone()).into()), is_fixed: true });
-        }
+        let schedule = self.folded.schedule(graph, wanted);
+        let mut scope = schedule.weights.clone();
         for (inner, from) in &graph.captures {
             scope[inner.0] = outer[from.0].clone();
         }
@@ -95,24 +103,26 @@ impl Lowering<'_> {
             scope[id.0] = Some(Binding { item: Rc::new(item), is_fixed: false });
         }
 
-        // A value is dropped after its last use, so that a segment's end keeps only what is still needed.
-        let (nodes, mut uses) = needed_nodes(graph, wanted);
         let caller = b.node.take();
-        for node in nodes {
-            interrupt::check()?;
-            b.node = Some(node.origin.clone());
-            let is_fixed = node.reads().all(|id| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
-            let (outputs, is_fixed) =
-                self.lower_node(b, node, &scope, is_fixed, path).map_err(|e| e.at(&node.origin))?;
-            for (id, item) in node.outputs.iter().zip(outputs) {
-                if let Some(id) = id.filter(|id| uses[id.0] > 0) {
-                    scope[id.0] = Some(Binding { item, is_fixed });
+        for visit in &schedule.visits {
+            let is_fixed =
+                visit.reads.iter().all(|(id, _)| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
+            let known = is_fixed.then(|| self.folded.outputs.borrow().get(&visit.id).cloned()).flatten();
+            let (outputs, is_fixed) = match known {
+                Some(outputs) => (outputs, true),
+                None => {
+                    interrupt::check()?;
+                    let node = &graph.nodes[visit.index];
+                    b.node = Some(node.origin.clone());
+                    let seen = Node { node, scope: &scope, lowering: self, path, forks: Cell::new(0) };
+                    self.lower_node(b, &seen, visit.operator, is_fixed)
+                        .map_err(|error| error.at(&node.origin))?
                 }
+            };
+            for &(place, id) in &visit.outputs {
+                scope[id.0] = Some(Binding { item: outputs[place].clone(), is_fixed });
             }
-            for id in node.reads() {
-                uses[id.0] -= 1;
-                scope[id.0].take_if(|_| uses[id.0] == 0);
-            }
+            visit.reads.iter().filter(|read| read.1).for_each(|(id, _)| scope[id.0] = None);
         }
         b.node = caller;
         let left_out = |id: &ValueId| error!(Model, "`{}` is an input that was left out", graph.names[id.0]);
@@ -126,18 +136,13 @@ impl Lowering<'_> {
     fn lower_node(
         &self,
         b: &mut Builder,
-        node: &graph::Node,
-        scope: &Scope,
+        seen: &Node,
+        operator: Option<&Operator>,
         is_fixed: bool,
-        path: u64,
     ) -> Result<(Outputs, bool)> {
-        if is_fixed && let Some(outputs) = self.folded.outputs.borrow().get(&node.origin.id) {
-            return Ok((outputs.clone(), true));
-        }
-        let operator =
-            table::find(node).ok_or_else(|| error!(Unsupported, "its operator is not supported"))?;
-        let first_new = b.next_id();
-        let outputs = operator.lower(&Node { node, scope, lowering: self, path, forks: Cell::new(0) }, b)?;
+        let operator = operator.ok_or_else(|| error!(Unsupported, "its operator is not supported"))?;
+        let (node, first_new) = (seen.node, b.next_id());
+        let outputs = operator.lower(seen, b)?;
         let named = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         ensure!(outputs.len() >= named, Model, "it names {named} outputs, but has {}", outputs.len());
 
@@ -163,18 +168,4 @@ impl Lowering<'_> {
         }
         Ok((outputs, is_fixed))
     }
-}
-
-/// The nodes that the `wanted` values depend on, and how often each value is used.
-fn needed_nodes<'g>(graph: &'g Graph, wanted: &[ValueId]) -> (Vec<&'g graph::Node>, Vec<usize>) {
-    let (mut nodes, mut uses) = (Vec::new(), vec![0; graph.names.len()]);
-    wanted.iter().for_each(|id| uses[id.0] += 1);
-    for node in graph.nodes.iter().rev() {
-        if node.outputs.iter().flatten().any(|id| uses[id.0] > 0) {
-            node.reads().for_each(|id| uses[id.0] += 1);
-            nodes.push(node);
-        }
-    }
-    nodes.reverse();
-    (nodes, uses)
 }

@@ -45,6 +45,7 @@ mod resize_axis;
 mod rotary;
 mod sampling;
 mod scalars;
+mod schedule;
 mod scores;
 mod selection;
 mod sequence;

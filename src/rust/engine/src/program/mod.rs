@@ -125,7 +125,7 @@ impl View {
 }
 
 /// For each output element: `output = expr(prim(inputs), operands)`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub prim: Prim,
     pub inputs: Vec<View>,

@@ -5,7 +5,6 @@
 #include "bindings"
 #include "epilogue"
 #include "tree"
-#set identity = "bitcast<" ~ lane ~ ">(" ~ ("p.identity_0" if lane in ["f32", "i32"] else "join_words(p.identity_0, p.identity_1)") ~ ")"
 
 fn combine(a: ${lane}, b: ${lane}) -> ${lane} {
     return ${combine};

@@ -21,7 +21,7 @@ fn main(id: Invocation) {
     let first = member_of(thread) * stretch;
     let end = min(first + stretch, p.columns);
 
-    var total = bitcast<${lane}>(${"p.identity_0" if lane in ["f32", "i32"] else "join_words(p.identity_0, p.identity_1)"});
+    var total = ${identity};
 #if team > 1
     var own = total;
     for (var column = first; column < end; column++) {

@@ -12,10 +12,6 @@ fn combine(a: ${lane}, b: ${lane}) -> ${lane} {
     return ${combine};
 }
 
-fn identity() -> Results {
-    return Results(bitcast<${lane}>(${"p.identity_0" if lane in ["f32", "i32"] else "join_words(p.identity_0, p.identity_1)"}));
-}
-
 fn add_tap(total: Results, row: Row, column: i32, tap: i32) -> Results {
     // The load is made even for padding, from the first element, so that no branch holds it back.
     let found = tap_offset(row, tap);
@@ -39,7 +35,7 @@ fn add_tap(total: Results, row: Row, column: i32, tap: i32) -> Results {
 
 fn element(places: Places, pixel: i32, column: i32) {
     let row = window_of(pixel, column);
-    var total = identity();
+    var total = Results(${identity});
 #if taps <= 25
 #for tap in range(taps)
     total = add_tap(total, row, column, ${tap});
