@@ -1,7 +1,12 @@
 //! Changes of element type.
 
 use super::prelude::*;
-use crate::tensor::{Scalar, Tensor};
+use super::text::new_strings;
+use crate::interrupt::heeding;
+use crate::tensor::{Scalar, Tensor, reserved};
+
+/// About the length of a number as text.
+const USUAL_DIGITS: usize = 16;
 
 /// The names that opset 1 gives to types, in the order of their codes.
 const TYPE_NAMES: [&str; 15] = [
@@ -37,7 +42,7 @@ pub(super) fn convert(node: &Node, b: &mut Builder, x: &Value, to: DType) -> Res
     let saturate = node.attr_or("saturate", true)?;
     let x = match x {
         x if x.dtype() == to => return Ok(x.clone()),
-        x if to == DType::Str => return on_host(b, x, |x| Ok(print(x))),
+        x if to == DType::Str => return on_host(b, x, print),
         x if x.dtype() == DType::Str => on_host(b, x, move |x| parse(x, to))?,
         x => x.clone(),
     };
@@ -89,14 +94,14 @@ fn on_host(
 }
 
 /// The shortest plain decimal that reads back as the same number.
-fn print(x: &Tensor) -> Tensor {
+fn print(x: &Tensor) -> Result<Tensor> {
     let text = |value: Scalar| match value {
         Scalar::Float(f64::INFINITY) => "INF".into(),
         Scalar::Float(f64::NEG_INFINITY) => "-INF".into(),
         Scalar::Float(value) if x.dtype() != DType::F64 => (value as f32).to_string(),
         value => value.to_string(),
     };
-    Tensor::from_strings(x.shape(), x.values().map(text).collect())
+    new_strings(x.shape(), x.len() * USUAL_DIGITS, x.values().map(text))
 }
 
 /// The numbers, in a type that is wide enough for the cast to `to` to do the rounding.
@@ -110,7 +115,10 @@ fn parse(x: &Tensor, to: DType) -> Result<Tensor> {
             _ => bail!(Input, "{text:?} is not a number"),
         }
     };
-    let numbers: Vec<Scalar> = x.strings().iter().map(number).collect::<Result<_>>()?;
+    let mut numbers = reserved(x.len());
+    for text in heeding(x.strings().iter()) {
+        numbers.push(number(text)?);
+    }
     Tensor::from_values(if to.is_float() { to.lane().dtype() } else { to }, x.shape(), numbers)
 }
 

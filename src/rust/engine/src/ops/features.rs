@@ -1,7 +1,7 @@
 //! The operators of `ai.onnx.ml` that prepare numeric features.
 
 use super::prelude::*;
-use super::scores::{ML, floats, listed, precision};
+use super::scores::{ML, attribute_list, floats, precision};
 use super::shape::as_matrix;
 use crate::program::Reduction;
 
@@ -45,7 +45,7 @@ fn imputer(node: &Node, b: &mut Builder) -> Result<Value> {
         ("imputed_value_int64s", Value::filled(DType::I64, &[], node.attr_or("replaced_value_int64", 0i64)?)?)
     };
     let (missing, imputed) =
-        (b.cast(&missing, x.dtype())?, b.cast(&listed(node, &[name])?.into(), x.dtype())?);
+        (b.cast(&missing, x.dtype())?, b.cast(&attribute_list(node, &[name])?.into(), x.dtype())?);
     let is_nan = missing.uniform().is_some_and(|missing| missing.is_nan());
     b.map([x, &missing, &per_feature(imputed, x)?], |[x, missing, imputed]| {
         if is_nan { x.is_nan() } else { x.equals(missing) }.select(imputed, x)

@@ -4,7 +4,7 @@ use super::blocks::in_memory_order;
 use super::prelude::*;
 use super::shape::require_shape;
 use crate::program::Binary;
-use crate::tensor::Layout;
+use crate::tensor::{Layout, Scalar, listed};
 
 /// `x` with `axis` replaced by the axes of `indices`, as ONNX's Gather gives it.
 pub(super) fn take(b: &mut Builder, x: &Value, axis: usize, indices: &Value) -> Result<Value> {
@@ -20,10 +20,12 @@ fn take_as_view(b: &mut Builder, x: &Value, axis: usize, indices: &Value) -> Res
     if !indices.is_constant() || indices.rank() > 1 || !indices.dtype().is_integer() {
         return Ok(None);
     }
-    let size = x.shape()[axis];
-    let positions: Option<Vec<usize>> =
-        b.read(indices)?.to_i64s().into_iter().map(|index| Value::axis_of(index, size).ok()).collect();
-    let view = positions.and_then(|positions| as_slice(x, axis, &positions));
+    let (size, given) = (x.shape()[axis] as i64, b.read(indices)?);
+    let positions =
+        given.values().map(Scalar::to_i64).map(|index| if index < 0 { index + size } else { index });
+    let inside = positions.take_while(|position| (0..size).contains(position));
+    let positions = listed(given.len(), inside.map(|position| position as usize));
+    let view = as_slice(x, axis, &positions).filter(|_| positions.len() == given.len());
     Ok(view.map(|view| if indices.rank() == 0 { view.select(axis, 0) } else { view }))
 }
 

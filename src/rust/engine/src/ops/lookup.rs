@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::padding::zero;
 use super::prelude::*;
-use super::scores::{ML, class_labels, listed};
+use super::scores::{ML, attribute_list, class_labels};
 use crate::error;
 use crate::tensor::{Nested, Scalar, Tensor};
 
@@ -54,7 +54,7 @@ fn positions(
     names: &[&str],
     must_find: bool,
 ) -> Result<(Value, usize)> {
-    let table = node.prepared(|| Ok(Positions::of(&listed(node, names)?)))?;
+    let table = node.prepared(|| Ok(Positions::of(&attribute_list(node, names)?)))?;
     table.require_fit(x.dtype())?;
     let len = table.len;
     let found = b.host(&[x], move |inputs| {
@@ -84,7 +84,7 @@ fn with_default(node: &Node, b: &mut Builder, values: Value) -> Result<Value> {
 
 fn translate(node: &Node, b: &mut Builder, keys: &[&str], values: &[&str]) -> Result<Value> {
     let (found, len) = positions(node, b, node.input(0)?, keys, false)?;
-    let values = node.derived(b, 0, &[], |b| with_default(node, b, listed(node, values)?.into()))?;
+    let values = node.derived(b, 0, &[], |b| with_default(node, b, attribute_list(node, values)?.into()))?;
     ensure!(values.len() == len + 1, Model, "it has {len} keys and {} values", values.len() - 1);
     b.gather(&values, &[found])
 }
@@ -106,7 +106,7 @@ fn label_encoder(node: &Node, b: &mut Builder) -> Result<Value> {
             (positions(node, b, x, &["classes_strings"], false)?, node.attr_or("default_int64", -1i64)?);
         return b.map([&found], |[found]| found.lt(len).select(found.cast(DType::I64), default));
     }
-    let classes = with_default(node, b, listed(node, &["classes_strings"])?.into())?;
+    let classes = with_default(node, b, attribute_list(node, &["classes_strings"])?.into())?;
     let len = classes.len() - 1;
     let found = b.map([x], |[x]| (x.ge(0) & x.lt(len)).select(x, len))?;
     b.gather(&classes, &[found])
@@ -163,7 +163,7 @@ fn values_of(b: &mut Builder, keys: &Value, values: Value, wanted: &Value, blank
 fn dict_vectorizer(node: &Node, b: &mut Builder) -> Result<Value> {
     let (keys, values) = entries(node)?;
     let name = if keys.dtype() == DType::Str { "string_vocabulary" } else { "int64_vocabulary" };
-    let vocabulary = node.derived(b, 0, &[], |_| listed(node, &[name]).map(Value::from))?;
+    let vocabulary = node.derived(b, 0, &[], |_| attribute_list(node, &[name]).map(Value::from))?;
     let blank = zero(values.dtype())?;
     values_of(b, keys, values, &vocabulary, blank)
 }

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::lookup::Positions;
 use super::prelude::*;
-use super::scores::listed;
+use super::scores::attribute_list;
 use crate::interrupt;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, listed};
 
 struct Pool {
     /// A token's number is its position here.
@@ -17,7 +17,9 @@ struct Pool {
     columns: FxHashMap<Vec<usize>, usize>,
     lengths: RangeInclusive<usize>,
     longest_skip: usize,
-    /// By output column.
+    /// Of a row of the output.
+    width: usize,
+    /// By output column, or none if all are 1.
     weights: Vec<f32>,
     /// Whether an n-gram counts more than once.
     counts: bool,
@@ -25,7 +27,7 @@ struct Pool {
 
 impl Pool {
     fn read(node: &Node) -> Result<Self> {
-        let pool = listed(node, &["pool_strings", "pool_int64s"])?;
+        let pool = attribute_list(node, &["pool_strings", "pool_int64s"])?;
         let tokens = Positions::of(&pool);
         let numbers: Vec<usize> = tokens.find(&pool).collect();
         let (starts, indexes): (Vec<usize>, Vec<usize>) =
@@ -49,7 +51,7 @@ impl Pool {
         let width = indexes.iter().max().map_or(0, |last| last + 1);
         let (mode, given) = (node.attr("mode")?, node.attr_or::<&[f32]>("weights", &[])?);
         ensure!(["TF", "IDF", "TFIDF"].contains(&mode), Model, "`{mode}` is not a known mode");
-        let mut weights = vec![1.0; width];
+        let mut weights = Vec::new();
         if mode != "TF" && !given.is_empty() {
             ensure!(
                 given.len() == grams.len(),
@@ -58,6 +60,7 @@ impl Pool {
                 given.len(),
                 grams.len()
             );
+            weights = listed(width, std::iter::repeat_n(1.0, width));
             indexes.iter().zip(given).for_each(|(&column, &weight)| weights[column] = weight);
         }
         let (shortest, longest): (usize, usize) =
@@ -68,6 +71,7 @@ impl Pool {
             columns: grams.into_iter().zip(indexes).collect(),
             lengths: shortest..=longest.min(starts.len()),
             longest_skip: node.attr("max_skip_count")?,
+            width,
             weights,
             counts: mode != "IDF",
         })
@@ -80,7 +84,7 @@ impl Pool {
             let widest = if length == 1 { 1 } else { row.len().min(self.longest_skip + 1) };
             for stride in 1..=widest {
                 interrupt::check()?;
-                for span in row.windows((length - 1) * stride + 1) {
+                for span in interrupt::heeding(row.windows((length - 1) * stride + 1)) {
                     gram.clear();
                     gram.extend(span.iter().step_by(stride));
                     if let Some(&column) = self.columns.get(&gram) {
@@ -98,10 +102,10 @@ fn tf_idf_vectorizer(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, pool) = (node.input(0)?, node.prepared(|| Pool::read(node))?);
     pool.tokens.require_fit(x.dtype())?;
     ensure!(x.rank() <= 2, Model, "its input has shape {}, not rows x tokens", show(x.shape()));
-    let (len, width) = (x.shape().last().copied().unwrap_or(1), pool.weights.len());
+    let (len, width) = (x.shape().last().copied().unwrap_or(1), pool.width);
     let shape = [&x.shape()[..x.rank().saturating_sub(1)], &[width]].concat();
     let scores = b.host(&[x], move |inputs| {
-        let tokens: Vec<usize> = pool.tokens.find(&inputs[0]).collect();
+        let tokens = listed(inputs[0].len(), pool.tokens.find(&inputs[0]));
         let fill = |scores: &mut [f32]| {
             let mut rows = tokens.chunks(len.max(1)).zip(scores.chunks_mut(width.max(1)));
             rows.try_for_each(|(row, scores)| pool.score(row, scores))

@@ -3,7 +3,7 @@
 use super::linear::plus;
 use super::prelude::*;
 use crate::interrupt;
-use crate::tensor::{Elements, Nibbles, Tensor, checked_len};
+use crate::tensor::{Elements, Nibbles, Tensor, checked_len, listed, reserved};
 
 /// The weights are `columns` runs of `depth` values, each run padded to whole blocks.
 #[derive(Clone, Copy)]
@@ -70,15 +70,17 @@ impl Packing {
             DType::U8 => self.field(&zeros.as_slice()[index / blocks * self.bytes(blocks)..], index % blocks),
             _ => zeros.as_slice()[index],
         };
-        let (scales, zeros) =
-            (inputs[1].as_slice::<f32>(), Vec::from_iter((0..self.columns * blocks).map(zero)));
+        let scales = inputs[1].as_slice::<f32>();
+        let zeros = listed(scales.len(), (0..scales.len()).map(zero));
         let Self { depth, block, bits, .. } = self;
         if bits == 4 && groups.iter().copied().eq((0..depth).map(|row| (row / block) as i32)) {
-            let bytes = inputs[0].with_elements(|codes| match codes {
-                Elements::Unsigned(bytes) => bytes.to_vec(),
-                _ => inputs[0].as_slice::<i32>().iter().map(|&byte| byte as u8).collect(),
+            let mut bytes = reserved(inputs[0].len());
+            inputs[0].with_elements(|codes| match codes {
+                Elements::Unsigned(codes) => bytes.extend_from_slice(codes),
+                _ => bytes.extend(inputs[0].as_slice::<i32>().iter().map(|&byte| byte as u8)),
             })?;
-            return Ok(Tensor::from_nibbles(Nibbles { depth, block, bytes, scales: scales.to_vec(), zeros }));
+            let scales = listed(scales.len(), scales.iter().copied());
+            return Ok(Tensor::from_nibbles(Nibbles { depth, block, bytes, scales, zeros }));
         }
         let runs = inputs[0].as_slice::<i32>().chunks(self.bytes(blocks * block));
         Tensor::build(DType::F32, &[self.columns, depth], |out: &mut [f32]| {

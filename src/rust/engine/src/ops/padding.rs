@@ -4,7 +4,7 @@ use super::blocks::memory_order;
 use super::indexing::rearrange;
 use super::prelude::*;
 use super::shape::{distinct_axes, sizes};
-use crate::tensor::{Layout, Tensor};
+use crate::tensor::{Layout, Tensor, listed};
 
 /// What is added before and after an axis, or cut from it where it is negative.
 pub(super) type Margin = (i64, i64);
@@ -59,7 +59,7 @@ fn pad_from_itself(
     ensure!(!kept.is_empty(), Model, "it has no elements to pad with");
     let table = |axis: usize| {
         let (before, size) = (margins[axis].0.max(0), kept.shape()[axis] as i64);
-        (axis, (0..shape[axis] as i64).map(|at| source(at - before, size) as usize).collect())
+        (axis, listed(shape[axis], (0..shape[axis] as i64).map(|at| source(at - before, size) as usize)))
     };
     rearrange(b, &kept, &(0..x.rank()).map(table).collect::<Vec<_>>())
 }

@@ -5,8 +5,9 @@ use super::indexing::{rearrange, take};
 use super::padding::zero;
 use super::prelude::*;
 use super::resize_axis::{ResizeAxis, transformation};
+use crate::interrupt::heeding;
 use crate::program::Reduction;
-use crate::tensor::checked_len;
+use crate::tensor::{checked_len, listed, reserved};
 
 /// A filter with more taps reads them all in one step, and then sums them.
 const MOST_SEPARATE_TAPS: usize = 4;
@@ -32,11 +33,12 @@ impl Filter {
         };
         let squeeze = if node.attr_or("antialias", false)? { axis.scale().min(1.0) } else { 1.0 };
         let reach = (if is_cubic { 2.0 } else { 1.0 } / squeeze).ceil() as usize;
-        let mut filter = Self { starts: Vec::new(), taps: 2 * reach, weights: Vec::new() };
-        checked_len(&[sources.len(), filter.taps])?;
-        for &source in sources {
+        let (outputs, taps) = (sources.len(), 2 * reach);
+        let weights = reserved(checked_len(&[outputs, taps])?);
+        let mut filter = Self { starts: reserved(outputs), taps, weights };
+        for &source in heeding(sources.iter()) {
             let start = source.floor() as i64 + 1 - reach as i64;
-            let weights = (start..start + filter.taps as i64).map(|at| {
+            let weights = (start..start + taps as i64).map(|at| {
                 let counts = !exclude_outside || (0..axis.input as i64).contains(&at);
                 if counts { kernel((at as f64 - source).abs() * squeeze) } else { 0.0 }
             });
@@ -70,14 +72,15 @@ impl Filter {
         }
         let Some((period, lacking)) = self.rhythm() else {
             return weighted_sum(b, self.taps, |b, tap| {
-                let positions = self.starts.iter().map(|&start| inside(start + tap as i64)).collect();
+                let positions = listed(outputs, self.starts.iter().map(|&start| inside(start + tap as i64)));
                 Ok((rearrange(b, x, &[(axis, positions)])?, weights.select(1, tap).aligned(axis, rank)))
             });
         };
 
         // Once the edges are repeated, each tap is a view, and the large result is written by one map.
         let (first, runs) = (self.starts[0], (lacking + outputs).div_ceil(period));
-        let positions = (first..first + (runs + self.taps - 1) as i64).map(inside).collect();
+        let len = runs + self.taps - 1;
+        let positions = listed(len, (first..first + len as i64).map(inside));
         let padded = rearrange(b, x, &[(axis, positions)])?;
         let shifted = std::iter::repeat_n(0.0, lacking * self.taps).chain(self.weights.iter().copied());
         let weights = Value::constant(x.dtype(), &[runs, period, self.taps], shifted)?;
@@ -135,7 +138,7 @@ fn nearest_positions(node: &Node, axis: ResizeAxis, sources: &[f64]) -> Result<V
         "ceil" => f64::ceil,
         other => bail!(Model, "`{other}` is not a known way to round"),
     };
-    Ok(sources.iter().map(|&source| (round(source) as usize).min(axis.input - 1)).collect())
+    Ok(listed(axis.output, sources.iter().map(|&source| (round(source) as usize).min(axis.input - 1))))
 }
 
 /// An axis whose elements all repeat equally often is broadcast, and needs no table.

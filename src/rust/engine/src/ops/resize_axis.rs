@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::shape::{distinct_axes, sizes};
-use crate::tensor::checked_len;
+use crate::tensor::{checked_len, listed};
 
 #[derive(Clone, Copy)]
 pub struct ResizeAxis {
@@ -82,24 +82,22 @@ impl ResizeAxis {
             _ => at * input / self.extent,
         };
         let (start, end) = self.region;
-        let source = |at: f64| {
-            Ok(match transformation {
-                "pytorch_half_pixel" | "align_corners" if self.output == 1 => 0.0,
-                "half_pixel" | "pytorch_half_pixel" => unscale(at + 0.5) - 0.5,
-                "half_pixel_symmetric" => {
-                    unscale(at + 0.5) - 0.5 + (input - unscale(self.output as f64)) / 2.0
-                }
-                "tf_half_pixel_for_nn" => unscale(at + 0.5),
-                "asymmetric" => unscale(at),
-                "align_corners" => at * last / (self.extent - 1.0),
-                "tf_crop_and_resize" if self.output == 1 => (start + end) / 2.0 * last,
-                "tf_crop_and_resize" => {
-                    single(start * last + at * (end - start) * last / (self.output - 1) as f64)
-                }
-                other => bail!(Model, "`{other}` is not a known coordinate transformation"),
-            })
+        let source: &dyn Fn(f64) -> f64 = match transformation {
+            "pytorch_half_pixel" | "align_corners" if self.output == 1 => &|_| 0.0,
+            "half_pixel" | "pytorch_half_pixel" => &|at| unscale(at + 0.5) - 0.5,
+            "half_pixel_symmetric" => {
+                &|at| unscale(at + 0.5) - 0.5 + (input - unscale(self.output as f64)) / 2.0
+            }
+            "tf_half_pixel_for_nn" => &|at| unscale(at + 0.5),
+            "asymmetric" => &unscale,
+            "align_corners" => &|at| at * last / (self.extent - 1.0),
+            "tf_crop_and_resize" if self.output == 1 => &|_| (start + end) / 2.0 * last,
+            "tf_crop_and_resize" => {
+                &|at| single(start * last + at * (end - start) * last / (self.output - 1) as f64)
+            }
+            other => bail!(Model, "`{other}` is not a known coordinate transformation"),
         };
-        (0..self.output).map(|at| source(at as f64)).collect()
+        Ok(listed(self.output, (0..self.output).map(|at| source(at as f64))))
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) fn floats(node: &Node, name: &str, dtype: DType) -> Result<Value> {
 }
 
 /// The first of the named attributes that holds anything, as a vector.
-pub(super) fn listed(node: &Node, names: &[&str]) -> Result<Tensor> {
+pub(super) fn attribute_list(node: &Node, names: &[&str]) -> Result<Tensor> {
     for (_, attribute) in names.iter().filter_map(|name| node.node.attributes.iter().find(|a| a.0 == *name)) {
         let list = match attribute {
             Attribute::Floats(x) => Tensor::from_values(DType::F32, &[x.len()], x.iter().copied())?,
@@ -43,7 +43,7 @@ pub(super) fn listed(node: &Node, names: &[&str]) -> Result<Tensor> {
 }
 
 pub(super) fn class_labels(node: &Node) -> Result<Value> {
-    listed(node, &["classlabels_strings", "classlabels_int64s", "classlabels_ints"]).map(Value::from)
+    attribute_list(node, &["classlabels_strings", "classlabels_int64s", "classlabels_ints"]).map(Value::from)
 }
 
 /// The label of each row's first greatest score.

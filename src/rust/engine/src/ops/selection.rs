@@ -4,13 +4,18 @@ use super::indexing::take;
 use super::padding::zero;
 use super::prelude::*;
 use super::scalars::read_size;
-use crate::tensor::Tensor;
+use crate::interrupt::heeding;
+use crate::tensor::{Tensor, listed};
 
 /// The row-major positions of the elements that are neither zero nor the empty string.
 fn true_positions(x: &Tensor) -> Vec<usize> {
-    let truths =
-        x.values().map(|value| value.is_true()).chain(x.strings().iter().map(|text| !text.is_empty()));
-    truths.enumerate().filter_map(|(position, is_true)| is_true.then_some(position)).collect()
+    let truths = || {
+        heeding(
+            x.values().map(|value| value.is_true()).chain(x.strings().iter().map(|text| !text.is_empty())),
+        )
+    };
+    let positions = truths().enumerate().filter_map(|(position, is_true)| is_true.then_some(position));
+    listed(truths().filter(|&is_true| is_true).count(), positions)
 }
 
 fn non_zero(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {

@@ -7,8 +7,9 @@ use super::prelude::*;
 use super::scalars::read_size;
 use super::selection::input_and_axis;
 use super::shape::as_matrix;
+use crate::interrupt::{heed, heeding};
 use crate::program::Reduction;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, listed};
 
 /// Up to this many comparisons, each element finds its rank by meeting all the others of its row.
 const MOST_COMPARISONS: usize = 1 << 14;
@@ -22,6 +23,15 @@ fn compare(x: &Tensor, left: usize, right: usize) -> Ordering {
     left.compare(right).unwrap_or_else(|| left.is_nan().cmp(&right.is_nan()))
 }
 
+/// The same order, with which a long sort can be stopped.
+pub(super) fn interruptible<T>(order: impl Fn(&T, &T) -> Ordering) -> impl FnMut(&T, &T) -> Ordering {
+    let mut turns = heeding(std::iter::repeat(()));
+    move |a, b| {
+        turns.next();
+        order(a, b)
+    }
+}
+
 /// For the distinct rows of a matrix: the first of each, which of them each row is, and their counts.
 fn distinct_rows(matrix: &Tensor, sorted: bool) -> Result<Vec<Tensor>> {
     let (rows, width) = (matrix.shape()[0], matrix.shape()[1]);
@@ -29,20 +39,23 @@ fn distinct_rows(matrix: &Tensor, sorted: bool) -> Result<Vec<Tensor>> {
         let mut orders = (0..width).map(|column| compare(matrix, a * width + column, b * width + column));
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };
-    let mut ranked: Vec<usize> = (0..rows).collect();
-    ranked.sort_by(order);
-    let mut groups: Vec<&[usize]> = ranked.chunk_by(|a, b| order(a, b).is_eq()).collect();
+    let mut ranked = listed(rows, 0..rows);
+    ranked.sort_unstable_by(interruptible(order));
+    // Each group of equal rows, after the first of them.
+    let with_first = |group| (<[usize]>::iter(group).copied().min().unwrap_or(0), group);
+    let mut groups = listed(rows, ranked.chunk_by(|a, b| order(a, b).is_eq()).map(with_first));
     if !sorted {
-        groups.sort_by_key(|group| group[0]);
+        groups.sort_unstable_by(interruptible(|a: &(usize, _), b| a.0.cmp(&b.0)));
     }
-    let mut membership = vec![0; rows];
-    for (index, group) in groups.iter().enumerate() {
-        group.iter().for_each(|&row| membership[row] = index);
-    }
-    let firsts = groups.iter().map(|group| group[0]).collect();
-    let counts = groups.iter().map(|group| group.len()).collect();
-    let vector = |list: Vec<usize>| Tensor::from_values(DType::I64, &[list.len()], list);
-    [firsts, membership, counts].into_iter().map(vector).collect()
+    let membership = Tensor::build(DType::I64, &[rows], |membership: &mut [i64]| {
+        for (index, (_, group)) in heeding((0..).zip(&groups)) {
+            group.iter().for_each(|&row| membership[row] = index);
+        }
+        Ok(())
+    })?;
+    let firsts = Tensor::from_values(DType::I64, &[groups.len()], groups.iter().map(|group| group.0))?;
+    let counts = Tensor::from_values(DType::I64, &[groups.len()], groups.iter().map(|group| group.1.len()))?;
+    Ok(vec![firsts, membership, counts])
 }
 
 fn unique(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
@@ -76,14 +89,15 @@ fn leaders_by_sorting(x: &Tensor, k: usize, largest: bool) -> Result<Vec<Tensor>
     let mut shape = x.shape().to_vec();
     let size = std::mem::replace(&mut shape[x.shape().len() - 1], k);
     let leaders = (0..x.len()).step_by(size).flat_map(|start| {
+        heed();
         let order = |a: &usize, b: &usize| {
             let order = compare(x, start + a, start + b);
             (if largest { order.reverse() } else { order }).then(a.cmp(b))
         };
-        let mut positions: Vec<usize> = (0..size).collect();
-        positions.select_nth_unstable_by(k - 1, order);
+        let mut positions = listed(size, 0..size);
+        positions.select_nth_unstable_by(k - 1, interruptible(order));
         positions.truncate(k);
-        positions.sort_unstable_by(order);
+        positions.sort_unstable_by(interruptible(order));
         positions
     });
     Ok(vec![Tensor::from_values(DType::I32, &shape, leaders)?])

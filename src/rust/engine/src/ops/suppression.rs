@@ -1,7 +1,9 @@
 //! NonMaxSuppression: of boxes that overlap, only the one with the best score is kept.
 
 use super::prelude::*;
-use crate::tensor::Tensor;
+use super::sorting::interruptible;
+use crate::interrupt::{heed, heeding};
+use crate::tensor::{Tensor, listed, reserved};
 
 /// The least and the greatest coordinate along each of two axes.
 struct Bounds([(f32, f32); 2]);
@@ -31,28 +33,30 @@ fn suppress(inputs: &[Tensor], is_centered: bool) -> Result<Vec<Tensor>> {
     let (classes, count) = (inputs[1].shape()[1], inputs[1].shape()[2]);
     let (most, overlap) = (inputs[2].get(0).to_i64(), inputs[3].as_slice::<f32>()[0]);
     let least_score = inputs.get(4).map(|score| score.as_slice::<f32>()[0]);
-    let boxes: Vec<Bounds> =
-        inputs[0].as_slice().chunks(4).map(|numbers| Bounds::new(numbers, is_centered)).collect();
-    let mut chosen = Vec::new();
-    for (row, scores) in inputs[1].as_slice::<f32>().chunks(count.max(1)).enumerate() {
-        let boxes = &boxes[row / classes * count..];
-        let mut ranked: Vec<usize> =
-            (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)).collect();
+    let bounds = inputs[0].as_slice().chunks(4).map(|numbers| Bounds::new(numbers, is_centered));
+    let (boxes, most) = (listed(bounds.len(), bounds), most.clamp(0, count as i64) as usize);
+    let rows = inputs[1].as_slice::<f32>().chunks(count.max(1));
+    let mut chosen: Vec<(usize, usize)> = reserved(rows.len() * most);
+    for (row, scores) in rows.enumerate() {
+        heed();
+        let (boxes, first) = (&boxes[row / classes * count..], chosen.len());
+        let mut ranked =
+            listed(count, (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)));
         // A box whose score is NaN comes last, so that it hides no other.
         let order = |a: f32, b: f32| b.partial_cmp(&a).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
-        ranked.sort_by(|&a, &b| order(scores[a], scores[b]));
-        let mut kept: Vec<usize> = Vec::new();
-        for candidate in ranked {
-            if kept.len() as i64 >= most {
+        ranked.sort_unstable_by(interruptible(|&a: &usize, &b| order(scores[a], scores[b]).then(a.cmp(&b))));
+        for candidate in heeding(ranked.into_iter()) {
+            let kept = &chosen[first..];
+            if kept.len() == most {
                 break;
             }
-            if !kept.iter().any(|&better| boxes[better].overlap(&boxes[candidate]) > overlap) {
-                kept.push(candidate);
+            if !heeding(kept.iter()).any(|&(_, better)| boxes[better].overlap(&boxes[candidate]) > overlap) {
+                chosen.push((row, candidate));
             }
         }
-        chosen.extend(kept.into_iter().flat_map(|at| [row / classes, row % classes, at]));
     }
-    Ok(vec![Tensor::from_values(DType::I64, &[chosen.len() / 3, 3], chosen)?])
+    let triples = chosen.iter().flat_map(|&(row, at)| [row / classes, row % classes, at]);
+    Ok(vec![Tensor::from_values(DType::I64, &[chosen.len(), 3], triples)?])
 }
 
 fn non_max_suppression(node: &Node, b: &mut Builder) -> Result<Value> {

@@ -5,8 +5,14 @@ use rustc_hash::FxHashSet;
 
 use super::prelude::*;
 use crate::error;
+use crate::interrupt::{heed, heeding};
 use crate::lower::broadcast_shapes;
-use crate::tensor::{Tensor, checked_len};
+use crate::tensor::{Block, Tensor, checked_len, listed};
+
+/// The bytes in one result. Each StringConcat may double them, so a few nodes could else fill the memory.
+const MAX_TEXT: usize = i32::MAX as usize;
+/// What a string takes besides its text: its place in a list, and what the allocator adds.
+const BYTES_A_STRING: usize = size_of::<String>() + 32;
 
 fn strings<'a>(node: &Node<'a>, index: usize) -> Result<&'a Value> {
     let x = node.input(index)?;
@@ -14,42 +20,56 @@ fn strings<'a>(node: &Node<'a>, index: usize) -> Result<&'a Value> {
     Ok(x)
 }
 
+/// New strings, with about `bytes` of text in all. Making one cannot fail, so the memory is asked for first.
+pub(super) fn new_strings(
+    shape: &[usize],
+    bytes: usize,
+    strings: impl Iterator<Item = String>,
+) -> Result<Tensor> {
+    let len = checked_len(shape)?;
+    ensure!(bytes <= MAX_TEXT, Limit, "it would make more than {MAX_TEXT} bytes of text");
+    Block::zeroed(bytes + len * BYTES_A_STRING)?;
+    Ok(Tensor::from_strings(shape, listed(len, strings)))
+}
+
+fn text_len(x: &Tensor) -> usize {
+    x.strings().iter().map(String::len).sum()
+}
+
 fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, y) = (strings(node, 0)?, strings(node, 1)?);
     let shape = broadcast_shapes([x.shape(), y.shape()].into_iter())?;
-    let joined = b.host(&[&x.broadcast_to(&shape)?, &y.broadcast_to(&shape)?], |inputs| {
-        let joined = inputs[0].strings().iter().zip(inputs[1].strings()).map(|(x, y)| format!("{x}{y}"));
-        Ok(vec![Tensor::from_strings(inputs[0].shape(), joined.collect())])
+    let joined = b.host(&[&x.broadcast_to(&shape)?, &y.broadcast_to(&shape)?], move |inputs| {
+        let joined = inputs[0].strings().iter().zip(inputs[1].strings()).map(|(x, y)| [&x[..], y].concat());
+        Ok(vec![new_strings(&shape, inputs.iter().map(text_len).sum(), joined)?])
     });
     Ok(joined?.remove(0))
 }
 
 /// At most `limit` parts. With no delimiter, runs of white space part the words, and none is left at the ends.
-fn parts<'a>(text: &'a str, delimiter: &str, limit: usize) -> Vec<&'a str> {
+fn parts<'a>(text: &'a str, delimiter: &'a str, limit: usize) -> Box<dyn Iterator<Item = &'a str> + 'a> {
     if !delimiter.is_empty() {
-        return text.splitn(limit, delimiter).collect();
+        return Box::new(text.splitn(limit, delimiter));
     }
-    let (mut words, mut rest) = (Vec::new(), text.trim());
-    while !rest.is_empty() {
-        let cut = rest.split_once(char::is_whitespace).filter(|_| words.len() + 1 < limit);
+    let mut rest = text.trim();
+    Box::new((1..).map_while(move |count| {
+        let cut = rest.split_once(char::is_whitespace).filter(|_| count < limit);
         let (word, after) = cut.unwrap_or((rest, ""));
-        words.push(word);
         rest = after.trim_start();
-    }
-    words
+        Some(word).filter(|word| !word.is_empty())
+    }))
 }
 
 fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let delimiter = node.attr_or("delimiter", "")?.to_owned();
     let limit = usize::try_from(node.attr_or("maxsplit", -1i64)?).map_or(usize::MAX, |cuts| cuts + 1);
     let outputs = b.host(&[strings(node, 0)?], move |inputs| {
-        let rows: Vec<_> = inputs[0].strings().iter().map(|text| parts(text, &delimiter, limit)).collect();
-        let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-        let shape = [inputs[0].shape(), &[width]].concat();
-        checked_len(&shape)?;
-        let padded = rows.iter().flat_map(|row| (0..width).map(|i| row.get(i).copied().unwrap_or("").into()));
-        let counts = Tensor::from_values(DType::I64, inputs[0].shape(), rows.iter().map(Vec::len))?;
-        Ok(vec![Tensor::from_strings(&shape, padded.collect()), counts])
+        let (x, rows) = (&inputs[0], inputs[0].strings().iter().map(|text| parts(text, &delimiter, limit)));
+        let counts =
+            Tensor::from_values(DType::I64, x.shape(), rows.clone().map(|row| heeding(row).count()))?;
+        let width = counts.as_slice::<i64>().iter().max().map_or(0, |&most| most as usize);
+        let padded = rows.flat_map(|row| row.chain(std::iter::repeat("")).take(width).map(String::from));
+        Ok(vec![new_strings(&[x.shape(), &[width]].concat(), text_len(x), padded)?, counts])
     });
     Ok(outputs?.into_iter().map(Item::from).collect())
 }
@@ -85,10 +105,13 @@ fn normalizer(node: &Node, b: &mut Builder) -> Result<Value> {
     let stop_words: FxHashSet<String> =
         node.attr_or::<&[String]>("stopwords", &[])?.iter().map(|word| fold(word)).collect();
     let kept = b.host(&[x], move |inputs| {
-        let kept = inputs[0].strings().iter().filter(|word| !stop_words.contains(&fold(word)));
-        let mut kept: Vec<String> = kept.map(|word| change(word)).collect();
-        kept.resize(kept.len().max(1), String::new());
-        Ok(vec![Tensor::from_strings(&[1, kept.len()][2 - inputs[0].shape().len()..], kept)])
+        let x = &inputs[0];
+        let mut kept =
+            listed(x.len(), heeding(x.strings().iter()).filter(|word| !stop_words.contains(&fold(word))));
+        let blank = String::new();
+        kept.resize(kept.len().max(1), &blank);
+        let shape = &[1, kept.len()][2 - x.shape().len()..];
+        Ok(vec![new_strings(shape, text_len(x), kept.into_iter().map(|word| change(word)))?])
     });
     Ok(kept?.remove(0))
 }
@@ -154,7 +177,7 @@ fn regex_full_match(node: &Node, b: &mut Builder) -> Result<Value> {
         })
     })?;
     let matches = b.host(&[strings(node, 0)?], move |inputs| {
-        let matches = inputs[0].strings().iter().map(|text| regex.is_match(text));
+        let matches = inputs[0].strings().iter().inspect(|_| heed()).map(|text| regex.is_match(text));
         Ok(vec![Tensor::from_values(DType::Bool, inputs[0].shape(), matches)?])
     });
     Ok(matches?.remove(0))
