@@ -164,3 +164,9 @@ fn mistakes_are_errors() {
         .fails(ErrorKind::Model, "cannot give strings");
     case("TopK", 11, &[], &[jumble(&[3]), ints(&[4])]).fails(ErrorKind::Model, "cannot take 4");
 }
+
+#[test]
+fn a_negative_length_is_refused() {
+    let sketch = Sketch::single("ReverseSequence", 10, &[], &[floats(&[2, 1], [1, 2]), ints(&[-1])]);
+    sketch.expect_error(ErrorKind::Input, "out of range");
+}

@@ -97,3 +97,21 @@ fn a_row_of_millions_is_right() {
         }
     }
 }
+
+#[test]
+fn loops_within_loops_share_one_limit() {
+    let looping = |body: Sketch| {
+        let body = [("body", Attr::Graph(body))];
+        Sketch::new(18).weight("trips", ints(&[99_999])).node("Loop", &["trips", "", "x"], &["y"], &body)
+    };
+    let as_body =
+        |sketch: Sketch| sketch.parameter("trip").parameter("goes").parameter("x").output("goes").output("y");
+    // Most of the innermost body is constants, which count and take no time.
+    let mut innermost = Sketch::new(18).weight("c0", one()).node("Max", &["x", "c500"], &["y"], &[]);
+    for index in 0..500 {
+        innermost = innermost.node("Neg", &[&format!("c{index}")], &[&format!("c{}", index + 1)], &[]);
+    }
+    let sketch = looping(as_body(looping(as_body(innermost)))).input("x", one()).output("y");
+    let error = sketch.run(on(Device::Cpu)).unwrap_err();
+    assert!(error.kind == ErrorKind::Limit && error.message.contains("unrolls to more than"), "{error}");
+}

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::epilogue::{Epilogue, Region, with_results};
-use super::head::{Head, Plain};
+use super::epilogue::{Region, with_results};
+use super::head::{Ending, Finish};
 use super::kernel::{Context, Kernel, Resources, source_len};
 use super::packed::{Packed, Panel};
 use super::tile::{Arithmetic, MAX_ROWS, Rows, Run, Shape, Tile};
 use super::vector::{Routine, Vector};
 use super::windows::{Cursor, Window, Windows};
 use crate::Result;
-use crate::plan::{Grid, Product};
+use crate::plan::Product;
 use crate::program::Step;
 use crate::tensor::{DType, listed, reserved};
 
@@ -33,12 +33,7 @@ pub struct Gemm {
     windows: Option<Windows>,
     /// What a tap in the padding points to.
     zeros: Vec<f32>,
-    head: Head,
-    /// The part of the formula after the head.
-    epilogue: Epilogue,
-    output: Option<Plain>,
-    /// Whether that part is nothing, so that tiles go straight to a plain output.
-    is_direct: bool,
+    ending: Ending,
 }
 
 /// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
@@ -57,14 +52,7 @@ impl Gemm {
             true => Arithmetic::Pairs,
             false => Arithmetic::Floats,
         };
-        let (shape, grid) = (Shape::choose(resources.simd, product.columns), Grid::new(step));
-        let (head, rest) = if arithmetic == Arithmetic::Floats {
-            Head::split(step, &grid)
-        } else {
-            (Head::default(), step.expr.clone())
-        };
-        let output =
-            Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| step.output.lane().size() == 4);
+        let shape = Shape::choose(resources.simd, product.columns);
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
         let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
         Ok(Self {
@@ -80,10 +68,7 @@ impl Gemm {
             left_len: source_len(&step.inputs[0]),
             zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
             windows,
-            head,
-            output,
-            is_direct: output.is_some() && rest.code.len() == 1,
-            epilogue: Epilogue::with_formula(step, grid, rest, resources.simd),
+            ending: Ending::new(step, resources.simd),
             product,
         })
     }
@@ -108,7 +93,7 @@ impl Gemm {
 
     fn narrow_left(&self, context: &Context) {
         let (wide, size, simd) =
-            (context.source::<i32>(0, self.left_len), self.left_size(), self.epilogue.simd);
+            (context.source::<i32>(0, self.left_len), self.left_size(), self.ending.rest.simd);
         // SAFETY: `scratch_bytes` has this room, after the right matrix's.
         let narrow =
             unsafe { std::slice::from_raw_parts_mut(self.left(context).cast::<u8>(), wide.len() * size) };
@@ -120,22 +105,22 @@ impl Gemm {
 
     /// Computes one region, which is within one batch and one panel.
     fn run_region(&self, context: &Context, region: Region, left: *const f32, panel: Panel) {
-        let rows_of = |view: Plain| view.rows_from(context, region.row, region.column);
+        let Finish { addends, bounds, destination } = self.ending.at(context, region.row, region.column);
         let tile = |output| Tile {
             arithmetic: self.right.arithmetic(),
             left_step: self.product.left_step,
             repeated: panel.repeated,
             carried: panel.start,
-            destination: self.output.map(rows_of),
-            addends: self.head.addends.map(|view| view.map(rows_of)),
-            bounds: self.head.bounds,
+            destination,
+            addends,
+            bounds,
             ..Tile::new(panel.rows, self.right.depth(), output, [region.rows, region.columns])
         };
-        match self.output.filter(|_| self.is_direct) {
-            Some(output) => self.multiply(region.row, left, &tile(rows_of(output))),
+        match destination.filter(|_| self.ending.is_direct) {
+            Some(output) => self.multiply(region.row, left, &tile(output)),
             None => with_results(region.len(), |results: &mut [f32]| {
                 self.multiply(region.row, left, &tile(Rows::new(results.as_mut_ptr(), region.columns)));
-                self.epilogue.finish(context, region, results);
+                self.ending.rest.finish(context, region, results);
             }),
         }
     }
@@ -287,17 +272,29 @@ impl Kernel for Gemm {
         // Bands are as equal as whole tiles allow, and small products are cut finer to feed every thread.
         let tiles = rows.div_ceil(self.shape.rows);
         let is_cached = depth * columns <= CACHED_WORDS;
-        let band = if is_cached && (!self.is_direct || depth > 64) && width > 16 { BAND } else { 3 * BAND };
-        let bands =
-            rows.div_ceil(band).max((3 * context.pool.threads()).div_ceil(batches * panels)).min(tiles);
+        let band =
+            if is_cached && (!self.ending.is_direct || depth > 64) && width > 16 { BAND } else { 3 * BAND };
+        // Where the batches interleave in the output, as channels do, a thread takes one band of them all. Otherwise
+        // the threads would share each cache line.
+        let interleaves =
+            batches > 1 && self.ending.rest.grid.column_strides.last().is_some_and(|&stride| stride > 1);
+        let threads = context.pool.threads();
+        let least = if interleaves { 2 * threads } else { (3 * threads).div_ceil(batches * panels) };
+        let bands = rows.div_ceil(band).max(least).min(tiles);
         let band_start = |band: usize| (band * tiles / bands * self.shape.rows).min(rows);
         // Whichever operand is larger is walked once, while the other stays in the cache.
         let by_panel = depth * columns > rows * channels * self.left_size() / 4;
 
         let task = |index: usize| {
-            let (batch, within) = (index / (bands * panels), index % (bands * panels));
-            let (band, panel) =
-                if by_panel { (within % bands, within / bands) } else { (within / panels, within % panels) };
+            let (batch, within) = match interleaves {
+                true => (index % batches, index / batches),
+                false => (index / (bands * panels), index % (bands * panels)),
+            };
+            let (band, panel) = if by_panel && !interleaves {
+                (within % bands, within / bands)
+            } else {
+                (within / panels, within % panels)
+            };
             let (row, column) = (band_start(band), panel * width);
             let region = Region {
                 row: row + if is_grouped { 0 } else { batch * rows },

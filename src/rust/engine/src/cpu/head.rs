@@ -1,28 +1,32 @@
-//! The start of a formula that a tile does in registers: a bias and a residual, then a clamp.
+//! The start of a formula that a kernel does in registers: a bias and a residual, then a clamp.
 
+use super::Simd;
+use super::epilogue::Epilogue;
 use super::kernel::Context;
 use super::tile::Rows;
+use super::vector::Vector;
 use crate::plan::Grid;
 use crate::program::{Binary, Expr, Op, Step};
+use crate::tensor::{Lane, coalesce};
 
 /// A view whose columns are adjacent and whose rows are evenly spaced.
 #[derive(Clone, Copy)]
-pub struct Plain {
+struct Plain {
     view: usize,
     offset: isize,
     stride: isize,
 }
 
 impl Plain {
-    pub fn of(grid: &Grid, view: usize) -> Option<Self> {
+    fn of(grid: &Grid, view: usize) -> Option<Self> {
         let mut rows = [grid.row_layouts[view].clone()];
-        crate::tensor::coalesce(&mut rows);
+        coalesce(&mut rows);
         let (offset, stride) = (rows[0].offset, rows[0].strides.first().copied().unwrap_or(0));
         (grid.column_strides[view] == 1 && rows[0].rank() <= 1).then_some(Self { view, offset, stride })
     }
 
     #[inline]
-    pub fn rows_from(self, context: &Context, row: usize, column: usize) -> Rows {
+    fn rows_from(self, context: &Context, row: usize, column: usize) -> Rows {
         let all = Rows {
             start: context.pointer::<f32>(self.view).wrapping_offset(self.offset),
             stride: self.stride,
@@ -31,15 +35,86 @@ impl Plain {
     }
 }
 
-#[derive(Default)]
-pub struct Head {
-    pub addends: [Option<Plain>; 2],
+/// A step's formula as a head and the rest.
+pub struct Ending {
+    head: Head,
+    pub rest: Epilogue,
+    output: Option<Plain>,
+    /// Whether the rest is nothing, so that sums go straight to a plain output.
+    pub is_direct: bool,
+}
+
+/// What becomes of sums, whose rows and columns count from one element of the grid.
+#[derive(Clone, Copy)]
+pub struct Finish {
+    pub addends: [Option<Rows>; 2],
     pub bounds: Option<(f32, f32)>,
+    /// The step's output, if it is plain.
+    pub destination: Option<Rows>,
+}
+
+impl Ending {
+    /// Sums of integers have no head.
+    pub fn new(step: &Step, simd: Simd) -> Self {
+        let grid = Grid::new(step);
+        let (head, rest) = match step.inputs[0].lane() {
+            Lane::F32 => Head::split(step, &grid),
+            _ => (Head::default(), step.expr.clone()),
+        };
+        let output =
+            Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| step.output.lane().size() == 4);
+        let is_direct = output.is_some() && rest.code.len() == 1;
+        Self { head, rest: Epilogue::with_formula(step, grid, rest, simd), output, is_direct }
+    }
+
+    #[inline]
+    pub fn at(&self, context: &Context, row: usize, column: usize) -> Finish {
+        let rows_of = |view: Option<Plain>| view.map(|view| view.rows_from(context, row, column));
+        Finish {
+            addends: self.head.addends.map(rows_of),
+            bounds: self.head.bounds,
+            destination: rows_of(self.output),
+        }
+    }
+}
+
+impl Finish {
+    /// The head's values for `len` neighbouring sums in each of several rows.
+    ///
+    /// # Safety
+    /// They are inside the grid, and the processor has `V`'s instructions.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+    pub unsafe fn apply<V: Vector, const N: usize>(
+        &self,
+        mut sums: [V; N],
+        row: impl Fn(usize) -> usize,
+        column: usize,
+        len: usize,
+    ) -> [V; N] {
+        for addend in self.addends.iter().flatten() {
+            for i in 0..N {
+                sums[i] = sums[i].add(V::load(addend.at(row(i), column), len));
+            }
+        }
+        if let Some((low, high)) = self.bounds {
+            for i in 0..N {
+                sums[i] = sums[i].at_least(V::splat(low)).at_most(V::splat(high));
+            }
+        }
+        sums
+    }
+}
+
+#[derive(Default)]
+struct Head {
+    addends: [Option<Plain>; 2],
+    bounds: Option<(f32, f32)>,
 }
 
 impl Head {
     /// The head of a step's formula, and the rest of it.
-    pub fn split(step: &Step, grid: &Grid) -> (Self, Expr) {
+    fn split(step: &Step, grid: &Grid) -> (Self, Expr) {
         let (mut head, mut rest) = (Self::default(), step.expr.clone());
         while let Some(result) = rest.code.iter().position(|instr| instr.op == Op::Result) {
             let mut users = Vec::new();

@@ -1,11 +1,15 @@
 //! Depthwise convolution of images with small filters: a run of a line's pixels at a time, so that each input is
 //! loaded once for all the windows that hold it.
 
+use std::ops::Range;
+
 use super::elementwise::CHUNK;
-use super::epilogue::{Epilogue, Region};
+use super::epilogue::Region;
+use super::head::{Ending, Finish};
 use super::kernel::{Context, Kernel, Resources};
 use super::packed::Packed;
-use super::vector::{Routine, Vector};
+use super::tile::Rows;
+use super::vector::{Routine, Vector, prefetch};
 use crate::Result;
 use crate::plan::Product;
 use crate::program::{Step, WindowAxis};
@@ -28,7 +32,7 @@ pub struct Lines {
     /// One panel, with this many columns.
     weights: Packed,
     pitch: usize,
-    epilogue: Epilogue,
+    ending: Ending,
 }
 
 /// Whether a depthwise convolution is one of those.
@@ -54,7 +58,7 @@ impl Lines {
             width: step.output.shape()[2],
             weights: Packed::new(step, product.right.depthwise(), pitch, resources)?,
             pitch,
-            epilogue: Epilogue::new(step, resources.simd),
+            ending: Ending::new(step, resources.simd),
         })
     }
 }
@@ -69,18 +73,21 @@ impl Kernel for Lines {
     }
 
     fn run(&self, context: &Context) -> Result<()> {
-        let (weights, simd, [down, across]) = (self.weights.get(context), self.epilogue.simd, self.window);
-        let line = self.width * self.epilogue.grid.columns.min(CHANNELS);
+        let (weights, simd, [down, across]) = (self.weights.get(context), self.ending.rest.simd, self.window);
+        let line = self.width * self.ending.rest.grid.columns.min(CHANNELS);
         let (largest, work) = (line * (4096 / line).max(1), (down.taps * across.taps).div_ceil(4));
-        self.epilogue.for_regions(context, CHANNELS, largest, work, |region, results: &mut [f32]| {
+        self.ending.rest.for_regions(context, CHANNELS, largest, work, |region, results: &mut [f32]| {
+            let finish = self.ending.at(context, region.row, region.column);
+            let direct = finish.destination.filter(|_| self.ending.is_direct);
             let slide = Slide {
                 lines: self,
                 region,
                 input: context.pointer::<f32>(0).wrapping_add(region.column),
                 weights: weights[region.column..].as_ptr(),
-                results: results.as_mut_ptr(),
+                finish,
+                output: direct.unwrap_or(Rows::new(results.as_mut_ptr(), region.columns)),
             };
-            // SAFETY: the region is made of whole lines, the panel has a row for each tap, and `results` holds it.
+            // SAFETY: the region is made of whole lines, the panel has a row for each tap, and the output holds it.
             unsafe {
                 match (across.taps, across.stride) {
                     (3, 1) => simd.run(Sized::<3, 1>(slide)),
@@ -90,7 +97,9 @@ impl Kernel for Lines {
                     _ => simd.run(Sized::<7, 1>(slide)),
                 }
             }
-            self.epilogue.finish(context, region, results);
+            if direct.is_none() {
+                self.ending.rest.finish(context, region, results);
+            }
         });
         Ok(())
     }
@@ -101,7 +110,8 @@ struct Slide<'a> {
     region: Region,
     input: *const f32,
     weights: *const f32,
-    results: *mut f32,
+    finish: Finish,
+    output: Rows,
 }
 
 /// For one line of the filter: its weights, and each input that the run reaches.
@@ -115,34 +125,43 @@ struct Sized<'a, const POINTS: usize, const STRIDE: usize>(Slide<'a>);
 impl<const POINTS: usize, const STRIDE: usize> Routine for Sized<'_, POINTS, STRIDE> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Slide { lines, region, input, weights, results } = self.0;
+        let Slide { lines, region, input, weights, .. } = self.0;
         let (Layout { shape, strides, offset }, [down, across]) = (&lines.input, lines.window);
+        let (size, strides) = ([shape[1], shape[2]], [strides[0], strides[1], strides[2]]);
+        let (whole, ahead) = (region.columns / V::LANES * V::LANES, down.stride as isize * strides[1]);
         let mut table: [Line; TAPS] = [(weights, [ZEROS.as_ptr(); REACH]); TAPS];
         for done in (0..region.rows).step_by(lines.width) {
             let line = (region.row + done) / lines.width;
             let (image, y) = (line / lines.height, line % lines.height);
+            let (mut starts, mut count) = ([input; TAPS], 0);
+            for tap in (0..down.taps).filter(|&tap| (down.position(y, tap) as usize) < size[0]) {
+                starts[count] = input.wrapping_offset(
+                    offset + image as isize * strides[0] + down.position(y, tap) * strides[1],
+                );
+                table[count].0 = weights.wrapping_add(tap * POINTS * lines.pitch);
+                count += 1;
+            }
             for x in (0..lines.width).step_by(RUN) {
-                let mut count = 0;
-                for tap in (0..down.taps).filter(|&tap| (down.position(y, tap) as usize) < shape[1]) {
-                    let start = offset + image as isize * strides[0] + down.position(y, tap) * strides[1];
-                    table[count].0 = weights.wrapping_add(tap * POINTS * lines.pitch);
+                let first = across.position(x, 0);
+                let is_inside = first >= 0 && first as usize + Self::REACH <= size[1];
+                for (start, (_, inputs)) in starts.iter().zip(&mut table[..count]) {
                     for at in 0..Self::REACH {
-                        let position = across.position(x, 0) + at as isize;
-                        let pixel = input.wrapping_offset(start + position * strides[2]);
-                        table[count].1[at] =
-                            if (position as usize) < shape[2] { pixel } else { ZEROS.as_ptr() };
+                        inputs[at] = start.wrapping_offset((first + at as isize) * strides[2]);
                     }
-                    count += 1;
+                    for at in (0..if is_inside { 0 } else { Self::REACH })
+                        .filter(|&at| (first + at as isize) as usize >= size[1])
+                    {
+                        inputs[at] = ZEROS.as_ptr();
+                    }
                 }
-                let (pixels, whole) = (RUN.min(lines.width - x), region.columns / V::LANES * V::LANES);
-                let results = results.wrapping_add((done + x) * region.columns);
-                // SAFETY: each entry of the table has the region's channels, and the results have the run's pixels.
+                let rows = done + x..done + lines.width.min(x + RUN);
+                // SAFETY: each entry of the table has the region's channels, and the output has the run's pixels.
                 unsafe {
                     for channel in (0..whole).step_by(V::LANES) {
-                        self.vector::<V>(&table[..count], channel, V::LANES, results, pixels);
+                        self.vector::<V>(&table[..count], channel, V::LANES, rows.clone(), ahead);
                     }
                     if whole < region.columns {
-                        self.vector::<V>(&table[..count], whole, region.columns - whole, results, pixels);
+                        self.vector::<V>(&table[..count], whole, region.columns - whole, rows, ahead);
                     }
                 }
             }
@@ -154,20 +173,27 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Sized<'_, POINTS, STR
 impl<const POINTS: usize, const STRIDE: usize> Sized<'_, POINTS, STRIDE> {
     const REACH: usize = (RUN - 1) * STRIDE + POINTS;
 
-    /// `len` channels of one run.
+    /// `len` channels of one run. The next line's new inputs are `ahead` of this one's last.
     #[inline(always)]
     unsafe fn vector<V: Vector>(
         &self,
         table: &[Line],
         channel: usize,
         len: usize,
-        results: *mut f32,
-        pixels: usize,
+        rows: Range<usize>,
+        ahead: isize,
     ) {
-        let mut sums = [V::splat(0.0); RUN];
+        for (_, inputs) in
+            table[table.len().saturating_sub(STRIDE)..].iter().filter(|_| channel.is_multiple_of(16))
+        {
+            for at in 0..RUN * STRIDE {
+                prefetch(inputs[at + POINTS / 2].wrapping_add(channel).wrapping_offset(ahead));
+            }
+        }
+        let (mut sums, pitch) = ([V::splat(0.0); RUN], self.0.lines.pitch);
         for (weights, inputs) in table {
             for point in 0..POINTS {
-                let weight = V::load(weights.add(point * self.0.lines.pitch + channel), V::LANES);
+                let weight = V::load(weights.add(point * pitch + channel), V::LANES);
                 for pixel in 0..RUN {
                     // The compiler loads each input once, since nothing is stored in between.
                     sums[pixel] = sums[pixel]
@@ -175,9 +201,11 @@ impl<const POINTS: usize, const STRIDE: usize> Sized<'_, POINTS, STRIDE> {
                 }
             }
         }
+        let Slide { finish, output, .. } = self.0;
+        let sums = finish.apply(sums, |pixel| (rows.start + pixel).min(rows.end - 1), channel, len);
         for pixel in 0..RUN {
-            if pixel < pixels {
-                sums[pixel].store(results.add(pixel * self.0.region.columns + channel), len);
+            if pixel < rows.len() {
+                sums[pixel].store(output.at(rows.start + pixel, channel), len);
             }
         }
     }

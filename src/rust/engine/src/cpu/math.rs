@@ -69,7 +69,8 @@ pub fn exp_flushed<V: Vector>(x: f32) -> f32 {
     fraction * power_of_two(n)
 }
 
-/// `2^x`, or 0 below -126.5 and infinity above 127.5.
+/// `2^x`, or 0 below -126.5 and infinity above 127.5. It is the cheapest, for callers that can fold `log2(e)` into
+/// a factor of their own.
 #[inline(always)]
 pub fn exp2<V: Vector>(x: f32) -> f32 {
     // Adding it rounds to an integer, and leaves that in the low bits as an exponent field.

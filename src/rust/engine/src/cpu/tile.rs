@@ -66,6 +66,8 @@ pub struct Tile<'a> {
     pub repeated: &'a [u32],
     /// A row of it is fetched for each row of the panel that a tile uses, so that the next weights come in time.
     pub ahead: Rows,
+    /// Whether no other rows use the panel, which then comes straight from memory.
+    pub is_streamed: bool,
     /// What the sums start from.
     pub carried: Option<Rows>,
     /// Added to the sums, which are then held between `bounds`.
@@ -91,6 +93,7 @@ impl Tile<'_> {
             skipped: 0,
             repeated: &[],
             ahead: Rows { stride: 0, ..right },
+            is_streamed: rows <= 2,
             carried: None,
             destination: None,
             addends,
@@ -270,9 +273,9 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
                     for _ in 0..tile.run_len {
                         Self::multiply(&mut sums, &left, at, right.start);
                         for line in 0..(VECTORS * V::LANES).div_ceil(16) {
-                            match ROWS {
-                                ..=2 => prefetch(far_ahead(right.at(0, 16 * line))),
-                                _ => prefetch_near(
+                            match ROWS <= 2 && tile.is_streamed {
+                                true => prefetch(far_ahead(right.at(0, 16 * line))),
+                                false => prefetch_near(
                                     right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line),
                                 ),
                             }

@@ -124,17 +124,16 @@ impl WinogradConv {
     /// The 6x6 pixels that a tile reads, with null for padding.
     fn patch(&self, input: *const f32, tile: usize) -> [[*const f32; 6]; 6] {
         let ((image, y, x), Layout { shape, strides, offset }) = (self.place(tile), &self.input);
-        let along = |axis: usize, at: usize| {
-            let at = at as isize - self.before[axis];
-            (0..shape[axis + 1] as isize).contains(&at).then(|| at * strides[axis + 1])
+        let along = |axis: usize, first: usize| -> [Option<isize>; 6] {
+            let (size, stride) = (shape[axis + 1], strides[axis + 1]);
+            let first = first as isize - self.before[axis];
+            std::array::from_fn(|i| {
+                Some(first + i as isize).filter(|&at| (at as usize) < size).map(|at| at * stride)
+            })
         };
-        let start = input.wrapping_offset(offset + image as isize * strides[0]);
-        let pixel = |i, j| {
-            along(0, y + i)
-                .zip(along(1, x + j))
-                .map_or(std::ptr::null(), |(a, b)| start.wrapping_offset(a + b))
-        };
-        std::array::from_fn(|i| std::array::from_fn(|j| pixel(i, j)))
+        let (start, across) = (input.wrapping_offset(offset + image as isize * strides[0]), along(1, x));
+        along(0, y)
+            .map(|a| across.map(|b| a.zip(b).map_or(std::ptr::null(), |(a, b)| start.wrapping_offset(a + b))))
     }
 
     /// One of the 36 products, for one panel that has `columns`.
@@ -225,6 +224,11 @@ unsafe fn backward<V: Vector>(m: [V; 6]) -> [V; 4] {
     }
 }
 
+#[inline(always)]
+fn column_of<V: Vector, const N: usize>(lines: &[[V; N]; 6], j: usize) -> [V; 6] {
+    [lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]
+}
+
 /// From one patch to its row of each of the 36 left matrices.
 struct Forward {
     patch: [[*const f32; 6]; 6],
@@ -249,14 +253,7 @@ impl Routine for Forward {
                     lines[i] = forward(lines[i]);
                 }
                 for j in 0..6 {
-                    let values = forward([
-                        lines[0][j],
-                        lines[1][j],
-                        lines[2][j],
-                        lines[3][j],
-                        lines[4][j],
-                        lines[5][j],
-                    ]);
+                    let values = forward(column_of(&lines, j));
                     for i in 0..6 {
                         values[i].store(self.to.add((i * 6 + j) * self.pitch + channel), len);
                     }
@@ -298,14 +295,7 @@ impl Routine for Backward {
                         lines[i] = backward(sums);
                     }
                     for j in 0..4 {
-                        let values = backward([
-                            lines[0][j],
-                            lines[1][j],
-                            lines[2][j],
-                            lines[3][j],
-                            lines[4][j],
-                            lines[5][j],
-                        ]);
+                        let values = backward(column_of(&lines, j));
                         for i in 0..4 {
                             values[i].store(
                                 self.to.add(i * self.line_len + (4 * tile + j) * self.columns + column),

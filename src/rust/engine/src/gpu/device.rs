@@ -132,8 +132,8 @@ impl Target {
         }
     }
 
-    /// The most loop iterations that one invocation may make.
+    /// The most loop iterations that one invocation may make. On a GPU they take about a second.
     pub fn max_iterations(&self) -> usize {
-        if self.info.cuts_long_loops { 60_000 } else { usize::MAX }
+        if self.info.cuts_long_loops { 60_000 } else { 1 << 22 }
     }
 }

@@ -30,7 +30,13 @@ pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
 
 /// Its time, counted in multiply-adds.
 pub fn work(step: &Step) -> f64 {
-    step.multiply_adds() + 16.0 * step.output.layout.len() as f64
+    let outputs = step.output.layout.len() as f64;
+    let reads = match &step.prim {
+        Prim::Pool(_, window) => window.iter().fold(outputs, |reads, axis| reads * axis.taps as f64),
+        Prim::Reduce(_) => step.inputs[0].layout.len() as f64,
+        _ => 0.0,
+    };
+    step.multiply_adds() + 4.0 * reads + 16.0 * outputs
 }
 
 /// For a step that would outlast two submissions. The last axis stays whole, and so do the weights.

@@ -11,6 +11,9 @@ use crate::{Result, ensure};
 /// Constants that take fewer elements and multiply-adds are folded by the reference, which needs no plan.
 const LEAST_FAST_FOLD: f64 = 512.0;
 
+/// Nodes and steps in one plan, which takes about a kilobyte for each. Nested loops would multiply without bound.
+const MAX_LOWERED: usize = 5_000_000;
+
 pub type HostFunction = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 
 /// Work that no primitive does. The shapes of its results may depend on the data.
@@ -42,6 +45,7 @@ pub struct Builder<'a> {
     /// Those that no segment has declared dead.
     buffers: Vec<(Buffer, Weak<()>)>,
     next_id: usize,
+    lowered: usize,
     /// The node that new steps belong to.
     pub node: Option<Arc<Origin>>,
 }
@@ -49,7 +53,7 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// The graph's inputs are the buffers with ids below `inputs`.
     pub fn new(runner: &'a mut dyn Runner, inputs: usize) -> Self {
-        Self { runner, steps: Vec::new(), buffers: Vec::new(), next_id: inputs, node: None }
+        Self { runner, steps: Vec::new(), buffers: Vec::new(), next_id: inputs, lowered: 0, node: None }
     }
 
     /// A dense value over a buffer that the runner holds.
@@ -63,6 +67,17 @@ impl<'a> Builder<'a> {
             layout: Layout::dense(shape),
             dtype: buffer.dtype,
         }))
+    }
+
+    /// Takes note of more nodes or steps.
+    pub fn count(&mut self, more: usize) -> Result<()> {
+        self.lowered += more;
+        ensure!(
+            self.lowered <= MAX_LOWERED,
+            Limit,
+            "the model unrolls to more than {MAX_LOWERED} nodes and steps"
+        );
+        Ok(())
     }
 
     /// Buffers made from now on have this id or a greater one.
@@ -149,6 +164,7 @@ impl<'a> Builder<'a> {
         if whole.layout.is_empty() {
             return Tensor::zeros(whole.dtype, whole.shape()).map(Value::from);
         }
+        self.count(steps.len())?;
         steps.retain(|step| !step.output.layout.is_empty());
         ensure!(
             steps.iter().flat_map(Step::views).all(View::is_in_bounds),

@@ -16,14 +16,13 @@ impl Node<'_> {
         if !bindings.filter_map(|id| self.scope[id.0].as_ref()).all(|binding| binding.is_fixed) {
             return derive(b);
         }
-        let key = (self.node.origin.id, Some(slot));
-        if let Some([Item::Tensor(kept)]) = self.lowering.folded.values.borrow().get(&key).map(Vec::as_slice)
-        {
+        let key = (self.node.origin.id, slot);
+        if let Some(kept) = self.lowering.folded.values.borrow().get(&key) {
             return Ok(kept.clone());
         }
         let value = derive(b)?;
         if value.is_constant() {
-            self.lowering.folded.values.borrow_mut().insert(key, vec![value.clone().into()]);
+            self.lowering.folded.values.borrow_mut().insert(key, value.clone());
         }
         Ok(value)
     }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::node::Node;
 use super::schedule::Schedule;
 use super::table::{self, Operator};
+use crate::error::catching;
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, Item, Value};
 use crate::tensor::{Nested, check_rank};
@@ -23,7 +24,7 @@ pub struct Folded {
     /// The outputs of nodes that depend on weights alone.
     outputs: RefCell<FxHashMap<usize, Outputs>>,
     /// Values that a node derived from weights, each under a slot.
-    pub(super) values: RefCell<FxHashMap<FoldKey, Vec<Item>>>,
+    pub(super) values: RefCell<FxHashMap<(usize, usize), Value>>,
     /// What operators on the host make from their attributes.
     pub(super) prepared: RefCell<FxHashMap<usize, Arc<dyn Any + Send + Sync>>>,
     pub(super) workers: Workers,
@@ -50,7 +51,6 @@ impl Folded {
     }
 }
 
-type FoldKey = (usize, Option<usize>);
 type Outputs = SmallVec<[Rc<Item>; 2]>;
 
 /// What stays the same while a graph and its subgraphs are lowered for one set of shapes.
@@ -95,6 +95,7 @@ impl Lowering<'_> {
         path: u64,
     ) -> Result<Vec<Item>> {
         let schedule = self.folded.schedule(graph, wanted);
+        b.count(1 + schedule.visits.len())?;
         let mut scope = schedule.weights.clone();
         for (inner, from) in &graph.captures {
             scope[inner.0] = outer[from.0].clone();
@@ -115,7 +116,7 @@ impl Lowering<'_> {
                     let node = &graph.nodes[visit.index];
                     b.node = Some(node.origin.clone());
                     let seen = Node { node, scope: &scope, lowering: self, path, forks: Cell::new(0) };
-                    self.lower_node(b, &seen, visit.operator, is_fixed)
+                    catching(|| self.lower_node(b, &seen, visit.operator, is_fixed))
                         .map_err(|error| error.at(&node.origin))?
                 }
             };

@@ -184,8 +184,10 @@ fn reverse_sequence(node: &Node, b: &mut Builder) -> Result<Value> {
     ensure!(time != batch, Model, "its time axis is its batch axis");
     let lengths = b.reshape(node.input(1)?, &[x.shape()[batch]])?.aligned(batch, x.rank());
     let steps = Value::iota(lengths.dtype(), x.shape()[time])?.aligned(time, x.rank());
-    let sources =
-        b.map([&lengths, &steps], |[length, step]| step.lt(length).select(length - step - 1, step))?;
+    // A negative length becomes an index out of range, as one that is too long does.
+    let sources = b.map([&lengths, &steps], |[length, step]| {
+        length.lt(0).select(length - x.shape()[time], step.lt(length).select(length - step - 1, step))
+    })?;
     look_up(b, x, &[(time, sources)])
 }
 
