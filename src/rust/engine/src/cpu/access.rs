@@ -10,9 +10,12 @@ const SHORT_RUN: usize = 128;
 const LONGEST_PATTERN: usize = 4096;
 
 pub struct Access {
-    view: usize,
     /// The rows, in as few axes as this view needs. There is one at least.
     rows: Layout,
+    /// The size and the stride of the last of those axes, and the stride of the columns.
+    run: (usize, isize),
+    pub column_stride: isize,
+    is_one_run: bool,
     /// For short runs: the offset of each element of so many inner rows that the pattern is worth repeating.
     pattern: Vec<i32>,
 }
@@ -31,33 +34,32 @@ impl Access {
             let first = (first..last).rfind(|&axis| len_from(axis) >= 2 * SHORT_RUN).unwrap_or(first);
             pattern.extend(Layout { offset: 0, ..whole.axes(first..last + 2) }.offsets().map(|at| at as i32));
         }
-        Self { view, rows, pattern }
+        let (run, column_stride) = ((rows.shape[last], rows.strides[last]), grid.column_strides[view]);
+        Self { rows, run, column_stride, is_one_run: last == 0, pattern }
     }
 
     /// The number of rows from `row` on that are evenly spaced.
     #[inline(always)]
     fn run_from(&self, row: usize) -> usize {
-        let run = self.rows.shape[self.rows.rank() - 1];
+        let run = self.run.0;
         run - if row < run { row } else { row % run }
     }
 
     #[inline(always)]
-    fn start(&self, grid: &Grid, row: usize, column: usize) -> (isize, isize) {
-        let stride = self.rows.strides[self.rows.rank() - 1];
-        let offset = if self.rows.rank() == 1 {
-            self.rows.offset + row as isize * stride
+    fn start(&self, row: usize, column: usize) -> isize {
+        let offset = if self.is_one_run {
+            self.rows.offset + row as isize * self.run.1
         } else {
             self.rows.offset_of(row)
         };
-        (offset + column as isize * grid.column_strides[self.view], stride)
+        offset + column as isize * self.column_stride
     }
 
     /// Where the block starts and how far apart its rows are, if they are evenly spaced.
     #[inline(always)]
-    pub fn even(&self, grid: &Grid, block: Region) -> Option<(isize, isize)> {
-        let (offset, stride) =
-            (self.run_from(block.row) >= block.rows).then(|| self.start(grid, block.row, block.column))?;
-        Some((offset, if block.rows > 1 { stride } else { 0 }))
+    pub fn even(&self, block: Region) -> Option<(isize, isize)> {
+        let stride = if block.rows > 1 { self.run.1 } else { 0 };
+        (self.run_from(block.row) >= block.rows).then(|| (self.start(block.row, block.column), stride))
     }
 
     /// Loads the block from the view, whose source starts at `far`, into `near`, or stores it from there.
@@ -81,12 +83,8 @@ impl Access {
         let mut done = 0;
         while done < block.rows {
             let rows = self.run_from(block.row + done).min(block.rows - done);
-            let (offset, row_stride) = self.start(grid, block.row + done, block.column);
-            let far = Strided {
-                start: far.wrapping_offset(offset),
-                row_stride,
-                column_stride: grid.column_strides[self.view],
-            };
+            let start = far.wrapping_offset(self.start(block.row + done, block.column));
+            let far = Strided { start, row_stride: self.run.1, column_stride: self.column_stride };
             let near = Strided { start: near.start.wrapping_offset(done as isize * near.row_stride), ..near };
             let (from, to) = if loads { (far, near) } else { (near, far) };
             // SAFETY: the rows are within one run, and so inside the view.

@@ -204,7 +204,7 @@ struct Pass<'a> {
 impl Routine for Pass<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let Epilogue { expr, homes, fusions, literals, grid, first_operand, accesses, .. } = self.epilogue;
+        let Epilogue { expr, homes, fusions, literals, first_operand, accesses, .. } = self.epilogue;
         let (last, block) = (expr.code.len() - 1, self.block);
         // Rows of whole chunks can be used where they lie. Any others are gathered into one long row.
         let size =
@@ -224,8 +224,8 @@ impl Routine for Pass<'_> {
                     Op::Literal(_) => own = number(literals[home].0.as_ptr().cast_mut().cast()),
                     Op::Operand(index) => {
                         let view = first_operand + index;
-                        match accesses[view].even(grid, block) {
-                            Some((offset, 0)) if bytes == 4 && grid.column_strides[view] == 0 => {
+                        match accesses[view].even(block) {
+                            Some((offset, 0)) if bytes == 4 && accesses[view].column_stride == 0 => {
                                 let value = *self.context.pointer::<u32>(view).offset(offset);
                                 own.start.cast::<[u32; CHUNK]>().write([value; CHUNK]);
                                 own = number(own.start);
@@ -277,10 +277,10 @@ impl Pass<'_> {
     /// The block in a view's own memory, if it has rows of `size` there that are made of whole chunks.
     #[inline(always)]
     fn in_place(&self, view: usize, bytes: usize, size: [usize; 2]) -> Option<Values> {
-        let (grid, Region { rows, columns, .. }) = (&self.epilogue.grid, self.block);
-        let (offset, stride) = self.epilogue.accesses[view].even(grid, self.block)?;
+        let (access, Region { rows, columns, .. }) = (&self.epilogue.accesses[view], self.block);
+        let (offset, stride) = access.even(self.block)?;
         let has_rows = rows == size[0] || stride == columns as isize;
-        (grid.column_strides[view] == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
+        (access.column_stride == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
             start: self.context.pointer::<u8>(view).wrapping_offset(offset * bytes as isize),
             pitch: stride * bytes as isize,
             advances: !0,
