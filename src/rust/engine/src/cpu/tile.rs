@@ -5,8 +5,8 @@ use super::vector::{Routine, Vector, prefetch, prefetch_near};
 
 /// The most rows in a tile, and the pitch of the table of left rows.
 pub const MAX_ROWS: usize = 8;
-/// With a row or two, weights are used as fast as memory gives them, and are asked for this many bytes ahead.
-const STREAMING_DISTANCE: usize = 16 << 10;
+/// With a row or two, weights are used as fast as memory gives them, and are asked for this many words ahead.
+const STREAMING_DISTANCE: usize = 1024;
 
 /// Otherwise they are in the second-level cache, and are asked for this many rows of the panel ahead.
 const CACHED_DISTANCE: usize = 8;
@@ -125,7 +125,7 @@ impl Tile<'_> {
     pub fn fetching(self, next: *const f32, shape: Shape) -> Self {
         // The processor fetches cache lines in pairs.
         let step = (self.right.stride as usize * shape.rows).div_ceil(self.rows).min(32);
-        Self { ahead: Rows::new(next, step), ..self }
+        if self.is_streamed { self } else { Self { ahead: Rows::new(next, step), ..self } }
     }
 }
 
@@ -225,15 +225,6 @@ unsafe fn run_sized<const ROWS: usize, const VECTORS: usize>(simd: Simd, work: W
     }
 }
 
-/// Memory gives more to several streams than to one, so the four pages of each stretch are fetched side by side,
-/// 256 bytes of each in turn.
-#[inline(always)]
-fn far_ahead(weights: *const f32) -> *const f32 {
-    weights
-        .wrapping_byte_add(STREAMING_DISTANCE)
-        .map_addr(|at| at & !0x3f00 | (at & 0x300) << 4 | (at & 0x3c00) >> 2)
-}
-
 struct Sized<'a, const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>(Work<'a>);
 
 #[allow(clippy::needless_range_loop)]
@@ -274,7 +265,7 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
                         Self::multiply(&mut sums, &left, at, right.start);
                         for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                             match ROWS <= 2 && tile.is_streamed {
-                                true => prefetch(far_ahead(right.at(0, 16 * line))),
+                                true => prefetch(right.at(0, STREAMING_DISTANCE + 16 * line)),
                                 false => prefetch_near(
                                     right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line),
                                 ),
