@@ -229,6 +229,20 @@ fn column_of<V: Vector, const N: usize>(lines: &[[V; N]; 6], j: usize) -> [V; 6]
     [lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]
 }
 
+/// `len` channels of one line of a patch, transformed.
+#[inline(always)]
+unsafe fn forward_line<V: Vector>(pixels: &[*const f32; 6], channel: usize, len: usize) -> [V; 6] {
+    static PADDING: [f32; 16] = [0.0; 16];
+    // SAFETY: the caller vouches for the pixels and for `V`'s instructions.
+    unsafe {
+        let mut line = [V::splat(0.0); 6];
+        for (to, &pixel) in line.iter_mut().zip(pixels) {
+            *to = V::load(if pixel.is_null() { PADDING.as_ptr() } else { pixel.add(channel) }, len);
+        }
+        forward(line)
+    }
+}
+
 /// From one patch to its row of each of the 36 left matrices.
 struct Forward {
     patch: [[*const f32; 6]; 6],
@@ -245,13 +259,15 @@ impl Routine for Forward {
             let len = V::LANES.min(self.channels - channel);
             // SAFETY: each pixel and each row has `channels` elements.
             unsafe {
-                let mut lines = [[V::splat(0.0); 6]; 6];
-                for i in 0..6 {
-                    for j in (0..6).filter(|&j| !self.patch[i][j].is_null()) {
-                        lines[i][j] = V::load(self.patch[i][j].add(channel), len);
-                    }
-                    lines[i] = forward(lines[i]);
-                }
+                let [a, b, c, d, e, f] = &self.patch;
+                let lines: [[V; 6]; 6] = [
+                    forward_line(a, channel, len),
+                    forward_line(b, channel, len),
+                    forward_line(c, channel, len),
+                    forward_line(d, channel, len),
+                    forward_line(e, channel, len),
+                    forward_line(f, channel, len),
+                ];
                 for j in 0..6 {
                     let values = forward(column_of(&lines, j));
                     for i in 0..6 {
