@@ -45,8 +45,6 @@ engine_tune <- function(handle, inputs) .Call(wrap__engine_tune, handle, inputs)
 
 engine_set_cache_folder <- function(path) .Call(wrap__engine_set_cache_folder, path)
 
-engine_settle <- function() .Call(wrap__engine_settle)
-
 engine_placement <-  function(handle) .Call(wrap__engine_placement, handle)
 
 engine_devices <- function() .Call(wrap__engine_devices)

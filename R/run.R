@@ -114,6 +114,6 @@ for_engine <- function(value, call = caller_env()) {
 
 # src/vectors.c calls it with the error that R raised.
 abort_allocation <- function(error) {
-  problem <- sprintf("R has no memory for the result: %s.", conditionMessage(error))
+  problem <- sprintf("R cannot hold an input or an output: %s.", conditionMessage(error))
   abort_as("limit", problem, "Use a smaller batch.", call = NULL)
 }

@@ -11,6 +11,4 @@ kernel_folder <- function() {
 
 .onLoad <- function(libname, pkgname) {
   engine_set_cache_folder(path_bytes(kernel_folder()))
-  # An interrupt may leave work on a GPU, whose driver must not be torn down under it.
-  reg.finalizer(process, function(process) engine_settle(), onexit = TRUE)
 }

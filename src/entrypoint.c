@@ -11,6 +11,7 @@
 
 void R_init_vulkonnx_extendr(void *dll);
 void register_extendr_panic_hook(void);
+void vulkonnx_settle(void);
 
 // extendr fills the table for .Call(), so this goes in the one for .External().
 static const R_ExternalMethodDef routines[] = {
@@ -28,8 +29,19 @@ static void stay_in_memory(void) {
 #endif
 }
 
+static void settle(SEXP unused) { vulkonnx_settle(); }
+
+// An interrupt may leave work on a GPU, whose driver must not be torn down under it.
+static void settle_at_exit(void) {
+  SEXP token = PROTECT(R_MakeExternalPtr(NULL, R_NilValue, R_NilValue));
+  R_PreserveObject(token);
+  R_RegisterCFinalizerEx(token, settle, TRUE);
+  UNPROTECT(1);
+}
+
 void R_init_vulkonnx(DllInfo *dll) {
   stay_in_memory();
+  settle_at_exit();
   R_registerRoutines(dll, NULL, NULL, NULL, routines);
   R_useDynamicSymbols(dll, FALSE);
   vulkonnx_init_borrowed(dll);

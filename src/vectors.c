@@ -1,5 +1,4 @@
-// R's vectors for results, which may be larger than R has memory for. A failure becomes a classed error, whose
-// jump is held.
+// The calls that make R allocate as much as a model decides. A failure becomes a classed error, whose jump is held.
 
 #include "vulkonnx.h"
 
@@ -9,11 +8,10 @@ typedef struct {
 } Text;
 
 typedef struct {
-  SEXPTYPE type;
-  // The length of a new vector, or the number of texts.
-  R_xlen_t count;
+  SEXP (*work)(void *request);
   SEXP vector;
-  R_xlen_t first;
+  SEXPTYPE type;
+  R_xlen_t first, count;
   const Text *texts;
 } Request;
 
@@ -24,12 +22,24 @@ static SEXP refuse(SEXP condition, void *unused) {
   return R_NilValue;
 }
 
+static SEXP work_or_refuse(void *request) {
+  return R_withCallingErrorHandler(((Request *)request)->work, request, refuse, NULL);
+}
+
 static SEXP allocate(void *data) {
   Request *request = data;
-  if (request->texts == NULL) {
-    request->vector = Rf_allocVector(request->type, request->count);
-    return R_NilValue;
-  }
+  request->vector = Rf_allocVector(request->type, request->count);
+  return R_NilValue;
+}
+
+// NULL if a jump is held. Nothing protects the vector.
+SEXP vulkonnx_new_vector(SEXPTYPE type, size_t length) {
+  Request request = {allocate, .type = type, .count = (R_xlen_t)length};
+  return vulkonnx_holds_jump(work_or_refuse, &request) ? NULL : request.vector;
+}
+
+static SEXP set_texts(void *data) {
+  const Request *request = data;
   for (R_xlen_t i = 0; i < request->count; i++) {
     const Text *text = &request->texts[i];
     SET_STRING_ELT(request->vector, request->first + i, Rf_mkCharLenCE(text->start, text->length, CE_UTF8));
@@ -37,16 +47,19 @@ static SEXP allocate(void *data) {
   return R_NilValue;
 }
 
-static SEXP allocate_or_refuse(void *request) { return R_withCallingErrorHandler(allocate, request, refuse, NULL); }
+// False if a jump is held.
+bool vulkonnx_set_texts(SEXP vector, size_t first, const Text *texts, size_t count) {
+  Request request = {set_texts, vector, .first = (R_xlen_t)first, .count = (R_xlen_t)count, .texts = texts};
+  return !vulkonnx_holds_jump(work_or_refuse, &request);
+}
 
-// NULL if a jump is held. Nothing protects the vector.
-SEXP vulkonnx_new_vector(SEXPTYPE type, size_t length) {
-  Request request = {.type = type, .count = (R_xlen_t)length};
-  return vulkonnx_holds_jump(allocate_or_refuse, &request) ? NULL : request.vector;
+static SEXP expand(void *request) {
+  (void)DATAPTR_RO(((Request *)request)->vector);
+  return R_NilValue;
 }
 
 // False if a jump is held.
-bool vulkonnx_set_texts(SEXP vector, size_t first, const Text *texts, size_t count) {
-  Request request = {.count = (R_xlen_t)count, .vector = vector, .first = (R_xlen_t)first, .texts = texts};
-  return !vulkonnx_holds_jump(allocate_or_refuse, &request);
+bool vulkonnx_expand(SEXP vector) {
+  Request request = {expand, vector};
+  return !ALTREP(vector) || !vulkonnx_holds_jump(work_or_refuse, &request);
 }

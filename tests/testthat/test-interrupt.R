@@ -60,13 +60,3 @@ test_that("R quits cleanly while an interrupted run is still on the device", {
   })
   expect_identical(outcome, "stopped")
 })
-
-test_that("a result that R has no memory for is a classed error, and the model works after", {
-  model <- one_node("Expand", x = tensor_of("float", 1), shape = tensor_of("int64", 1))
-  outcome <- callr::r(args = list(model), function(model) {
-    mem.maxVSize(150)
-    error <- tryCatch(vulkonnx::onnx_run(model, list(x = 7, shape = 3e7)), error = identity)
-    list(class(error)[[1]], vulkonnx::onnx_run(model, list(x = 7, shape = 2))$y)
-  })
-  expect_identical(outcome, list("vulkonnx_error_limit", c(7, 7)))
-})

@@ -76,3 +76,16 @@ test_that("the bridge protects its values from a collection at every allocation"
   expect_identical(found$tortured, found$calm)
   expect_identical(found$calm[[2]], list(y = data.frame(a = 1, b = 2), same = given$values$text))
 })
+
+test_that("a vector that R has no memory for is a classed error, and the model works after", {
+  model <- one_node("Expand", x = tensor_of("float"), shape = tensor_of("int64", 1))
+  outcome <- callr::r(args = list(model), function(model) {
+    mem.maxVSize(150)
+    run <- function(x, shape) {
+      tryCatch(vulkonnx::onnx_run(model, list(x = x, shape = shape))$y, error = class)[1:2]
+    }
+    list(run(7, 3e7), run(1:1e8, 1), run(1:3e9, 1), run(7, 2))
+  })
+  refused <- c("vulkonnx_error_limit", "vulkonnx_error")
+  expect_identical(outcome, list(refused, refused, refused, c(7, 7)))
+})

@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use engine::cpu::Pool;
 use engine::graph::Spec;
 use engine::session::{Session, about_input};
-use engine::tensor::{DType, Lane, Nested, Scalar, Tensor, listed};
+use engine::tensor::{DType, Lane, Nested, Scalar, Tensor, checked_len, listed};
 use engine::{Result, bail, ensure, error};
 use extendr_api::prelude::*;
 
 use crate::handles::tensor_of;
 use crate::reorder::{convert, reorder};
+use crate::vectors;
 
 pub fn inputs(values: &List, session: &Session, pool: &Pool) -> Result<Vec<(String, Nested)>> {
     let input = |(name, value): (&str, Robj)| {
@@ -60,6 +61,12 @@ impl Reader<'_> {
 
     fn map(&self, value: &Robj, key: DType, inner: &Spec) -> Result<Nested> {
         let names: Vec<&str> = value.names().into_iter().flatten().collect();
+        ensure!(
+            value.is_vector_atomic(),
+            Input,
+            "is {}, but the model expects a named vector",
+            kind_of(value)
+        );
         ensure!(names.len() == value.len(), Input, "has no names, but the model expects a map");
         let dtype = if let Spec::Tensor { dtype, .. } = *inner { dtype } else { natural_type(value) };
         let keys = if key == DType::Str {
@@ -87,6 +94,8 @@ impl Reader<'_> {
     /// `dim` is empty where the elements are in row-major order already.
     fn elements(&self, value: &Robj, dtype: DType, shape: &[usize], dim: &[usize]) -> Result<Tensor> {
         let refusal = || error!(Input, "is {}, but the model expects {dtype}", kind_of(value));
+        checked_len(shape)?;
+        vectors::expand(value)?;
         if dtype == DType::Str {
             let strings = Strings::try_from(value).map_err(|_| refusal())?;
             if let Some(position) = strings.iter().position(|text| text.is_na()) {
@@ -192,12 +201,12 @@ impl<'a> Numbers<'a> {
 
 /// For an input whose type the graph does not declare.
 fn natural_type(value: &Robj) -> DType {
-    match Numbers::of(value) {
-        Some(Numbers::Doubles(_)) => DType::F32,
-        Some(Numbers::Integers(_) | Numbers::Integer64(_)) => DType::I64,
-        Some(Numbers::Logicals(_)) => DType::Bool,
-        Some(Numbers::Raw(_)) => DType::U8,
-        None => DType::Str,
+    match value.rtype() {
+        Rtype::Doubles if !value.inherits("integer64") => DType::F32,
+        Rtype::Doubles | Rtype::Integers => DType::I64,
+        Rtype::Logicals => DType::Bool,
+        Rtype::Raw => DType::U8,
+        _ => DType::Str,
     }
 }
 

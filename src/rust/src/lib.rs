@@ -184,8 +184,9 @@ fn engine_set_cache_folder(path: &[u8]) {
     engine::gpu::set_cache_folder(path_from(path));
 }
 
-#[extendr]
-fn engine_settle() {
+/// `src/entrypoint.c` calls it as R ends.
+#[unsafe(no_mangle)]
+extern "C" fn vulkonnx_settle() {
     engine::gpu::settle();
 }
 
@@ -236,7 +237,6 @@ extendr_module! {
     fn engine_plan;
     fn engine_tune;
     fn engine_set_cache_folder;
-    fn engine_settle;
     fn engine_are_ready;
     fn engine_placement;
     fn engine_devices;

@@ -1,4 +1,4 @@
-//! New R vectors of any length. R's own way to refuse the memory is a jump, which `src/vectors.c` holds back.
+//! R vectors of any length. R's own way to refuse the memory is a jump, which `src/vectors.c` holds back.
 
 use std::ffi::{c_int, c_uint, c_void};
 
@@ -19,6 +19,7 @@ struct Text {
 unsafe extern "C" {
     fn vulkonnx_new_vector(kind: c_uint, len: usize) -> *mut c_void;
     fn vulkonnx_set_texts(vector: *mut c_void, first: usize, texts: *const Text, count: usize) -> bool;
+    fn vulkonnx_expand(vector: *mut c_void) -> bool;
 }
 
 /// Numbers are left as R allocated them, so that the threads that fill them are the first to touch their pages.
@@ -33,6 +34,12 @@ pub fn allocate(kind: Rtype, len: usize) -> Result<Robj> {
     let mut vector = unsafe { Robj::from_sexp(pointer.cast()) };
     vector.as_real_slice_mut().into_iter().for_each(prefer_huge_pages);
     Ok(vector)
+}
+
+/// Puts the elements of a compact vector, such as `1:1e9`, in memory.
+pub fn expand(vector: &Robj) -> Result<()> {
+    // SAFETY: this is R's thread, the vector is protected, and the function always returns.
+    holding(|| unsafe { !vulkonnx_expand(vector.get().cast()) })
 }
 
 /// None of the texts has a NUL.

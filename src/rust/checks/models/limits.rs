@@ -115,3 +115,19 @@ fn loops_within_loops_share_one_limit() {
     let error = sketch.run(on(Device::Cpu)).unwrap_err();
     assert!(error.kind == ErrorKind::Limit && error.message.contains("unrolls to more than"), "{error}");
 }
+
+#[test]
+fn a_loop_whose_condition_cannot_change_is_refused_at_its_second_iteration() {
+    // A second iteration would find that its shapes do not broadcast.
+    let body = (Sketch::new(18)
+        .parameter("trip")
+        .parameter("goes")
+        .parameter("x")
+        .weight("w", floats(&[2], [1, 2])))
+    .node("Identity", &["goes"], &["still"], &[])
+    .node("Add", &["x", "w"], &["sum"], &[])
+    .node("Concat", &["sum", "x"], &["y"], &[("axis", Attr::Int(0))]);
+    let body = [("body", Attr::Graph(body.output("still").output("y")))];
+    let sketch = Sketch::new(18).input("x", one()).node("Loop", &["", "", "x"], &["y"], &body).output("y");
+    sketch.expect_error(ErrorKind::Limit, "does not end within 100000 iterations");
+}

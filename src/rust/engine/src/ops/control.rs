@@ -3,6 +3,7 @@
 use super::padding::zero;
 use super::prelude::*;
 use super::scalars::read_number;
+use super::table::draws;
 use super::unrolling::{MAX_UNROLLED, check_unrolled};
 use crate::graph::{Graph, Port, Spec};
 use crate::interrupt;
@@ -66,6 +67,17 @@ fn zeros(dtype: DType, shape: &[usize]) -> Result<Value> {
     zero(dtype)?.broadcast_to(shape)
 }
 
+/// Whether the body's condition can change: it depends on the iteration, on a carried value or on chance.
+fn may_break(body: &Graph) -> bool {
+    let mut varies = vec![false; body.names.len()];
+    body.inputs.iter().enumerate().for_each(|(index, port)| varies[port.value.0] = index != 1);
+    for node in &body.nodes {
+        let own = draws(node) || node.reads().any(|id| varies[id.0]);
+        node.outputs.iter().flatten().for_each(|id| varies[id.0] = own);
+    }
+    varies[body.outputs[0].value.0]
+}
+
 /// The body's condition ends the loop even when the node is given none, as exporters expect of `break`.
 fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let body: &Graph = node.attr("body")?;
@@ -88,7 +100,9 @@ fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let mut stacks = vec![Stack::default(); body.outputs.len() - first_scan];
     let mut trip = 0;
     while goes_on && trip < trips {
-        ensure!(trip < MAX_UNROLLED as i64, Limit, "it has not ended after {MAX_UNROLLED} iterations");
+        let is_endless =
+            trip == MAX_UNROLLED as i64 || (trip == 1 && trips > MAX_UNROLLED as i64 && !may_break(body));
+        ensure!(!is_endless, Limit, "it does not end within {MAX_UNROLLED} iterations");
         carried = call(b, trip, carried)?;
         for (stack, slice) in stacks.iter_mut().zip(carried.split_off(first_scan)) {
             stack.push(b, &slice)?;
