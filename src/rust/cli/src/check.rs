@@ -118,9 +118,7 @@ impl Check {
         }
         let pairs = || got.values().zip(expected.values());
         if let Some(tolerance) = self.rel.filter(|_| dtype.is_float()) {
-            let square_sum =
-                |f: fn(f64, f64) -> f64| pairs().map(|(a, b)| f(a.to_f64(), b.to_f64()).powi(2)).sum::<f64>();
-            let error = (square_sum(|a, b| a - b) / square_sum(|_, b| b).max(f64::MIN_POSITIVE)).sqrt();
+            let error = relative_error(pairs().map(|(a, b)| (a.to_f64(), b.to_f64())));
             return (error.is_nan() || error > tolerance)
                 .then(|| format!("has a relative error of {error:.1e}"));
         }
@@ -157,4 +155,26 @@ fn find_cases(folder: &Path) -> Vec<PathBuf> {
         return vec![folder.into()];
     }
     subfolders(folder).iter().flat_map(|folder| find_cases(folder)).collect()
+}
+
+/// In the L2 norm, over pairs of a result and what was expected. A NaN or an infinity counts only if it is not matched.
+fn relative_error(pairs: impl Iterator<Item = (f64, f64)>) -> f64 {
+    let counted = pairs.filter(|&(a, b)| b.is_finite() || !(a == b || (a.is_nan() && b.is_nan())));
+    let (difference, norm) =
+        counted.fold((0.0, 0.0), |sums, (a, b)| (sums.0 + (a - b).powi(2), sums.1 + b * b));
+    (difference / f64::max(norm, f64::MIN_POSITIVE)).sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::relative_error;
+
+    #[test]
+    fn only_a_matched_nan_or_infinity_is_left_out() {
+        let (nan, infinity) = (f64::NAN, f64::INFINITY);
+        assert_eq!(relative_error([(5.0, 4.0), (nan, nan), (infinity, infinity)].into_iter()), 0.25);
+        for pair in [(nan, 1.0), (1.0, nan), (infinity, 1.0), (-infinity, infinity)] {
+            assert!(!relative_error([(1.0, 1.0), pair].into_iter()).is_finite(), "{pair:?}");
+        }
+    }
 }
