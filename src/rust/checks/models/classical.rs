@@ -104,16 +104,16 @@ fn linear_scores_are_transformed() {
         ("PROBIT", [-0.84176, f32::NEG_INFINITY, 0.0]),
     ];
     for (transform, scores) in cases {
-        let attributes = [
+        let mut attributes = [
+            ("classlabels_strings", Attr::Texts(&["a", "b", "c"])),
             ("coefficients", Attr::Floats(&[0.1, 0.0, 0.0, 1.0, 0.5, 0.5])),
             ("intercepts", Attr::Floats(&[0.0, -1.0, -1.0])),
-            ("classlabels_strings", Attr::Texts(&["a", "b", "c"])),
-            ("targets", Attr::Int(3)),
             ("post_transform", Attr::Text(transform)),
         ];
         let (x, scores) = ([ints(&[2, 1])], floats(&[1, 3], scores));
         with_outputs(ml("LinearClassifier", &attributes, &x), &["z"])
             .expect(&[words(&[1], &["c"]), scores.clone()]);
+        attributes[0] = ("targets", Attr::Int(3));
         ml("LinearRegressor", &attributes, &x).expect(&[scores]);
         ml("LinearRegressor", &attributes, &[ints(&[1; 4])]).expect_error(ErrorKind::Model, "rows of 4");
     }
@@ -167,13 +167,13 @@ fn three_classes_vote_in_pairs() {
 
 #[test]
 fn optimisers_take_one_step() {
-    let halves =
-        |mode| vec![("alpha", Attr::Float(0.5)), ("beta", Attr::Float(0.5)), ("mode", Attr::Text(mode))];
+    let halves = || vec![("alpha", Attr::Float(0.5)), ("beta", Attr::Float(0.5))];
+    let in_mode = |mode| halves().into_iter().chain([("mode", Attr::Text(mode))]).collect();
     let cases: [(_, _, &[i32], &[f32]); 4] = [
         ("Adagrad", vec![("decay_factor", Attr::Float(1.0))], &[9], &[0.8, 25.0]),
-        ("Momentum", halves("standard"), &[2], &[-0.5, 3.0]),
-        ("Momentum", halves("nesterov"), &[2], &[-1.75, 3.0]),
-        ("Adam", halves(""), &[2, 2], &[1.0 - 0.5f32.sqrt(), 3.0, 9.0]),
+        ("Momentum", in_mode("standard"), &[2], &[-0.5, 3.0]),
+        ("Momentum", in_mode("nesterov"), &[2], &[-1.75, 3.0]),
+        ("Adam", halves(), &[2, 2], &[1.0 - 0.5f32.sqrt(), 3.0, 9.0]),
     ];
     let one = |x: f32| floats(&[1], [x]);
     for (op, attributes, states, expected) in cases {

@@ -163,3 +163,16 @@ fn an_index_out_of_range_is_an_error_on_every_back_end() {
     let gather = Sketch::single("Gather", 13, &[], &[floats(&[3], [1, 2, 3]), ints(&[0, 1 << 33])]);
     gather.expect_error(ErrorKind::Input, "index 8589934592 is out of range for an axis of size 3");
 }
+
+#[test]
+fn an_attribute_that_would_be_ignored_is_refused() {
+    let x = [floats(&[2], [0, 0])];
+    let with = |op, name| Sketch::single(op, 21, &[(name, Attr::Int(0))], &x);
+    let cases = [("Softmax", "temperature"), ("Relu", "axis"), ("com.microsoft:Gelu", "approximate")];
+    for (op, name) in cases {
+        with(op, name).expect_error(ErrorKind::Unsupported, &format!("attribute `{name}`"));
+    }
+    for name in ["axis", "consumed_inputs", "__note"] {
+        with("Softmax", name).expect(&[floats(&[2], [0.5, 0.5])]);
+    }
+}

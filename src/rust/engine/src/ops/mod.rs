@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod attributes;
 mod blocks;
 mod cast;
 mod constant;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use once_cell::sync::Lazy;
 use rustc_hash::FxHashMap;
 
+use super::attributes;
 use super::node::Node;
 use crate::graph::{self, Graph};
 use crate::lower::{Builder, Item, Value};
@@ -99,7 +100,7 @@ pub(super) fn draws(node: &graph::Node) -> bool {
     find(node).is_some_and(|row| row.is_random) || node.subgraphs().any(is_random)
 }
 
-/// An error that names all the operators and opsets of a graph that the engine lacks.
+/// An error that names all the operators, opsets and attributes of a graph that the engine lacks.
 pub fn check_support(graph: &Graph) -> Result<()> {
     let mut missing = BTreeSet::new();
     for node in graph.all_nodes() {
@@ -109,6 +110,9 @@ pub fn check_support(graph: &Graph) -> Result<()> {
             missing.insert(format!("operator `{}` of {domain}", node.origin.op));
         } else if node.opset > newest {
             missing.insert(format!("opset {} of {domain} (the newest known is {newest})", node.opset));
+        } else {
+            let describe = |name| format!("attribute `{name}` of {}", node.origin.op);
+            missing.extend(attributes::unknown(node).map(describe));
         }
     }
     if missing.is_empty() {
