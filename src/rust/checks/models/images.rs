@@ -293,3 +293,11 @@ fn mistakes_are_errors() {
     case("NonMaxSuppression", 11, &[], &[jumble(&[1, 2, 4]), jumble(&[1, 1, 3])])
         .fails(ErrorKind::Model, "do not fit");
 }
+
+/// Five times 0.7 is 3.5, and the three outputs still run from the first input to the last.
+#[test]
+fn align_corners_meets_both_corners_whatever_the_scale() {
+    let attributes = [("mode", Text("linear")), ("coordinate_transformation_mode", Text("align_corners"))];
+    case("Resize", 19, &attributes, &[floats(&[5], 1..6), floats(&[0], [0; 0]), floats(&[1], [0.7])])
+        .gives(&[floats(&[3], [1, 3, 5])]);
+}

@@ -90,7 +90,7 @@ impl ResizeAxis {
             }
             "tf_half_pixel_for_nn" => &|at| unscale(at + 0.5),
             "asymmetric" => &unscale,
-            "align_corners" => &|at| at * last / (self.extent - 1.0),
+            "align_corners" => &|at| at * last / (self.output - 1) as f64,
             "tf_crop_and_resize" if self.output == 1 => &|_| (start + end) / 2.0 * last,
             "tf_crop_and_resize" => {
                 &|at| single(start * last + at * (end - start) * last / (self.output - 1) as f64)
