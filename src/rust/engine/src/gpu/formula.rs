@@ -48,6 +48,9 @@ fn unary(f: Unary, lane: Lane, x: &str) -> String {
 
 pub fn binary(f: Binary, lane: Lane, a: &str, b: &str) -> String {
     let symbol = match f {
+        Binary::Add | Binary::Sub | Binary::Mul if lane.is_float() => {
+            return format!("exact_{}_{}({a}, {b})", format!("{f:?}").to_lowercase(), lane.name());
+        }
         Binary::Add => "+",
         Binary::Sub => "-",
         Binary::Mul => "*",

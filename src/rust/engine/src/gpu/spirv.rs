@@ -7,14 +7,19 @@ use rustc_hash::FxHashSet;
 const HEADER_WORDS: usize = 5;
 const ID_BOUND: usize = 3;
 
+const NAME: u32 = 5;
+const MEMBER_NAME: u32 = 6;
 const MEMORY_MODEL: u32 = 14;
 const TYPE_ARRAY: u32 = 28;
 const TYPE_POINTER: u32 = 32;
 const CONSTANT: u32 = 43;
+const FUNCTION: u32 = 54;
 const LOAD: u32 = 61;
 const STORE: u32 = 62;
 const ACCESS_CHAIN: u32 = 65;
 const DECORATE: u32 = 71;
+/// Negation, addition, subtraction, multiplication and division.
+const FLOAT_ARITHMETIC: [u32; 5] = [127, 129, 131, 133, 136];
 const CONTROL_BARRIER: u32 = 224;
 const MATRIX_LOAD: u32 = 4457;
 const MATRIX_STORE: u32 = 4458;
@@ -33,7 +38,7 @@ pub fn translate(source: &str) -> Result<Vec<u32>, String> {
     // The templates keep their own bounds, write shared memory before they read it, and guard their divisions.
     let options = spv::Options {
         lang_version: (1, 3),
-        flags: spv::WriterFlags::empty(),
+        flags: spv::WriterFlags::DEBUG,
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
         force_loop_bounding: false,
         emit_int_div_checks: false,
@@ -46,6 +51,8 @@ pub fn translate(source: &str) -> Result<Vec<u32>, String> {
     let whole = std::iter::from_fn(|| rest.split_off(..(*rest.first()? >> 16) as usize));
     let mut code: Vec<Instruction> = whole.map(|op| [&[op[0] & 0xffff], &op[1..]].concat()).collect();
     words.truncate(HEADER_WORDS);
+    keep_order_of_formulas(&mut code);
+    code.retain(|op| op[0] != NAME && op[0] != MEMBER_NAME);
     strip_workgroup_strides(&mut code);
     share_workgroup_memory(&mut code, &mut words[ID_BOUND]);
     for mut op in code {
@@ -53,6 +60,26 @@ pub fn translate(source: &str) -> Result<Vec<u32>, String> {
         words.append(&mut op);
     }
     Ok(words)
+}
+
+/// A driver may reorder or fuse any float arithmetic that is not marked, and would make `x` of `(x + k) - k`.
+/// What a graph spells out lies in the functions whose names start with `exact_`. A kernel's own sums stay free.
+fn keep_order_of_formulas(code: &mut Vec<Instruction>) {
+    const NO_CONTRACTION: u32 = 42;
+    let is_exact = |name: &[u32]| name.iter().flat_map(|word| word.to_le_bytes()).take(6).eq(*b"exact_");
+    let exact: Vec<u32> =
+        code.iter().filter(|op| op[0] == NAME && is_exact(&op[2..])).map(|op| op[1]).collect();
+    let mut marks = Vec::new();
+    let mut is_inside = false;
+    for op in code.iter() {
+        if op[0] == FUNCTION {
+            is_inside = exact.contains(&op[2]);
+        } else if is_inside && FLOAT_ARITHMETIC.contains(&op[0]) {
+            marks.push(vec![DECORATE, op[2], NO_CONTRACTION]);
+        }
+    }
+    let first = code.iter().position(|op| op[0] == DECORATE).expect("every kernel has a binding");
+    code.splice(first..first, marks);
 }
 
 /// naga gives every array a stride, which Vulkan forbids in workgroup memory. Our buffers are all arrays of

@@ -32,11 +32,11 @@ fn is_nan_f64(x: f64) -> bool {
 }
 
 fn div_f64(a: f64, b: f64) -> f64 {
-    return a / b;
+    return exact_div_f64(a, b);
 }
 #endif
 
-#for T in lanes
+#for T in (lanes + ["f32"]) | unique
 #set is_float = T[0] == "f"
 #set ordered = " && !is_nan_" ~ T ~ "(a) && !is_nan_" ~ T ~ "(b)" if is_float else ""
 #for name, symbol in [["equal", "=="], ["less", "<"], ["lessequal", "<="]]
@@ -44,6 +44,15 @@ fn ${name}_${T}(a: ${T}, b: ${T}) -> i32 {
     return i32(a ${symbol} b${ordered});
 }
 #endfor
+
+#if is_float
+// `spirv.rs` forbids the driver to reorder these.
+#for name, symbol in [["add", "+"], ["sub", "-"], ["mul", "*"], ["div", "/"]]
+fn exact_${name}_${T}(a: ${T}, b: ${T}) -> ${T} {
+    return a ${symbol} b;
+}
+#endfor
+#endif
 
 #for name in ["max", "min"]
 fn ${name}_${T}(a: ${T}, b: ${T}) -> ${T} {
@@ -92,7 +101,7 @@ fn pow_${T}(a: ${T}, b: ${T}) -> ${T} {
 
 // A GPU's quotient may be two units off, which would move values that quantisation rounds at a tie.
 fn div_f32(a: f32, b: f32) -> f32 {
-    let q = a / b;
+    let q = exact_div_f32(a, b);
 // A software driver divides exactly, and its multiply-add may round twice.
 #if not is_software
     let refined = fma(fma(-q, b, a), 1.0 / b, q);
