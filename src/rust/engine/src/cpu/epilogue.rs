@@ -144,7 +144,7 @@ impl Epilogue {
     }
 
     /// `results` comes from [`with_results`] and holds the region's, row after row. A map has none.
-    /// No two calls in one run may cover the same element.
+    /// No two calls that overlap in time may cover the same element.
     pub fn finish<T: bytemuck::Pod>(&self, context: &Context, region: Region, results: &[T]) {
         self.run_blocks(context, region, std::ptr::from_ref(results).cast_mut(), true);
     }

@@ -24,6 +24,7 @@ mod tile;
 mod vector;
 mod windows;
 mod winograd;
+mod winograd_outliers;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,14 +1,16 @@
 //! Winograd convolution. One thread takes a band of tiles through all three stages while it is in the cache.
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use super::epilogue::{Epilogue, Region, with_results};
 use super::kernel::{Context, Kernel, Resources};
 use super::packed::Packed;
 use super::tile::{Rows, Shape, Tile};
 use super::vector::{Routine, Vector};
+use super::winograd_outliers::{FindOutlier, Patch, PlainFilters, unfold};
 use crate::Result;
-use crate::plan::winograd::{POINTS, PRODUCTS};
+use crate::plan::winograd::{ORDINARY, POINTS, PRODUCTS};
 use crate::plan::{Product, Winograd};
 use crate::program::Step;
 use crate::tensor::Layout;
@@ -23,6 +25,7 @@ pub struct WinogradConv {
     product: Product,
     shape: Shape,
     right: Packed,
+    plain: PlainFilters,
     epilogue: Epilogue,
     input: Layout,
     /// The output's height and width.
@@ -34,7 +37,9 @@ impl WinogradConv {
     pub fn new(step: &Step, product: Product, geometry: Winograd, resources: &mut Resources) -> Result<Self> {
         let shape = Shape::choose(resources.simd, product.columns);
         let before = |axis: usize| product.window.as_ref().map_or(0, |window| window[axis].before);
+        let filters = step.inputs[1].constant().expect("Winograd's weights are constant");
         Ok(Self {
+            plain: PlainFilters::new(filters.clone(), product.right.clone()),
             right: Packed::new(step, geometry.right.clone(), shape.width(), resources)?,
             epilogue: Epilogue::new(step, resources.simd),
             input: step.inputs[0].layout.clone(),
@@ -52,6 +57,7 @@ impl WinogradConv {
         (tile / across / down, tile / across % down * 4, tile % across * 4)
     }
 
+    /// Returns the tiles that hold an outlier, whose results are wrong.
     fn run_band(
         &self,
         context: &Context,
@@ -59,7 +65,8 @@ impl WinogradConv {
         group: usize,
         tiles: Range<usize>,
         panels: Range<usize>,
-    ) {
+    ) -> Vec<usize> {
+        let mut spoilt = Vec::new();
         let (Product { channels, columns, .. }, width, simd) =
             (&self.product, self.shape.width(), self.epilogue.simd);
         // One matrix follows another at an odd number of cache lines, so that their rows fall in different sets.
@@ -71,8 +78,9 @@ impl WinogradConv {
             for (index, tile) in tiles.clone().enumerate() {
                 let to = left[index * channels..].as_mut_ptr();
                 let patch = self.patch(context.pointer::<f32>(0).wrapping_add(group * channels), tile);
-                // SAFETY: the patch points at pixels of the input, and `left` has a row for the tile in each matrix.
-                unsafe { simd.run(Forward { patch, channels: *channels, to, pitch: left_pitch }) };
+                if self.transform(&patch, to, left_pitch) {
+                    spoilt.push(tile);
+                }
             }
 
             let (count, panel_len) = (columns.div_ceil(width), channels * width);
@@ -119,10 +127,54 @@ impl WinogradConv {
                 }
             }
         });
+        spoilt
     }
 
-    /// The 6x6 pixels that a tile reads, with null for padding.
-    fn patch(&self, input: *const f32, tile: usize) -> [[*const f32; 6]; 6] {
+    /// Writes a patch's row of each left matrix, and returns whether it holds an outlier.
+    #[inline]
+    fn transform(&self, patch: &Patch, to: *mut f32, pitch: usize) -> bool {
+        let channels = self.product.channels;
+        let mut is_ordinary = false;
+        let mut found = false;
+        // SAFETY: the patch points at pixels of the input, and each matrix has a row for it.
+        unsafe {
+            self.epilogue.simd.run(Forward { patch, channels, to, pitch, is_ordinary: &mut is_ordinary });
+            if !is_ordinary {
+                self.epilogue.simd.run(FindOutlier { patch, channels, found: &mut found });
+            }
+        }
+        found
+    }
+
+    /// Computes one tile of one group again, by the direct algorithm.
+    fn run_directly(&self, context: &Context, weights: &[f32], group: usize, tile: usize) {
+        let Product { channels, columns, depth, .. } = self.product;
+        let width = self.shape.width();
+        let panels = columns.div_ceil(width);
+        let (image, y, x) = self.place(tile);
+        let patch = self.patch(context.pointer::<f32>(0).wrapping_add(group * channels), tile);
+        with_results(16 * (depth + width), |scratch: &mut [f32]| {
+            let (left, results) = scratch.split_at_mut(16 * depth);
+            // SAFETY: the patch points at pixels of the input.
+            unsafe { unfold(&patch, channels, left) };
+            for panel in 0..panels {
+                let right = Rows::new(weights[(group * panels + panel) * depth * width..].as_ptr(), width);
+                let column = group * columns + panel * width;
+                let columns = width.min(columns - panel * width);
+                let product =
+                    Tile::new(right, depth, Rows::new(results.as_mut_ptr(), columns), [16, columns]);
+                // SAFETY: `left` and `results` have a row for each pixel, and `right` is a whole panel.
+                unsafe { self.shape.run_even(left.as_ptr(), 4 * depth as isize, &product) };
+                for line in 0..(self.size[0] - y).min(4) {
+                    let row = (image * self.size[0] + y + line) * self.size[1] + x;
+                    let region = Region { row, rows: (self.size[1] - x).min(4), column, columns };
+                    self.epilogue.finish(context, region, &results[4 * line * columns..]);
+                }
+            }
+        });
+    }
+
+    fn patch(&self, input: *const f32, tile: usize) -> Patch {
         let ((image, y, x), Layout { shape, strides, offset }) = (self.place(tile), &self.input);
         let along = |axis: usize, first: usize| -> [Option<isize>; 6] {
             let (size, stride) = (shape[axis + 1], strides[axis + 1]);
@@ -171,11 +223,25 @@ impl Kernel for WinogradConv {
         // With too few bands the threads share out the panels, and each transforms the input for itself.
         let shares = threads.div_ceil(bands * groups).min(panels);
         let first_tile = |band: usize| (band * units / bands * self.shape.rows).min(tiles);
+        let spoilt = Mutex::new(Vec::new());
         context.pool.run(groups * bands * shares, &|task| {
             let (group, band, share) = (task / shares / bands, task / shares % bands, task % shares);
             let own_panels = share * panels / shares..(share + 1) * panels / shares;
-            self.run_band(context, weights, group, first_tile(band)..first_tile(band + 1), own_panels);
+            let own =
+                self.run_band(context, weights, group, first_tile(band)..first_tile(band + 1), own_panels);
+            if share == 0 && !own.is_empty() {
+                let mut all = spoilt.lock().unwrap_or_else(PoisonError::into_inner);
+                all.extend(own.into_iter().map(|tile| (group, tile)));
+            }
         });
+        let spoilt = spoilt.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if !spoilt.is_empty() {
+            let plain = self.plain.get(context, self.shape.width())?;
+            context.pool.run(spoilt.len(), &|index| {
+                let (group, tile) = spoilt[index];
+                self.run_directly(context, plain, group, tile);
+            });
+        }
         Ok(())
     }
 }
@@ -229,9 +295,14 @@ fn column_of<V: Vector, const N: usize>(lines: &[[V; N]; 6], j: usize) -> [V; 6]
     [lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]]
 }
 
-/// `len` channels of one line of a patch, transformed.
+/// `len` channels of one line of a patch, transformed. It adds their squares to `energy`.
 #[inline(always)]
-unsafe fn forward_line<V: Vector>(pixels: &[*const f32; 6], channel: usize, len: usize) -> [V; 6] {
+unsafe fn forward_line<V: Vector>(
+    pixels: &[*const f32; 6],
+    channel: usize,
+    len: usize,
+    energy: &mut V,
+) -> [V; 6] {
     static PADDING: [f32; 16] = [0.0; 16];
     // SAFETY: the caller vouches for the pixels and for `V`'s instructions.
     unsafe {
@@ -239,35 +310,46 @@ unsafe fn forward_line<V: Vector>(pixels: &[*const f32; 6], channel: usize, len:
         for (to, &pixel) in line.iter_mut().zip(pixels) {
             *to = V::load(if pixel.is_null() { PADDING.as_ptr() } else { pixel.add(channel) }, len);
         }
+        let mut squares = V::splat(0.0);
+        for value in line {
+            squares = squares.add_product(value, value);
+        }
+        *energy = energy.add(squares);
         forward(line)
     }
 }
 
 /// From one patch to its row of each of the 36 left matrices.
-struct Forward {
-    patch: [[*const f32; 6]; 6],
+struct Forward<'a> {
+    patch: &'a Patch,
     channels: usize,
     to: *mut f32,
     pitch: usize,
+    /// Set if the patch is too small to hold an outlier.
+    is_ordinary: &'a mut bool,
 }
 
-impl Routine for Forward {
+impl Routine for Forward<'_> {
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
     unsafe fn run<V: Vector>(self) {
+        // SAFETY: the caller runs with `V`'s instructions.
+        let mut most_energy = unsafe { V::splat(0.0) };
         for channel in (0..self.channels).step_by(V::LANES) {
             let len = V::LANES.min(self.channels - channel);
             // SAFETY: each pixel and each row has `channels` elements.
             unsafe {
-                let [a, b, c, d, e, f] = &self.patch;
+                let [a, b, c, d, e, f] = self.patch;
+                let mut energy = V::splat(0.0);
                 let lines: [[V; 6]; 6] = [
-                    forward_line(a, channel, len),
-                    forward_line(b, channel, len),
-                    forward_line(c, channel, len),
-                    forward_line(d, channel, len),
-                    forward_line(e, channel, len),
-                    forward_line(f, channel, len),
+                    forward_line(a, channel, len, &mut energy),
+                    forward_line(b, channel, len, &mut energy),
+                    forward_line(c, channel, len, &mut energy),
+                    forward_line(d, channel, len, &mut energy),
+                    forward_line(e, channel, len, &mut energy),
+                    forward_line(f, channel, len, &mut energy),
                 ];
+                most_energy = most_energy.max(energy);
                 for j in 0..6 {
                     let values = forward(column_of(&lines, j));
                     for i in 0..6 {
@@ -276,6 +358,10 @@ impl Routine for Forward {
                 }
             }
         }
+        let mut lanes = [0.0; 16];
+        // SAFETY: no vector has more lanes.
+        unsafe { most_energy.store(lanes.as_mut_ptr(), V::LANES) };
+        *self.is_ordinary = lanes.iter().fold(true, |all, &energy| all & (energy <= ORDINARY * ORDINARY));
     }
 }
 

@@ -3,11 +3,11 @@
 use super::device::Target;
 use super::gemm;
 use super::kernels::THREADS;
-use super::launch::{BINDING_STEP, Binding, Launch};
+use super::launch::{BINDING_STEP, Binding, Launch, bound_range};
 use super::sliding::windows;
 use super::tiling::Tiling;
 use super::weights::{Form, Packing};
-use crate::plan::winograd::{POINTS, PRODUCTS};
+use crate::plan::winograd::{GREATEST, GREATEST_RATIO, ORDINARY, POINTS, PRODUCTS};
 use crate::plan::{Grid, Product, Winograd};
 use crate::program::{Buffer, Expr, Op, Prim, Source, Step, View};
 use crate::tensor::{DType, Lane, Layout};
@@ -30,7 +30,11 @@ pub fn products(step: &Step, direct: &Product, target: &Target) -> Option<Produc
     };
     let largest =
         (batches * tiles * channels.max(direct.columns)).max(Packing::new(&product, Form::Plain).len());
-    (4 * largest <= target.info.max_binding_bytes).then_some(product)
+    let filters = bound_range(&step.inputs[1]).len();
+    // A tile with an outlier loops over the whole depth.
+    let fits =
+        4 * largest.max(filters) <= target.info.max_binding_bytes && direct.depth <= target.max_iterations();
+    fits.then_some(product)
 }
 
 /// `product` is what `products` gave for `direct`.
@@ -65,6 +69,8 @@ pub fn launches(
     let transform = |template, view: &View, per_group: usize, is_written| {
         let mut launch = Launch::new(template, (tiles * direct.batches * per_group).div_ceil(THREADS));
         launch.bind_view("matrices", view, false, is_written);
+        windows(&mut launch, step, direct.window.as_deref().unwrap_or_default(), 1);
+        launch.fact("channels", channels);
         launch.fact("points", vec![POINTS.0, POINTS.1]);
         launch.fact("per_group", per_group);
         launch.fact("per_pixel", direct.batches * per_group);
@@ -74,11 +80,14 @@ pub fn launches(
         launch
     };
     let mut forward = transform("winograd_input", &left, channels, true);
-    windows(&mut forward, step, direct.window.as_deref().unwrap_or_default(), 1);
+    forward.fact("greatest_bits", GREATEST.to_bits());
+    forward.fact("ordinary", ORDINARY);
+    forward.fact("greatest_ratio", GREATEST_RATIO);
     let mut backward = transform("winograd_output", &sums, filters, false);
     backward.epilogue(step, grid, 2, 1);
-    backward.parameter("height", height);
-    backward.parameter("line", line);
+    let start = backward.bind_view("filters", &step.inputs[1], false, false);
+    backward.fact("filter_base", (step.inputs[1].layout.offset - start) as i64);
+    backward.fact("filter_strides", Vec::from_iter(step.inputs[1].layout.strides.iter().map(|&x| x as i64)));
 
     let middle = gemm::launches(&products, &Grid::new(&products), product, tiling, Form::Plain, target);
     let mut launches: Vec<Launch> = [forward].into_iter().chain(middle).chain([backward]).collect();

@@ -2,6 +2,11 @@
 //!
 //! Each 6x6 patch of the input and each filter are taken to their values at six points an axis. Their products,
 //! summed over the channels, are taken back to a 4x4 tile of the output.
+//!
+//! So each output of a tile depends on pixels outside its own window, which cancel only up to rounding. An outlier,
+//! such as NaN or a raster's no-data value, does not cancel, and its tile is convolved directly. A value is an outlier
+//! if it is not within [`GREATEST`], or if it exceeds both [`ORDINARY`] and [`GREATEST_RATIO`] times all channels of
+//! one of the patch's four central pixels. Each window holds one of those.
 
 use super::{Panels, Product};
 use crate::program::Step;
@@ -10,6 +15,13 @@ use crate::tensor::Lane;
 /// The points are 0, these two, their negatives, and infinity. They round less than the usual 1 and 2.
 pub const POINTS: (f32, f32) = (0.625, 1.5);
 pub const PRODUCTS: usize = 36;
+
+/// Up to this magnitude no transform overflows.
+pub const GREATEST: f32 = 1e30;
+/// Up to this magnitude, what is left of a pixel outside the window is about 1e-5 of a weight.
+pub const ORDINARY: f32 = 64.0;
+/// Up to this ratio, it is about 1e-4 of the window's own values.
+pub const GREATEST_RATIO: f32 = 256.0;
 
 /// Below this many channels or filters in a group, the transforms cost more than they save.
 const LEAST_CHANNELS: usize = 16;

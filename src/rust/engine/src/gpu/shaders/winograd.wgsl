@@ -6,6 +6,14 @@
 const A = ${points[0]};
 const B = ${points[1]};
 
+// The point that every output of a tile depends on. NaN there marks a tile with an outlier.
+const CENTRAL_POINT = 7;
+
+fn pixel(start: i32, y: i32, x: i32) -> f32 {
+    let is_inside = u32(y) < u32(p.input0) && u32(x) < u32(p.input1);
+    return select(0.0, left[select(0, start + y * p.pixel_stride0 + x * p.pixel_stride1, is_inside)], is_inside);
+}
+
 @compute @workgroup_size(128)
 fn main(id: Invocation) {
     let position = group_index(id) * 128 + i32(id.thread);
