@@ -23,6 +23,7 @@ mod limits;
 mod loading;
 mod mutants;
 mod normalization;
+mod precision;
 mod quantized;
 mod random;
 mod random_graphs;

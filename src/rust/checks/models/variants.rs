@@ -20,7 +20,7 @@ pub fn variants(sketch: &Sketch, options: Options) -> Vec<String> {
     steps.into_iter().map(|step| step.variant).filter(|variant| !variant.is_empty()).collect()
 }
 
-fn has_variant(sketch: &Sketch, options: Options, word: &str) -> bool {
+pub fn has_variant(sketch: &Sketch, options: Options, word: &str) -> bool {
     variants(sketch, options).iter().any(|variant| variant.contains(word))
 }
 

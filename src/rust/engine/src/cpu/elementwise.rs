@@ -193,6 +193,7 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                 (Lane::F64, Lane::F32) => unary!(x, f64 => f32, |v| v as f32),
                 _ => one_at_a_time(expr, at, values, out, size),
             },
+            Op::Narrow(DType::F16, x) => unary!(x, f32 => f32, |v| math::round_to_f16(v)),
             Op::Narrow(DType::U8, x) => unary!(x, i32 => i32, |v| v & 0xff),
             Op::Narrow(DType::I16, x) => unary!(x, i32 => i32, |v| (v as i16).into()),
             Op::Narrow(DType::I8, x) => unary!(x, i32 => i32, |v| (v as i8).into()),

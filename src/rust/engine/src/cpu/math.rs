@@ -36,6 +36,17 @@ pub fn clamp(x: f32, low: f32, high: f32) -> f32 {
     if high < x { high } else { x }
 }
 
+/// The nearest float16, with ties to even.
+#[inline(always)]
+pub fn round_to_f16(x: f32) -> f32 {
+    const GREATEST: f32 = 65_504.0;
+    // A sum with this power of two has float16's last place, which is the same for all its subnormals.
+    let exponent = (x.to_bits() >> 23 & 0xff).clamp(127 - 14, 127 + 15);
+    let shift = f32::from_bits((exponent + 13) << 23);
+    let rounded = (x.abs() + shift) - shift;
+    (if rounded > GREATEST { f32::INFINITY } else { rounded }).copysign(x)
+}
+
 /// `exp(x)` as `2^n * fraction`, for `x` small enough that `n` fits.
 #[inline(always)]
 fn exp_parts<V: Vector>(x: f32) -> (i32, f32) {
@@ -128,6 +139,17 @@ pub fn erf<V: Vector>(x: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rounds_as_the_half_crate_does() {
+        // Every tie of a normal float16 is among them, with its two neighbours.
+        for bits in (0..=u32::MAX).step_by(1 << 12).flat_map(|bits| [bits.wrapping_sub(1), bits, bits + 1]) {
+            let x = f32::from_bits(bits);
+            let got = round_to_f16(x);
+            let expected = half::f16::from_f32(x).to_f32();
+            assert!(got.to_bits() == expected.to_bits() || (got.is_nan() && expected.is_nan()), "{x}");
+        }
+    }
 
     #[test]
     fn agrees_with_double_precision() {

@@ -101,12 +101,12 @@ impl<'a> Builder<'a> {
         inputs: &[&Value],
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Result<Vec<Value>> {
-        if inputs.iter().all(|value| value.is_constant()) {
-            let tensors: Vec<Tensor> =
-                inputs.iter().map(|value| Self::known(value)).collect::<Result<_>>()?;
+        let inputs: Vec<Value> = inputs.iter().map(|value| self.round(value)).collect::<Result<_>>()?;
+        if inputs.iter().all(Value::is_constant) {
+            let tensors: Vec<Tensor> = inputs.iter().map(Self::known).collect::<Result<_>>()?;
             return Ok(function(&tensors)?.into_iter().map(Value::from).collect());
         }
-        self.finish_writing(inputs.iter().copied())?;
+        self.finish_writing(&inputs)?;
         let inputs = inputs.iter().map(|value| value.view.clone()).collect();
         let call = HostCall {
             node: self.node.clone(),

@@ -82,6 +82,21 @@ impl Builder<'_> {
         self.map([x], |[x]| x.cast(dtype))
     }
 
+    /// `x` with no more precision than its type has.
+    pub fn round(&mut self, x: &Value) -> Result<Value> {
+        if x.unrounded { self.cast(x, x.dtype()) } else { Ok(x.clone()) }
+    }
+
+    /// As `cast`, but a half float keeps the precision of float32.
+    pub fn cast_unrounded(&mut self, x: &Value, dtype: DType) -> Result<Value> {
+        if !dtype.is_half() {
+            return self.cast(x, dtype);
+        }
+        let unrounded = x.unrounded || x.dtype() != dtype;
+        let wide = self.cast(x, DType::F32)?;
+        Ok(Value { view: View { dtype, ..wide.view }, alive: wide.alive, unrounded })
+    }
+
     /// Reduces `axes`, which stay with size 1. Positions are int32, and count through `axes` in row-major order.
     pub fn reduce(&mut self, op: Reduction, x: &Value, axes: &[usize]) -> Result<Value> {
         ensure!(x.dtype() != DType::Str, Model, "it cannot take strings");

@@ -14,7 +14,7 @@ pub struct Value {
     pub(super) view: View,
     /// Shared by all values of one buffer. While one exists, a later step may yet read the buffer.
     pub(super) alive: Option<Arc<()>>,
-    /// Whether it may hold more precision than its narrow type has. A node's outputs are rounded.
+    /// Whether it may hold more precision than its narrow type has. Only half floats leave a node so.
     pub(super) unrounded: bool,
 }
 

@@ -91,7 +91,8 @@ fn shrink(node: &Node, b: &mut Builder) -> Result<Value> {
     let (bias, limit) = (node.attr_or("bias", 0.0)?, node.attr_or("lambd", 0.5)?);
     b.map([node.input(0)?], |[x]| {
         let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
-        real.lt(-limit).select(real + bias, real.gt(limit).select(real - bias, 0)).cast(x.dtype())
+        let y = real.lt(-limit).select(real + bias, real.gt(limit).select(real - bias, 0));
+        if x.dtype().is_float() { y } else { y.cast(x.dtype()) }
     })
 }
 

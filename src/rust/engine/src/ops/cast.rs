@@ -41,7 +41,7 @@ fn cast(node: &Node, b: &mut Builder) -> Result<Value> {
 pub(super) fn convert(node: &Node, b: &mut Builder, x: &Value, to: DType) -> Result<Value> {
     let saturate = node.attr_or("saturate", true)?;
     let x = match x {
-        x if x.dtype() == to => return Ok(x.clone()),
+        x if x.dtype() == to => return b.round(x),
         x if to == DType::Str => return on_host(b, x, print),
         x if x.dtype() == DType::Str => on_host(b, x, move |x| parse(x, to))?,
         x => x.clone(),
@@ -123,7 +123,8 @@ fn parse(x: &Tensor, to: DType) -> Result<Tensor> {
 }
 
 fn bit_cast(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, to) = (node.input(0)?, DType::from_code(node.attr("to")?)?);
+    let x = &b.round(node.input(0)?)?;
+    let to = DType::from_code(node.attr("to")?)?;
     let from = x.dtype();
     ensure!(from.bits() == to.bits() && to != DType::Str, Model, "it cannot read the bits of {from} as {to}");
     if from == to || !(from.is_float() || to.is_float()) {

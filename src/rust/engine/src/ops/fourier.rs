@@ -160,7 +160,7 @@ fn dft(node: &Node, b: &mut Builder) -> Result<Value> {
         transform(b, &x, roots, if onesided { half } else { n })?
     };
     let y = if inverse { b.map([&y], |[y]| y / n)? } else { y };
-    Ok(b.cast(&y, node.input(0)?.dtype())?.move_axis(last, axis))
+    Ok(b.cast_unrounded(&y, node.input(0)?.dtype())?.move_axis(last, axis))
 }
 
 fn stft(node: &Node, b: &mut Builder) -> Result<Value> {
@@ -181,7 +181,7 @@ fn stft(node: &Node, b: &mut Builder) -> Result<Value> {
     }
     let bins = if node.attr_or("onesided", true)? { n / 2 + 1 } else { n };
     let y = transform(b, &frames, Roots { n, inverse: false }, bins)?;
-    b.cast(&y, input.dtype())
+    b.cast_unrounded(&y, input.dtype())
 }
 
 pub const OPERATORS: &[Operator] = &[one("DFT", 17, dft), one("STFT", 17, stft)];

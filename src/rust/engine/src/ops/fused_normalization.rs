@@ -26,7 +26,7 @@ fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = b.cast(node.input(0)?, gamma.dtype().lane().dtype())?;
     let axis = x.axis(node.attr_or("axis", -1)?)?;
     let y = scaled_normal(b, &x, axis, epsilon, false, gamma)?;
-    let mut outputs = vec![b.cast(&y, gamma.dtype())?.into()];
+    let mut outputs = vec![b.cast_unrounded(&y, gamma.dtype())?.into()];
     if node.wants(1) {
         let stash = DType::from_code(node.attr_or("stash_type", 1)?)?;
         let [_, inverse] = statistics(b, &x, axis, epsilon, false, stash)?;

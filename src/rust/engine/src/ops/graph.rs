@@ -81,7 +81,8 @@ impl Lowering<'_> {
         inputs: Vec<(ValueId, Item)>,
         wanted: &[ValueId],
     ) -> Result<Vec<Item>> {
-        self.lower_within(b, graph, &[], inputs, wanted, 0)
+        let outputs = self.lower_within(b, graph, &[], inputs, wanted, 0)?;
+        outputs.iter().map(|item| item.try_map(&mut |value| b.round(value))).collect()
     }
 
     /// `path` tells this call of a subgraph from its other calls.
@@ -115,7 +116,8 @@ impl Lowering<'_> {
                     interrupt::check()?;
                     let node = &graph.nodes[visit.index];
                     b.node = Some(node.origin.clone());
-                    let seen = Node { node, scope: &scope, lowering: self, path, forks: Cell::new(0) };
+                    let forks = Cell::new(0);
+                    let seen = Node { node, scope: &scope, lowering: self, path, forks, wanted };
                     catching(|| self.lower_node(b, &seen, visit.operator, is_fixed))
                         .map_err(|error| error.at(&node.origin))?
                 }
@@ -154,8 +156,8 @@ impl Lowering<'_> {
                 if !self.optimize && value.view().buffer().is_some_and(|buffer| buffer.id < first_new) {
                     *value = b.copy(value)?;
                 }
-                if value.dtype().is_narrow() {
-                    *value = b.cast(value, value.dtype())?;
+                if !value.dtype().is_half() {
+                    *value = b.round(value)?;
                 }
             }
             settled.push(Rc::new(item));

@@ -151,7 +151,8 @@ fn scatter_nd(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Writes each sample's update into a cache, from that sample's own position along the sequence axis.
 fn tensor_scatter(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (cache, update) = (node.input(0)?, node.input(1)?);
+    let cache = node.input(0)?;
+    let update = &node.part_of(b, 0, node.input(1)?)?;
     let (axis, rank) = (cache.axis(node.attr_or("axis", -2)?)?, cache.rank());
     let (shape, size) = (update.shape(), cache.shape()[axis]);
     let fits = axis > 0

@@ -18,6 +18,8 @@ pub struct Node<'a> {
     /// Stands for the calls of subgraphs that led here, such as a loop's iteration.
     pub(super) path: u64,
     pub(super) forks: Cell<u64>,
+    /// What the node's graph gives to its caller.
+    pub(super) wanted: &'a [ValueId],
 }
 
 impl<'a> Node<'a> {
@@ -36,6 +38,13 @@ impl<'a> Node<'a> {
     /// Whether the node names this output.
     pub fn wants(&self, output: usize) -> bool {
         self.node.outputs.get(output).is_some_and(Option::is_some)
+    }
+
+    /// `part` as it goes into an output. Where the graph returns that output, as a decoder does its cache, half
+    /// floats are rounded a part at a time, so that the whole needs no second pass.
+    pub fn part_of(&self, b: &mut Builder, output: usize, part: &Value) -> Result<Value> {
+        let id = self.node.outputs.get(output).copied().flatten();
+        if id.is_some_and(|id| self.wanted.contains(&id)) { b.round(part) } else { Ok(part.clone()) }
     }
 
     /// An input of any kind, unless it is left out.

@@ -77,7 +77,7 @@ fn layer_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 fn rms_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, scale) = (node.input(0)?, node.input(1)?);
     let normal = normalize(b, x, x.axis(node.attr_or("axis", -1)?)?, epsilon(node)?, false)?;
-    let normal = if x.dtype() == scale.dtype() { normal } else { b.cast(&normal, scale.dtype())? };
+    let normal = b.cast_unrounded(&normal, scale.dtype())?;
     affine(b, &normal, scale, None)
 }
 

@@ -50,7 +50,8 @@ fn log_sum_exp(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let shift = b.map([&max], |[max]| max.abs().lt(f64::INFINITY).select(max, 0))?;
     let terms = b.map([&real, &shift], |[x, shift]| (x - shift).exp())?;
     let sum = b.reduce(Reduction::Sum, &terms, axes)?;
-    b.map([&sum, &shift], |[sum, shift]| (sum.ln() + shift).cast(x.dtype()))
+    let y = b.map([&sum, &shift], |[sum, shift]| sum.ln() + shift)?;
+    b.cast_unrounded(&y, x.dtype())
 }
 
 fn position_of(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {

@@ -119,7 +119,7 @@ fn interpolate(b: &mut Builder, x: &Value, mut filters: Vec<(usize, Filter)>) ->
     filters.sort_by_key(|(axis, filter)| (filter.starts.len() >= x.shape()[*axis], x.rank() - axis));
     let y = filters.iter().try_fold(real, |y, (axis, filter)| filter.apply(b, &y, *axis))?;
     if dtype.is_float() {
-        return b.cast(&y, dtype);
+        return b.cast_unrounded(&y, dtype);
     }
     let (least, greatest) = dtype.extremes();
     b.map([&y], |[y]| y.round().clamp(least, greatest).cast(dtype))

@@ -151,7 +151,7 @@ fn grid_sample(node: &Node, b: &mut Builder) -> Result<Value> {
     }
     let x = b.cast(x, real)?;
     let y = blend(b, &x, &axes, Binary::Add)?;
-    b.cast(&y, dtype)
+    b.cast_unrounded(&y, dtype)
 }
 
 /// Each sample's matrix, applied to the places of a regular grid from -1 to 1.

@@ -66,7 +66,7 @@ fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 }
 
 fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
-    let parts = node.inputs()?;
+    let parts: Vec<Value> = node.inputs()?.iter().map(|x| node.part_of(b, 0, x)).collect::<Result<_>>()?;
     b.concat(&parts, parts[0].axis(node.attr_or("axis", 1)?)?)
 }
 

@@ -122,6 +122,11 @@ impl DType {
         self != self.lane().dtype() && !matches!(self, Self::Bool | Self::Str)
     }
 
+    /// Whether it is a float of 16 bits, which keeps float32's precision from one node to the next.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     pub fn minifloat(self) -> Option<Minifloat> {
         Minifloat::of(self)
     }
