@@ -53,6 +53,10 @@ dropped, grey is repeated, and 16 bits are scaled to the same 0 to 1 as 8. Colou
 not applied. Of several frames or pages, the first is read. An image may have 268 million
 pixels, and \code{size} may be 16,384.
 
+A TIFF or BigTIFF may be grey, RGB or CMYK of 8 or 16 bits, black and white, a palette of 1 or 8
+bits, or RGB floats from 0 to 1. It may be compressed with LZW, Deflate, PackBits, JPEG or CCITT
+Group 4. Bands after RGB are dropped. The error for any other says what it has.
+
 The result takes 1.2 MB for each image of 224 x 224. For thousands, let
 \link[=predict.vulkonnx_model]{predict()} call this a batch at a time, through \code{preprocess}.
 }

@@ -67,6 +67,12 @@ def write_files(folder: Path) -> None:
     for name, image in kinds.items():
         image.save(folder / f"{name}.png")
         image.save(folder / f"{name}.tif", compression="tiff_lzw")
+    # libtiff writes the lowest bit first where FillOrder, tag 266, is 2.
+    colour.save(folder / "reversed-lzw.tif", compression="tiff_lzw", tiffinfo={266: 2})
+    grey.convert("1").save(folder / "reversed-fax.tif", compression="group4", tiffinfo={266: 2})
+    # Its fourth band has no stated meaning, as infrared has none. Tag 317 is the predictor.
+    clear.convert("RGBX").save(folder / "four-bands.tif", compression="tiff_lzw", tiffinfo={317: 2})
+    kinds["palette"].save(folder / "big-palette.tif", big_tiff=True)
     clear.convert("LA").save(folder / "grey-alpha.png")
     grey.convert("1").save(folder / "bits.png")
     colour.save(folder / "colour.jpg")

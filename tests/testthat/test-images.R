@@ -68,3 +68,30 @@ test_on_both("files are classified as PyTorch classifies them", function(device)
   shares <- predict(model, files, "prob", preprocess = prepare, softmax = TRUE)
   expect_close(as.matrix(shares), answers$shapes, 5e-3)
 })
+
+test_that("a TIFF that cannot be read is refused for what it has", {
+  path <- withr::local_tempfile()
+  # One pixel, with these tags changed.
+  read <- function(tags, pixel = raw(16)) {
+    plain <- c(`256` = 1, `257` = 1, `258` = 8, `259` = 1, `262` = 1, `273` = 8, `279` = 16)
+    tags <- replace(plain, names(tags), tags)
+    tags <- tags[order(names(tags))]
+    entries <- rbind(as.integer(names(tags)), 3, 1, 0, tags, 0)
+    shorts <- function(...) writeBin(as.integer(c(...)), raw(), size = 2, endian = "little")
+    directory <- shorts(length(tags), entries, 0, 0)
+    writeBin(c(charToRaw("II"), shorts(42, 24, 0), pixel, directory), path)
+    onnx_images(path, 1, 0, 1, "stretch")
+  }
+  expect_equal(c(read(c(`266` = 2), as.raw(rep(0x0c, 16)))), rep(0x30 / 255, 3), tolerance = 1e-6)
+  causes <- list(
+    "Zstandard compression" = c(`259` = 50000), "CCITT Group 3" = c(`259` = 3, `258` = 1),
+    "5 bands" = c(`277` = 5), "YCbCr" = c(`262` = 6, `277` = 3), "4-bit unsigned" = c(`258` = 4),
+    "16-bit signed" = c(`258` = 16, `339` = 2), "32-bit floating-point" = c(`258` = 32, `339` = 3)
+  )
+  for (cause in names(causes)) {
+    expect_refusal(read(causes[[cause]]), "file", cause)
+  }
+  floats <- c(`258` = 32, `262` = 2, `277` = 3, `339` = 3)
+  expect_equal(c(read(floats, float_bytes(c(0, 1, 0.2, 0)))), c(0, 1, 0.2), tolerance = 1e-4)
+  expect_refusal(read(floats, float_bytes(c(0, 200, 0, 0))), "file", "sample 200, outside 0 to 1")
+})

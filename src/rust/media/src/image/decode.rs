@@ -5,6 +5,7 @@ use std::io::Cursor;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 use super::palette::Palette;
+use super::tiff::{self, Storage};
 use crate::Result;
 
 /// 16,384 x 16,384, which is above any camera. A small file can claim terabytes.
@@ -18,13 +19,14 @@ pub fn upright(mut bytes: Vec<u8>) -> Result<DynamicImage> {
         return Err("it is empty".into());
     }
     let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
+    let format = format.or(tiff::is_big(&bytes).then_some(ImageFormat::Tiff));
     let format = format.ok_or("it is not JPEG, PNG, WebP or TIFF")?;
     if format == ImageFormat::Jpeg && !is_whole_jpeg(&bytes) {
         return Err("it is cut short".into());
     }
-    let palette = if format == ImageFormat::Tiff { Palette::take(&mut bytes)? } else { None };
-    let (mut reader, mut limits) =
-        (ImageReader::with_format(Cursor::new(bytes), format), image::Limits::default());
+    let palette = if format == ImageFormat::Tiff { prepare_tiff(&mut bytes)? } else { None };
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut limits = image::Limits::default();
     limits.max_alloc = Some(MAX_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
@@ -34,11 +36,31 @@ pub fn upright(mut bytes: Vec<u8>) -> Result<DynamicImage> {
     }
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
+    check_floats(&image)?;
     image.apply_orientation(orientation);
     Ok(match palette {
         Some(palette) => palette.paint(image),
         None => image,
     })
+}
+
+fn prepare_tiff(file: &mut [u8]) -> Result<Option<Palette>> {
+    let storage = Storage::read(file)?;
+    storage.check()?;
+    storage.restore_bit_order(file);
+    storage.mark_fourth_band(file)?;
+    Palette::take(file)
+}
+
+/// Floats on another scale, such as 0 to 255, would all be cut to white.
+fn check_floats(image: &DynamicImage) -> Result<()> {
+    /// Resampling overshoots a little.
+    const SLACK: f32 = 0.1;
+    let samples = image.as_flat_samples_f32().map_or(&[][..], |flat| flat.samples);
+    match samples.iter().find(|sample| !(-SLACK..=1.0 + SLACK).contains(*sample)) {
+        Some(sample) => Err(format!("it has the floating-point sample {sample}, outside 0 to 1").into()),
+        None => Ok(()),
+    }
 }
 
 /// The decoder paints the rest of a cut file grey. So look for the end mark, past the headers: a thumbnail among

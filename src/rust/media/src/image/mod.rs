@@ -4,6 +4,7 @@ mod decode;
 mod fit;
 mod palette;
 mod resample;
+mod tiff;
 
 use std::path::Path;
 

@@ -20,18 +20,13 @@ impl Palette {
             return Ok(None);
         }
         let colours = decoder.get_tag_u16_vec(Tag::ColorMap)?;
-        let directory = decoder.ifd_pointer().map_or(0, |pointer| pointer.0 as usize);
 
-        // The directory's entry: the tag 262, one value of 16 bits, and that value.
-        let (entry, value) = if file.starts_with(b"II") {
-            ([6, 1, 3, 0, 1, 0, 0, 0, 3, 0], 8)
-        } else {
-            ([1, 6, 0, 3, 0, 0, 0, 1, 0, 3], 9)
-        };
-        let found = file[directory..].windows(entry.len()).position(|bytes| bytes == entry);
-        let found = found.filter(|_| [3 * 2, 3 * 256].contains(&colours.len()));
-        let found = found.ok_or("its palette is not a plain TIFF's of 1 or 8 bits")?;
-        file[directory + found + value] = PhotometricInterpretation::BlackIsZero.to_u16() as u8;
+        if ![3 * 2, 3 * 256].contains(&colours.len()) {
+            return Err(format!("its palette has {} colours, not 2 or 256", colours.len() / 3).into());
+        }
+
+        let kinds = [PhotometricInterpretation::RGBPalette, PhotometricInterpretation::BlackIsZero];
+        super::tiff::replace_value(file, Tag::PhotometricInterpretation, kinds.map(|kind| kind.to_u16()))?;
         Ok(Some(Self(colours)))
     }
 
