@@ -22,7 +22,7 @@ numbered_classes <- function(answer, levels) {
     # As for a detector of outliers, which says -1 or 1.
     return(sort_labels(format(answer$label, scientific = FALSE, trim = TRUE)))
   }
-  if (width == 1 && is.null(levels) && !answer$is_squashed) {
+  if (width == 1 && is.null(levels) && answer$kind != "probabilities") {
     hint <- "Use `type = \"numeric\"`. If it is a logit, name the two classes in `levels`."
     problem <- sprintf("Output `%s` is one number for a row, with no classes.", answer$name)
     abort_as("input", problem, hint)

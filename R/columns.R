@@ -67,7 +67,7 @@ as_table <- function(newdata) {
 columns_in_order <- function(table, input, columns) {
   labels <- ifelse(nzchar(names(table)), names(table), seq_along(table))
   if (is.character(columns)) {
-    return(table[vapply(columns, find_column, integer(1), names(table), spelled = FALSE)])
+    return(table[find_columns(columns, names(table), spelled = FALSE)])
   }
   if (!is.null(columns)) {
     are_places <- are_sizes(columns) && all(columns >= 1 & columns <= length(table))
@@ -77,7 +77,7 @@ columns_in_order <- function(table, input, columns) {
   # A column with the input's own name, and its width, is the whole input.
   own <- which(exporter_spelling(names(table)) == input$name | names(table) == input$name)
   if (length(own) > 0 && isTRUE(row_length(table[[own[[1]]]]) == input$width)) {
-    return(table[find_column(input$name, names(table))])
+    return(table[find_columns(input$name, names(table))])
   }
   rlang::set_names(table, labels)
 }
@@ -87,14 +87,12 @@ columns_by_name <- function(table, inputs, columns) {
     all(names(columns) %in% inputs)
   expected <- sprintf("column names, each named by an input, as in `c(%s = \"a\")`", inputs[[1]])
   check_argument(columns, is.null(columns) || are_pairs, expected)
-  find <- function(input) {
-    if (input %in% names(columns)) {
-      return(table[find_column(columns[[input]], names(table), spelled = FALSE)])
-    }
-    # A column that has another input's very name belongs to that one.
-    table[find_column(input, names(table), taken = setdiff(inputs, input))]
-  }
-  lapply(inputs, find)
+  is_paired <- inputs %in% names(columns)
+  places <- integer(length(inputs))
+  places[is_paired] <- find_columns(columns[inputs[is_paired]], names(table), spelled = FALSE)
+  # A column that has another input's very name belongs to that one.
+  places[!is_paired] <- find_columns(inputs[!is_paired], names(table), taken = inputs)
+  lapply(places, function(place) table[place])
 }
 
 # As skl2onnx names an input. `read.csv()` has put an X before a leading digit, and some readers
@@ -104,21 +102,34 @@ exporter_spelling <- function(names) {
   sub("^X?([0-9])", "_\\1", gsub("(*UCP)[^\\w+]", "_", names, perl = TRUE))
 }
 
-find_column <- function(wanted, names, spelled = TRUE, taken = character()) {
-  found <- which(names == wanted)
-  if (length(found) == 0 && spelled) {
-    found <- which(exporter_spelling(names) == exporter_spelling(wanted) & !names %in% taken)
+# The place among `names` of each that is `wanted`: by its own spelling, else by an exporter's.
+find_columns <- function(wanted, names, spelled = TRUE, taken = character()) {
+  places <- match_once(wanted, names, wanted, names)
+  unfound <- which(is.na(places))
+  if (spelled && length(unfound) > 0) {
+    spellings <- replace(exporter_spelling(names), names %in% taken, NA)
+    keys <- exporter_spelling(wanted[unfound])
+    places[unfound] <- match_once(keys, spellings, wanted[unfound], names)
   }
-  if (length(found) > 1) {
-    problem <- sprintf("More than one column could be `%s`: %s.", wanted, quoted(names[found]))
-    abort_as("input", problem, "Drop or rename all but one.")
-  }
-  if (length(found) == 0) {
+  if (anyNA(places)) {
     named <- names[nzchar(names)]
     hint <- if (length(named) > 0) sprintf("It has %s.", quoted(named)) else "It has no names."
-    abort_as("input", sprintf("`newdata` has no column `%s`.", wanted), c(hint, split_hint(names)))
+    problem <- sprintf("`newdata` has no column `%s`.", wanted[is.na(places)][[1]])
+    abort_as("input", problem, c(hint, split_hint(names)))
   }
-  found
+  places
+}
+
+# As `match()`, but a key with several matches is an error, which shows `wanted` and `names`.
+match_once <- function(keys, table, wanted, names) {
+  places <- match(keys, table, incomparables = NA)
+  unclear <- match(TRUE, !is.na(places) & keys %in% table[duplicated(table)])
+  if (!is.na(unclear)) {
+    found <- quoted(names[which(table == keys[[unclear]])])
+    problem <- sprintf("More than one column could be `%s`: %s.", wanted[[unclear]], found)
+    abort_as("input", problem, "Drop or rename all but one.")
+  }
+  places
 }
 
 split_hint <- function(names) {

@@ -4,8 +4,17 @@
 #' one vector.
 #'
 #' The model's inputs must be among `input_ids`, `attention_mask`, `token_type_ids` and
-#' `position_ids`. Its `tokenizer.json` and the settings files named below are found when it is
-#' loaded, beside it or one folder up. [onnx_hub()] brings those that exist.
+#' `position_ids`, and a decoder's `past_key_values`, which stay empty. Its `tokenizer.json` and
+#' the settings files named below are found when it is loaded, beside it or one folder up.
+#' [onnx_hub()] brings those that exist.
+#'
+#' The Dense, LayerNorm and Normalize modules that `modules.json` lists after the pooling are
+#' applied, and then `truncate_dim` of `config_sentence_transformers.json`. Any other module is
+#' an error. An output named `sentence_embedding` has been through the modules already, and
+#' `normalize` stands for a last Normalize.
+#'
+#' A text's embedding does not depend on the other texts. A dynamically quantised model takes its
+#' scales from all that it is given, so it runs one text at a time, whatever `batch_size` says.
 #'
 #' @inheritParams onnx_run
 #' @inheritParams onnx_tokenize
@@ -23,7 +32,12 @@
 #'   future.apply package. Unless the model was loaded with `n_threads`, each worker takes its
 #'   machine's cores divided by the number of workers.
 #' @param output The name of the output to use. `NULL` takes `sentence_embedding` if there is
-#'   one and `pooling` is `NULL`, and else the first.
+#'   one and `pooling` is `NULL`, and else the first. An output that is named here goes through
+#'   no module.
+#' @param prompt A text to put before each text. `""` is none. `NULL` takes the one that
+#'   `prompt_name` names.
+#' @param prompt_name One of the `prompts` in `config_sentence_transformers.json`, such as
+#'   `"query"`. `NULL` takes its `default_prompt_name`, if it has one.
 #' @return A matrix with a row for each text. `NA` gives a row of `NA`. `""` is embedded, as
 #'   zeros if the tokenizer adds no special tokens.
 #' @seealso `vignette("text-search")`
@@ -33,7 +47,8 @@
 #' texts <- c("The river rose at night.", "Bread needs a hot oven.", "A river in flood.")
 #' round(tcrossprod(onnx_embed(model, texts)), 2)
 onnx_embed <- function(model, texts, pooling = NULL, normalize = TRUE, batch_size = 32,
-                       max_length = NULL, tokenizer = NULL, parallel = FALSE, output = NULL) {
+                       max_length = NULL, tokenizer = NULL, parallel = FALSE, output = NULL,
+                       prompt = NULL, prompt_name = NULL) {
   check_model(model)
   if (!is.null(pooling)) {
     pooling <- choose_one(pooling, c("mean", "cls", "max", "last"))
@@ -43,14 +58,19 @@ onnx_embed <- function(model, texts, pooling = NULL, normalize = TRUE, batch_siz
   check_max_length(max_length)
   check_parallel(parallel)
   check_argument(output, is.null(output) || rlang::is_string(output), "the name of an output")
+  check_argument(prompt, is.null(prompt) || rlang::is_string(prompt), "one string")
+  is_name <- rlang::is_string(prompt_name) && is.null(prompt)
+  check_argument(prompt_name, is.null(prompt_name) || is_name, "one name, with no `prompt`")
 
   on_behalf({
     texts <- as_texts(texts)
-    tokens <- tokens_for(model, texts, batch_size, max_length, tokenizer)
-    output <- output %||% embedding_output(model, pooling)
-    if (length(model$outputs$shapes[[output]]) != 2) {
-      pooling <- pooling %||% configured_pooling(tokens$settings)
+    tokenizer <- tokenizer_for(model, tokenizer)
+    prompt <- for_engine(prompt %||% configured_prompt(tokenizer$settings, prompt_name))
+    if (prompt != "") {
+      texts[!is.na(texts)] <- paste0(prompt, texts[!is.na(texts)])
     }
+    tokens <- tokens_for(model, texts, batch_size, max_length, tokenizer)
+    how <- embedding_steps(model, tokenizer, output, pooling, prompt)
     # With nothing to embed, one token shows how wide an embedding is.
     is_empty <- length(tokens$batches) == 0
     parts <- run_batches(
@@ -58,7 +78,7 @@ onnx_embed <- function(model, texts, pooling = NULL, normalize = TRUE, batch_siz
       batches = if (is_empty) list(1L) else tokens$batches,
       take = function(rows) if (is_empty) list(tokens$pad) else tokens$ids[rows],
       work = embed_batch,
-      how = list(pad = tokens$pad, output = output, pooling = pooling, normalize = normalize),
+      how = c(how, list(pad = tokens$pad, normalize = normalize)),
       parallel = parallel,
       name = "Embedding"
     )
@@ -69,6 +89,43 @@ onnx_embed <- function(model, texts, pooling = NULL, normalize = TRUE, batch_siz
     rownames(embeddings) <- names(texts)
     embeddings
   })
+}
+
+# The `output` to read, its `pooling`, the tokens that the pooling `skips`, the `modules` after it
+# and the `width` to cut the result to.
+embedding_steps <- function(model, tokenizer, output, pooling, prompt) {
+  settings <- tokenizer$settings
+  name <- output %||% embedding_output(model, pooling)
+  is_pooled <- length(model$outputs$shapes[[name]]) == 2
+  is_finished <- !is.null(output) || name == "sentence_embedding"
+  modules <- if (!is_finished) modules_after_pooling(settings)
+  skips <- unpooled_tokens(tokenizer, prompt)
+  if (is_pooled && (length(modules) > 0 || skips > 0 && is.null(output))) {
+    what <- if (skips > 0) "leaves the prompt out" else "has been through `modules.json`"
+    problem <- sprintf("Output `%s` is pooled already, and nothing shows that it %s.", name, what)
+    abort_as("unsupported", problem, "To take it as it is, name it in `output`.")
+  }
+  file <- "config_sentence_transformers.json"
+  list(
+    output = name,
+    pooling = if (!is_pooled) pooling %||% configured_pooling(settings),
+    skips = skips,
+    modules = modules,
+    width = if (is.null(output)) count_in(settings, file, "truncate_dim")
+  )
+}
+
+# The count of a text's first tokens that are its prompt's, where the pooling leaves those out.
+unpooled_tokens <- function(tokenizer, prompt) {
+  settings <- tokenizer$settings
+  if (prompt == "" || !isFALSE(settings_in(settings, "1_Pooling/config.json")$include_prompt)) {
+    return(0)
+  }
+  ids <- encode_texts(tokenizer, in_model_case(prompt, settings), NULL)[[1]]
+  last <- list(utils::tail(ids, 1))
+  ends_in_special <- from_engine(engine_decode(tokenizer$handle, last, FALSE)) == "" &&
+    from_engine(engine_decode(tokenizer$handle, last, TRUE)) != ""
+  length(ids) - ends_in_special
 }
 
 embedding_output <- function(model, pooling) {
@@ -93,21 +150,24 @@ embed_batch <- function(ids, model, how) {
     problem <- sprintf("Output `%s` has shape %s.", how$output, paste(shape, collapse = " x "))
     abort_as("input", c(problem, x = "An embedding needs a vector for each text or each token."))
   }
-  pooled <- if (is_pooled) states else pool_tokens(states, lengths(ids), how$pooling)
-  pooled[lengths(ids) == 0, ] <- 0
-  if (how$normalize) pooled / pmax(sqrt(rowSums(pooled^2)), 1e-12) else pooled
+  pooled <- if (is_pooled) states else pool_tokens(states, lengths(ids), how$pooling, how$skips)
+  pooled[lengths(ids) <= if (is_pooled) 0 else how$skips, ] <- 0
+  embeddings <- Reduce(apply_module, how$modules, pooled)
+  embeddings <- embeddings[, seq_len(min(ncol(embeddings), how$width)), drop = FALSE]
+  if (how$normalize) unit_rows(embeddings) else embeddings
 }
 
 # `states` is texts x tokens x features, and the first `counts` tokens of each text are its own.
-pool_tokens <- function(states, counts, pooling) {
+pool_tokens <- function(states, counts, pooling, skips) {
   shape <- dim(states)
   pool <- function(text) {
     last <- max(counts[[text]], 1)
-    own <- function() matrix(states[text, seq_len(last), ], last)
+    first <- min(skips + 1, last)
+    own <- function() matrix(states[text, first:last, ], ncol = shape[[3]])
     switch(pooling,
       mean = colMeans(own()),
       max = apply(own(), 2, max),
-      cls = states[text, 1, ],
+      cls = states[text, first, ],
       last = states[text, last, ]
     )
   }

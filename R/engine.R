@@ -11,8 +11,8 @@ engine_external_files <- function(path, name) .Call(wrap__engine_external_files,
 
 engine_tokenizer <- function(json, name) .Call(wrap__engine_tokenizer, json, name)
 
-engine_encode <- function(handle, texts, numbers, max_length, special, threads) {
-  .Call(wrap__engine_encode, handle, texts, numbers, max_length, special, threads)
+engine_encode <- function(handle, texts, numbers, max_length, special, threads, cuts_left = NULL) {
+  .Call(wrap__engine_encode, handle, texts, numbers, max_length, special, threads, cuts_left)
 }
 
 engine_decode <- function(handle, ids, special) .Call(wrap__engine_decode, handle, ids, special)

@@ -43,6 +43,9 @@ engine_of <- function(model, call = caller_env()) {
   if (is.null(engine)) restart_engine(model, call) else engine
 }
 
+# A model that an earlier version saved lacks the newer facts, which its engine then gives.
+fact_of <- function(model, name) model[[name]] %||% engine_of(model)$facts[[name]]
+
 restart_engine <- function(model, call) {
   anchor <- model$anchor
   source <- anchor$files %||% follow_links(model$links, call)
@@ -85,7 +88,7 @@ start_engine <- function(source, options, keeps_files = TRUE, call = caller_env(
 }
 
 keep_engine <- function(model, engine) {
-  engine <- c(engine[c("handle", "gpu", "threads")], pid = Sys.getpid())
+  engine <- c(engine[c("handle", "gpu", "threads", "facts")], pid = Sys.getpid())
   process$engines <- Filter(function(kept) !is.null(rlang::wref_key(kept)), process$engines)
   process$engines[[model$id]] <- rlang::new_weakref(model$anchor, engine)
   engine

@@ -20,8 +20,16 @@
 #' `config.json` that lay beside the model or one folder up, else the numbers from 0. A model
 #' that gives only labels, and lists none, has those that it gave, in order. The class
 #' is the model's own label, or else that of the greatest score. It is `NA` where the scores are
-#' NaN. One score for two levels is that of the second: a probability if it comes out of a
-#' Sigmoid, and else a logit.
+#' NaN. One score for two levels is that of the second.
+#'
+#' Scores are probabilities if the graph holds them between 0 and 1, as a Sigmoid does through
+#' any index, clamp, quantiser or average that follows it. They are logits if they come out of a
+#' linear layer. Failing both, a value outside 0 to 1 in any row shows a logit. Where nothing
+#' shows it and a row's class depends on it, the call is an error, which `scores` settles.
+#'
+#' @section Batches:
+#' A row's answer does not depend on the other rows. A dynamically quantised model takes its
+#' scales from all that it is given, so it runs one row at a time, whatever `batch_size` says.
 #'
 #' @inheritParams onnx_embed
 #' @param object A model from [onnx_load()].
@@ -43,6 +51,8 @@
 #' @param softmax Whether to turn raw scores into probabilities. Without it, `type = "prob"` on
 #'   such scores is an error.
 #' @param ... Must be empty.
+#' @param scores `"probabilities"` or `"logits"`, to say what the model's scores are. `NULL`
+#'   finds out as described under Classes.
 #' @return A data frame with a row for each row of `newdata`: the factor `.pred_class` for
 #'   `"class"`; `.pred_<level>` for `"prob"`; and `.pred`, or `.pred_1`, `.pred_2` and so on, for
 #'   `"numeric"`. `"raw"` gives the named list of [onnx_run()], with the batches joined.
@@ -56,7 +66,7 @@
 #' predict(model, flowers, type = "prob")
 predict.vulkonnx_model <- function(object, newdata, type = NULL, batch_size = NULL, columns = NULL,
                                    levels = NULL, na_string = "", preprocess = NULL,
-                                   softmax = FALSE, parallel = FALSE, ...) {
+                                   softmax = FALSE, parallel = FALSE, ..., scores = NULL) {
   check_model(object)
   if (...length() > 0) {
     extra <- Filter(nzchar, ...names())
@@ -75,12 +85,15 @@ predict.vulkonnx_model <- function(object, newdata, type = NULL, batch_size = NU
   check_argument(preprocess, is.null(preprocess) || is.function(preprocess), "a function")
   check_flag(softmax)
   check_parallel(parallel)
+  if (!is.null(scores)) {
+    scores <- choose_one(scores, c("probabilities", "logits"))
+  }
 
   on_behalf({
     feed <- feed_for(object, newdata, batch_size, columns, na_string, preprocess)
     how <- list(
       type = type, levels = if (!is.null(levels)) as.character(levels), softmax = softmax,
-      preprocess = preprocess, pad = feed$pad
+      scores = scores, preprocess = preprocess, pad = feed$pad
     )
     results <- run_batches(
       object, feed$batches, feed$take, predict_batch, how, parallel, "Predicting"
@@ -141,8 +154,10 @@ preprocessed <- function(model, data, preprocess) {
 
 join_predictions <- function(model, results, feed, how) {
   if (feed$count == 0) {
-    return(read_outputs(model, empty_outputs(model, how$levels), 0, how))
+    columns <- read_outputs(model, empty_outputs(model, how$levels), 0, how)
+    return(structure(columns, evidence = NULL))
   }
+  check_score_evidence(lapply(results, attr, "evidence"))
   joined <- bind_outputs(results, lengths(feed$batches))
   rows <- unlist(feed$batches)
   if (is.unsorted(rows)) {

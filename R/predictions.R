@@ -1,13 +1,10 @@
 # A model's outputs for a batch as the columns of a prediction.
 
-# How far from 1 the sum of a row of probabilities may be. Float16 rounds by 1e-3.
-probability_slack <- 5e-3
-
 read_outputs <- function(model, outputs, count, how) {
   if (identical(how$type, "raw")) {
     return(outputs)
   }
-  answer <- sort_outputs(model, outputs, count)
+  answer <- sort_outputs(model, outputs, count, how)
   check_one_answer_a_text(answer, how)
   has_labels <- !is.null(how$levels %||% answer$classes %||% answer$label)
   configured <- if (is.null(how$levels) && !identical(how$type, "numeric")) {
@@ -29,11 +26,13 @@ class_columns <- function(answer, type, given, how) {
   classes <- answer$classes %||% numbered_classes(answer, given)
   names <- class_names(classes, given, !is.null(answer$classes))
   levels <- how$levels %||% names
+  check_called_probabilities(answer, how)
   if (type == "class") {
     codes <- match(names, levels)[class_places(answer, classes)]
-    return(list2DF(list(.pred_class = structure(codes, levels = levels, class = "factor"))))
+    columns <- list2DF(list(.pred_class = structure(codes, levels = levels, class = "factor")))
+    return(structure(columns, evidence = score_evidence(answer)))
   }
-  shares <- probabilities(answer, length(classes), how$softmax)
+  shares <- probabilities(answer, length(classes), how)
   as_columns(shares[, match(levels, names), drop = FALSE], paste0(".pred_", levels))
 }
 
@@ -46,8 +45,8 @@ check_one_answer_a_text <- function(answer, how) {
 }
 
 # The model's `label` for each row, its `scores` with their output's `name`, all its `numbers`,
-# the `classes` that the graph lists, and whether the scores are known to be `squashed`.
-sort_outputs <- function(model, outputs, count) {
+# the `classes` that the graph lists, and the `kind` of the scores.
+sort_outputs <- function(model, outputs, count, how) {
   kinds <- model$outputs$kinds
   has_rows <- vapply(outputs, function(x) NROW(x) == count && !rlang::is_bare_list(x), logical(1))
   if (!has_rows[[1]]) {
@@ -72,7 +71,7 @@ sort_outputs <- function(model, outputs, count) {
     numbers = numbers,
     has_more_axes = !is.na(score) && sum(dim(outputs[[score]])[-1] > 1) > 1,
     classes = Find(Negate(is.null), model$outputs$classes[stats::na.omit(c(score, label))]),
-    is_squashed = !is.na(score) && model$outputs$squashed[[score]]
+    kind = if (is.na(score)) "unknown" else score_kind(model, score, how)
   )
 }
 
@@ -117,7 +116,7 @@ class_places <- function(answer, classes) {
   }
   check_one_axis(answer)
   if (ncol(scores) == 1) {
-    return(1L + (scores[, 1] > if (answer$is_squashed) 0.5 else 0))
+    return(1L + favours_second(answer))
   }
   max.col(scores, ties.method = "first")
 }
@@ -127,40 +126,6 @@ check_one_axis <- function(answer) {
     problem <- sprintf("Output `%s` has more than one score a class for each row.", answer$name)
     abort_as("input", problem, "Use `type = \"raw\"`.")
   }
-}
-
-# One score for two classes is that of the second.
-scores_by_class <- function(answer, count) {
-  scores <- answer$scores
-  if (is.null(scores) || !(ncol(scores) == count || ncol(scores) == 1 && count == 2)) {
-    problem <- sprintf("Output `%s` does not give a score for each class.", answer$name)
-    abort_as("input", problem, "Use `type = \"class\"` or `\"raw\"`.")
-  }
-  check_one_axis(answer)
-  if (ncol(scores) == count) {
-    return(scores)
-  }
-  cbind(if (answer$is_squashed) 1 - scores else 0 * scores, scores)
-}
-
-probabilities <- function(answer, count, softmax) {
-  scores <- scores_by_class(answer, count)
-  # A network's logits may add up to 1 by chance, so the caller's word counts for more there.
-  may_be_shares <- ncol(answer$scores) == count && (!softmax || !is.null(answer$classes))
-  if (answer$is_squashed || may_be_shares && are_shares(scores)) {
-    return(scores)
-  }
-  if (!softmax) {
-    problem <- sprintf("Output `%s` holds raw scores, not probabilities.", answer$name)
-    abort_as("input", problem, "If they are logits, use `softmax = TRUE`.")
-  }
-  greatest <- scores[cbind(seq_len(nrow(scores)), max.col(scores, ties.method = "first"))]
-  shares <- exp(scores - greatest)
-  shares / rowSums(shares)
-}
-
-are_shares <- function(scores) {
-  all(scores > -probability_slack, abs(rowSums(scores) - 1) < probability_slack, na.rm = TRUE)
 }
 
 # What the model would give for no rows, by what it declares. Many graphs cannot run on none.

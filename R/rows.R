@@ -7,10 +7,12 @@ fixed_rows <- function(model) {
 }
 
 # As `onnx_run()` for inputs whose first axis is the rows, however many the model is fixed at.
+# Where rows would move each other's answers, each runs alone or with copies of itself.
 run_rows <- function(model, inputs, outputs = NULL) {
   count <- NROW(inputs[[1]])
-  size <- fixed_rows(model) %||% count
-  if (size == count && size > 1) {
+  is_alone <- fact_of(model, "mixes_rows")
+  size <- fixed_rows(model) %||% if (is_alone) 1 else count
+  if (size == count && size > 1 && !is_alone) {
     return(onnx_run(model, inputs, outputs))
   }
   run <- function(rows) {
@@ -20,7 +22,7 @@ run_rows <- function(model, inputs, outputs = NULL) {
       if (NROW(result) == size) take_rows(result, seq_along(rows)) else result
     })
   }
-  batches <- cut_into(seq_len(count), size)
+  batches <- cut_into(seq_len(count), if (is_alone) 1 else size)
   bind_outputs(lapply(batches, run), lengths(batches))
 }
 

@@ -4,12 +4,13 @@
 # `config.json` one folder up may be somebody's private one.
 setting_names <- list(
   "config.json" = c("id2label", "max_position_embeddings", "n_positions", "pad_token_id"),
-  "tokenizer_config.json" = "model_max_length",
+  "tokenizer_config.json" = c("model_max_length", "truncation_side"),
+  "config_sentence_transformers.json" = c("prompts", "default_prompt_name", "truncate_dim"),
   "sentence_bert_config.json" = c("max_seq_length", "do_lower_case"),
   "1_Pooling/config.json" = c(
     "pooling_mode", "pooling_mode_cls_token", "pooling_mode_mean_tokens",
     "pooling_mode_max_tokens", "pooling_mode_lasttoken", "pooling_mode_mean_sqrt_len_tokens",
-    "pooling_mode_weightedmean_tokens"
+    "pooling_mode_weightedmean_tokens", "include_prompt"
   )
 )
 
@@ -27,22 +28,34 @@ read_settings <- function(path) {
     if (is.null(file)) {
       return(NULL)
     }
-    all <- tryCatch(suppressWarnings(jsonlite::read_json(file)), error = identity)
-    if (inherits(all, "error") || is.null(names(all))) {
-      cause <- if (inherits(all, "error")) conditionMessage(all) else "it holds another value"
-      return(sprintf("`%s` is not a JSON object in UTF-8: %s.", file, sub("[.]?\n.*", "", cause)))
-    }
-    all[intersect(entries, names(all))]
+    tryCatch(read_json_object(file, entries), error = function(cause) {
+      sprintf("`%s` is not a JSON object in UTF-8: %s.", file, first_sentence(cause))
+    })
   }
-  Map(read, names(setting_names), setting_names)
+  settings <- Map(read, names(setting_names), setting_names)
+  modules <- read_modules(path)
+  # `modules.json` says where the pooling's file is, and that there must be one.
+  pooling <- if (is.list(modules)) Find(function(module) module$kind == "Pooling", modules)
+  if (!is.null(pooling)) {
+    settings[["1_Pooling/config.json"]] <- pooling$config
+  }
+  c(settings, list("modules.json" = modules))
 }
+
+read_json_object <- function(file, entries = names(all)) {
+  all <- suppressWarnings(jsonlite::read_json(file))
+  stopifnot("it holds another value" = !is.null(names(all)))
+  all[intersect(entries, names(all))]
+}
+
+first_sentence <- function(error) sub("[.]?\n.*", "", conditionMessage(error))
 
 mend_hint <- "Mend or remove the file, and load the model again."
 
-settings_in <- function(settings, file) {
+settings_in <- function(settings, file, hint = mend_hint) {
   found <- settings[[file]]
   if (is.character(found)) {
-    abort_as("file", found, mend_hint)
+    abort_as("file", found, hint)
   }
   found
 }
@@ -95,13 +108,40 @@ configured_max_length <- function(settings) {
     if (length(limits) > 0) min(limits)
 }
 
+# `NULL` leaves it to `tokenizer.json`.
+configured_left_cut <- function(settings) {
+  side <- settings_in(settings, "tokenizer_config.json")[["truncation_side"]]
+  if (!is.null(side) && !rlang::is_string(side, c("left", "right"))) {
+    problem <- "`truncation_side` in `tokenizer_config.json` is not \"left\" or \"right\"."
+    abort_as("file", problem, mend_hint)
+  }
+  if (!is.null(side)) side == "left"
+}
+
+# The prompt of that name, or else the default one, or else "".
+configured_prompt <- function(settings, name) {
+  file <- "config_sentence_transformers.json"
+  entries <- settings_in(settings, file)
+  prompts <- Filter(rlang::is_string, as.list(entries[["prompts"]]))
+  wanted <- name %||% entries[["default_prompt_name"]]
+  if (is.null(wanted)) {
+    return("")
+  }
+  if (!rlang::is_string(wanted, as.character(names(prompts)))) {
+    hint <- if (length(prompts) > 0) sprintf("It has %s.", quoted(names(prompts)))
+    problem <- sprintf("`%s` has no prompt `%s`.", file, toString(wanted))
+    abort_as(if (is.null(name)) "file" else "input", problem, c(hint, "Give one in `prompt`."))
+  }
+  prompts[[wanted]]
+}
+
 configured_pooling <- function(settings) {
   file <- "1_Pooling/config.json"
-  entries <- settings_in(settings, file)
+  entries <- settings_in(settings, file, c(mend_hint, "Or choose a way with `pooling`."))
   if (is.null(entries)) {
     return("mean")
   }
-  flags <- setdiff(names(entries), "pooling_mode")
+  flags <- grep("^pooling_mode_", names(entries), value = TRUE)
   flags <- Filter(function(entry) flag_in(settings, file, entry), flags)
   asked <- c(unlist(entries[["pooling_mode"]]), sub("pooling_mode_", "", flags))
   known <- c(cls = "cls", mean = "mean", max = "max", lasttoken = "last")

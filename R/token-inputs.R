@@ -4,13 +4,20 @@ token_input_names <- c("input_ids", "attention_mask", "token_type_ids", "positio
 
 takes_tokens <- function(model) "input_ids" %in% names(model$inputs$shapes)
 
+# The inputs of a decoder's cache that can be left empty: batch x heads x tokens x features.
+cache_shapes <- function(model) {
+  shapes <- model$inputs$shapes
+  can_be_empty <- function(shape) identical(is.na(shape[-1]), c(FALSE, TRUE, FALSE))
+  Filter(can_be_empty, shapes[startsWith(names(shapes), "past_key_values")])
+}
+
 check_takes_tokens <- function(model) {
   names <- names(model$inputs$shapes)
   hint <- sprintf("It takes %s. Feed such a model with `onnx_run()`.", quoted(names))
   if (!takes_tokens(model)) {
     abort_as("input", "The model is not one for texts: it has no input `input_ids`.", hint)
   }
-  others <- setdiff(names, token_input_names)
+  others <- setdiff(names, c(token_input_names, names(cache_shapes(model))))
   if (length(others) > 0) {
     abort_as("input", sprintf("Texts give no value for the input `%s`.", others[[1]]), hint)
   }
@@ -18,10 +25,9 @@ check_takes_tokens <- function(model) {
 
 # The texts' `ids`, the id to `pad` them with, and `batches`: the places of the texts that go
 # together. Texts of like length share a batch, so that little is padding.
-tokens_for <- function(model, texts, batch_size, max_length = NULL, tokenizer = NULL) {
-  check_takes_tokens(model)
-  tokenizer <- as_tokenizer(tokenizer %||% model)
-  settings <- merged_settings(model, tokenizer)
+tokens_for <- function(model, texts, batch_size, max_length = NULL,
+                       tokenizer = tokenizer_for(model)) {
+  settings <- tokenizer$settings
   width <- token_width(model)
   room <- width %||% if (!is.null(max_length)) configured_positions(settings)
   if (isTRUE(max_length > room)) {
@@ -29,30 +35,35 @@ tokens_for <- function(model, texts, batch_size, max_length = NULL, tokenizer = 
     abort_as("input", problem)
   }
   limits <- c(max_length %||% configured_max_length(settings) %||% tokenizer$max_length, width)
-  if (flag_in(settings, "sentence_bert_config.json", "do_lower_case")) {
-    texts <- tolower(texts)
-  }
   limit <- if (length(limits) > 0) min(limits)
+  texts <- in_model_case(texts, settings)
   ids <- encode_texts(tokenizer, texts, limit, n_threads = model$options$n_threads)
 
   # The longest go first: a lack of memory then shows at once, and the arena never has to grow.
   rows <- which(!is.na(texts))
   rows <- rows[order(-lengths(ids)[rows])]
-  # With no mask, padding would change the answer.
-  may_pad <- "attention_mask" %in% names(model$inputs$shapes) || !is.null(width)
+  # Padding would change the answer with no mask, and would move a dynamic quantiser's scales.
+  may_pad <- "attention_mask" %in% names(model$inputs$shapes) && !fact_of(model, "mixes_rows") ||
+    !is.null(width)
   groups <- if (may_pad) list(rows) else split(rows, -lengths(ids)[rows])
   list(
     ids = unname(ids),
     pad = tokenizer$pad_id %||% count_in(settings, "config.json", "pad_token_id") %||% 0L,
-    batches = unlist(lapply(unname(groups), cut_into, batch_size), recursive = FALSE),
-    settings = settings
+    batches = unlist(lapply(unname(groups), cut_into, batch_size), recursive = FALSE)
   )
 }
 
-# The files beside a tokenizer come before those beside the model.
-merged_settings <- function(model, tokenizer) {
-  files <- rlang::set_names(names(setting_names))
-  lapply(files, function(file) tokenizer$settings[[file]] %||% model$settings[[file]])
+# The model's own tokenizer, or the one at `path`, whose files come before those beside the model.
+tokenizer_for <- function(model, path = NULL) {
+  check_takes_tokens(model)
+  tokenizer <- as_tokenizer(path %||% model)
+  own <- Filter(Negate(is.null), tokenizer$settings)
+  tokenizer$settings <- c(own, model$settings[setdiff(names(model$settings), names(own))])
+  tokenizer
+}
+
+in_model_case <- function(texts, settings) {
+  if (flag_in(settings, "sentence_bert_config.json", "do_lower_case")) tolower(texts) else texts
 }
 
 # The number of tokens that the model is fixed at, or `NULL`.
@@ -74,5 +85,6 @@ token_inputs <- function(model, ids, pad) {
     token_type_ids = padded * 0L,
     position_ids = col(padded) - 1L
   )
-  all[names(model$inputs$shapes)]
+  empty <- function(shape) array(0, c(length(ids), shape[[2]], 0, shape[[4]]))
+  c(all, lapply(cache_shapes(model), empty))[names(model$inputs$shapes)]
 }

@@ -8,7 +8,8 @@
 #' @param texts A character vector or a factor, in any encoding that R knows it to have.
 #' @param ids A list with a vector of ids for each text, one such vector, or a matrix with a row
 #'   for each text.
-#' @param max_length The most tokens for a text, special ones included.
+#' @param max_length The most tokens for a text, special ones included. The end of a longer
+#'   text goes, or its start where `truncation_side` in `tokenizer_config.json` says so.
 #' @param special Whether special tokens, such as `[CLS]`, are added to the ids or shown in the
 #'   texts.
 #' @return `onnx_tokenize()` gives a list with an integer vector for each text. Ids count from 0,
@@ -59,10 +60,11 @@ as_texts <- function(texts) {
 encode_texts <- function(tokenizer, texts, max_length, special = TRUE, n_threads = NULL) {
   ids <- rlang::set_names(rep(list(NA_integer_), length(texts)), names(texts))
   batches <- cut_into(which(!is.na(texts)), 4096)
+  cuts_left <- if (!is.null(max_length)) configured_left_cut(tokenizer$settings)
   encode <- function(rows) {
     from_engine(engine_encode(
       tokenizer$handle, texts[rows], rows, if (!is.null(max_length)) as.integer(max_length),
-      special, thread_count(n_threads)
+      special, thread_count(n_threads), cuts_left
     ))
   }
   ids[!is.na(texts)] <- unlist(with_progress(batches, encode, "Tokenizing"), recursive = FALSE)

@@ -13,7 +13,9 @@ onnx_embed(
   max_length = NULL,
   tokenizer = NULL,
   parallel = FALSE,
-  output = NULL
+  output = NULL,
+  prompt = NULL,
+  prompt_name = NULL
 )
 }
 \arguments{
@@ -41,7 +43,14 @@ future.apply package. Unless the model was loaded with \code{n_threads}, each wo
 machine's cores divided by the number of workers.}
 
 \item{output}{The name of the output to use. \code{NULL} takes \code{sentence_embedding} if there is
-one and \code{pooling} is \code{NULL}, and else the first.}
+one and \code{pooling} is \code{NULL}, and else the first. An output that is named here goes through
+no module.}
+
+\item{prompt}{A text to put before each text. \code{""} is none. \code{NULL} takes the one that
+\code{prompt_name} names.}
+
+\item{prompt_name}{One of the \code{prompts} in \code{config_sentence_transformers.json}, such as
+\code{"query"}. \code{NULL} takes its \code{default_prompt_name}, if it has one.}
 }
 \value{
 A matrix with a row for each text. \code{NA} gives a row of \code{NA}. \code{""} is embedded, as
@@ -53,8 +62,17 @@ one vector.
 }
 \details{
 The model's inputs must be among \code{input_ids}, \code{attention_mask}, \code{token_type_ids} and
-\code{position_ids}. Its \code{tokenizer.json} and the settings files named below are found when it is
-loaded, beside it or one folder up. \code{\link[=onnx_hub]{onnx_hub()}} brings those that exist.
+\code{position_ids}, and a decoder's \code{past_key_values}, which stay empty. Its \code{tokenizer.json} and
+the settings files named below are found when it is loaded, beside it or one folder up.
+\code{\link[=onnx_hub]{onnx_hub()}} brings those that exist.
+
+The Dense, LayerNorm and Normalize modules that \code{modules.json} lists after the pooling are
+applied, and then \code{truncate_dim} of \code{config_sentence_transformers.json}. Any other module is
+an error. An output named \code{sentence_embedding} has been through the modules already, and
+\code{normalize} stands for a last Normalize.
+
+A text's embedding does not depend on the other texts. A dynamically quantised model takes its
+scales from all that it is given, so it runs one text at a time, whatever \code{batch_size} says.
 }
 \examples{
 model <- onnx_load(onnx_example("text_tiny"))

@@ -15,7 +15,8 @@ onnx_detokenize(tokenizer, ids, special = FALSE)
 
 \item{texts}{A character vector or a factor, in any encoding that R knows it to have.}
 
-\item{max_length}{The most tokens for a text, special ones included.}
+\item{max_length}{The most tokens for a text, special ones included. The end of a longer
+text goes, or its start where \code{truncation_side} in \code{tokenizer_config.json} says so.}
 
 \item{special}{Whether special tokens, such as \verb{[CLS]}, are added to the ids or shown in the
 texts.}

@@ -15,7 +15,8 @@
   preprocess = NULL,
   softmax = FALSE,
   parallel = FALSE,
-  ...
+  ...,
+  scores = NULL
 )
 }
 \arguments{
@@ -51,6 +52,9 @@ future.apply package. Unless the model was loaded with \code{n_threads}, each wo
 machine's cores divided by the number of workers.}
 
 \item{...}{Must be empty.}
+
+\item{scores}{\code{"probabilities"} or \code{"logits"}, to say what the model's scores are. \code{NULL}
+finds out as described under Classes.}
 }
 \value{
 A data frame with a row for each row of \code{newdata}: the factor \code{.pred_class} for
@@ -81,8 +85,18 @@ The levels are \code{levels}, else the class labels in the graph, else \code{id2
 \code{config.json} that lay beside the model or one folder up, else the numbers from 0. A model
 that gives only labels, and lists none, has those that it gave, in order. The class
 is the model's own label, or else that of the greatest score. It is \code{NA} where the scores are
-NaN. One score for two levels is that of the second: a probability if it comes out of a
-Sigmoid, and else a logit.
+NaN. One score for two levels is that of the second.
+
+Scores are probabilities if the graph holds them between 0 and 1, as a Sigmoid does through
+any index, clamp, quantiser or average that follows it. They are logits if they come out of a
+linear layer. Failing both, a value outside 0 to 1 in any row shows a logit. Where nothing
+shows it and a row's class depends on it, the call is an error, which \code{scores} settles.
+}
+
+\section{Batches}{
+
+A row's answer does not depend on the other rows. A dynamically quantised model takes its
+scales from all that it is given, so it runs one row at a time, whatever \code{batch_size} says.
 }
 
 \examples{

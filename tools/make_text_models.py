@@ -82,8 +82,7 @@ class Encoder(torch.nn.Module):
         return self.bert.encoder(states, attention_mask=(mask[:, None, None] - 1) * 1e9)[0]
 
 
-def write_encoder() -> dict[str, Any]:
-    folder, tokenizer = EXAMPLES / "text_tiny", word_pieces()
+def seeded_bert(tokenizer: Tokenizer) -> BertModel:
     config = BertConfig(
         vocab_size=tokenizer.get_vocab_size(),
         hidden_size=2 * WIDTH,
@@ -97,6 +96,12 @@ def write_encoder() -> dict[str, Any]:
     bert = BertModel(config, add_pooling_layer=False).eval()
     # Words outweigh places, so that texts with the same words end up near each other.
     torch.nn.init.normal_(bert.embeddings.word_embeddings.weight)
+    return bert
+
+
+def write_encoder() -> dict[str, Any]:
+    folder, tokenizer = EXAMPLES / "text_tiny", word_pieces()
+    bert = seeded_bert(tokenizer)
     ids = torch.ones(2, 5, dtype=torch.int64)
     inputs = {"input_ids": ids, "attention_mask": ids.clone(), "token_type_ids": 0 * ids}
     export(Encoder(bert), inputs, {name: {0: "batch", 1: "tokens"} for name in [*inputs, "last_hidden_state"]}, folder)

@@ -33,9 +33,17 @@ optional_of <- function(type) field(9, field(1, type))
 
 map_of <- function(key, value) field(5, c(field(1, type_codes[[key]]), field(2, value)))
 
-node <- function(op, inputs, outputs) {
-  c(fields(1, inputs), fields(2, outputs), field(4, op))
+# `...` has attributes, each a string or a whole number from 0.
+node <- function(op, inputs, outputs, ...) {
+  attribute <- function(name, value) {
+    is_text <- is.character(value)
+    c(field(1, name), field(if (is_text) 4 else 3, value), field(20, if (is_text) 3 else 2))
+  }
+  attributes <- Map(attribute, names(list(...)), list(...))
+  c(fields(1, inputs), fields(2, outputs), field(4, op), fields(5, attributes))
 }
+
+contrib_node <- function(...) c(node(...), field(7, "com.microsoft"))
 
 float_bytes <- function(values) writeBin(as.double(values), raw(), size = 4, endian = "little")
 
@@ -58,7 +66,8 @@ model_bytes <- function(nodes, inputs, outputs = "y", weights = list()) {
     fields(1, nodes), field(2, "test"), fields(5, weights), fields(11, ports(inputs)),
     fields(12, results)
   )
-  c(field(1, 10), field(7, graph), field(8, field(2, 21)))
+  contrib <- c(field(1, "com.microsoft"), field(2, 1))
+  c(field(1, 10), field(7, graph), field(8, field(2, 21)), field(8, contrib))
 }
 
 # Writes a model that multiplies two numbers by 3 and 5, which lie in `location`.
@@ -159,3 +168,23 @@ expect_refusal <- function(code, kind, words) {
 }
 
 bat_input <- sin(seq_len(3 * 64 * 64))
+
+# text_tiny, with the files that sentence-transformers saved beside it. It gives their folder.
+local_pipeline <- function(env = parent.frame()) {
+  folder <- dirname(local_example("text_tiny", env))
+  files <- list.files(testthat::test_path("fixtures", "sentence"), full.names = TRUE)
+  file.copy(files, folder, recursive = TRUE, copy.mode = FALSE)
+  folder
+}
+
+# The logit `s` equals the one input, `p` is its probability, and `nodes` make `y` of them.
+scorer <- function(nodes) {
+  constants <- c(zero = 0, half = 0.5, one = 1, step = 1 / 255, hundred = 100)
+  weights <- c(
+    Map(weight, names(constants), 1, constants),
+    list(weight("w", c(1, 1), 1), weight("shares", c(2, 1), c(0.25, 0.75)))
+  )
+  nodes <- c(list(node("MatMul", c("x", "w"), "s"), node("Sigmoid", "s", "p")), nodes)
+  inputs <- list(x = tensor_of("float", c(NA, 1)))
+  onnx_load(model_bytes(nodes, inputs, weights = weights), device = "cpu")
+}

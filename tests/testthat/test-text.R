@@ -86,7 +86,7 @@ test_that("a model or a tokenizer that does not fit is named", {
   expect_refusal(onnx_embed(bare, "a", tokenizer = "absent.json"), "file", "`absent.json`")
   expect_refusal(onnx_tokenize(onnx_example("bat_tiny"), "a"), "file", "is not a tokenizer")
   expect_refusal(onnx_embed(onnx_load(onnx_example("bat_tiny")), "a"), "input", "It takes `x`")
-  expect_refusal(onnx_embed(onnx_load(onnx_example("story_tiny")), "a"), "input", "past_key")
+  expect_refusal(onnx_embed(onnx_load(onnx_example("story_tiny")), "a"), "input", "`logits`")
   expect_refusal(predict(encoder, "a"), "input", "is for each token")
   expect_refusal(onnx_embed(encoder, 1:3), "input", "`texts` must be")
   expect_refusal(onnx_embed(encoder, texts, max_length = 100), "input", "64 positions")
@@ -105,4 +105,41 @@ test_that("predict() takes texts, and gives their rows in order", {
   expect_equal(predict(model, texts, batch_size = 5)$.pred, pmin(lengths(answers$ids), 20))
   expect_identical(predict(model, NA)$.pred, 2)
   expect_refusal(predict(model, texts, columns = "body"), "input", "`NULL` for texts")
+})
+
+test_that("a long text is cut to the tokens that the whole of it gives", {
+  long <- c(
+    strrep("the river rose, caf\u00e9 \u4f60\u597d ", 3000),
+    paste(strrep(c(" ", "bread ", "x", " oven", " "), c(3e4, 1, 3e4, 99, 3e4)), collapse = ""),
+    strrep("e", 50001)
+  )
+  for (name in c("text_tiny", "story_tiny")) {
+    folder <- dirname(local_example(name))
+    whole <- onnx_tokenize(folder, long, special = FALSE)
+    for (side in c("right", "left")) {
+      config <- file.path(folder, "tokenizer_config.json")
+      writeLines(sprintf('{"truncation_side": "%s"}', side), config)
+      expected <- lapply(whole, if (side == "left") utils::tail else utils::head, 20)
+      expect_identical(onnx_tokenize(folder, long, 20, special = FALSE), expected)
+    }
+  }
+})
+
+test_that("an embedder with a cache gets an empty one", {
+  folder <- dirname(local_example("text_tiny"))
+  # A token's one feature is its id.
+  nodes <- list(
+    node("Cast", "input_ids", "ids", to = 1), node("Cast", "last", "axis", to = 7),
+    node("Unsqueeze", c("ids", "axis"), "last_hidden_state")
+  )
+  inputs <- list(
+    input_ids = tensor_of("int64", c(NA, NA)),
+    past_key_values.0.key = tensor_of("float", c(NA, 2, NA, 4))
+  )
+  bytes <- model_bytes(nodes, inputs, "last_hidden_state", list(weight("last", 1, 2)))
+  writeBin(bytes, file.path(folder, "model.onnx"))
+  model <- onnx_load(file.path(folder, "model.onnx"))
+  found <- onnx_embed(model, texts, "mean", FALSE, max_length = 64)
+  fits <- lengths(answers$ids) <= 64
+  expect_close(found[fits], vapply(answers$ids[fits], mean, 1), 1e-9)
 })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use engine::gpu::DeviceInfo;
-use engine::graph::{Dim, Graph, Meaning, Port, Spec};
+use engine::graph::{Dim, Meaning, Port, Spec};
 use engine::plan::StepInfo;
 use engine::session::{Placement, Session, Tuning};
 use engine::tensor::DType;
@@ -30,11 +30,14 @@ pub fn model(session: &Session) -> Robj {
     );
     let weights: usize =
         graph.weights.iter().map(|(_, weight)| (weight.len() * weight.dtype().bits()).div_ceil(8)).sum();
+    let meanings = graph.meanings();
+    let classes = ("classes", classes(&meanings));
     let facts = list!(
         summary = summary,
         inputs = ports(&graph.inputs),
-        outputs =
-            List::from_pairs(ports(&graph.outputs).iter().chain(meanings(graph).iter()).collect::<Vec<_>>()),
+        outputs = List::from_pairs(ports(&graph.outputs).iter().chain([classes]).collect::<Vec<_>>()),
+        scores = column(&meanings, score_kind),
+        mixes_rows = graph.quantizes_dynamically(),
         weight_bytes = weights as f64,
         is_random = session.is_random()
     );
@@ -68,14 +71,21 @@ fn kind(spec: &Spec) -> &'static str {
     }
 }
 
-fn meanings(graph: &Graph) -> List {
-    let meanings = graph.meanings();
-    let classes = column(&meanings, |meaning| match meaning {
+fn classes(meanings: &[Meaning]) -> Robj {
+    let classes = column(meanings, |meaning| match meaning {
         Meaning::Classes(labels) => texts(labels.iter().map(String::as_str)).into(),
         _ => Robj::from(()),
     });
-    let squashed = column(&meanings, |meaning| *meaning == Meaning::Probabilities);
-    list!(classes = List::from_values(classes), squashed = squashed)
+    List::from_values(classes).into()
+}
+
+fn score_kind(meaning: &Meaning) -> &'static str {
+    match meaning {
+        Meaning::Probabilities => "probabilities",
+        Meaning::Logits => "logits",
+        Meaning::OneSigned => "neither",
+        Meaning::Classes(_) | Meaning::Unknown => "unknown",
+    }
 }
 
 pub fn plan(steps: &[StepInfo]) -> Robj {

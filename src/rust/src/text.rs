@@ -28,7 +28,7 @@ fn engine_tokenizer(json: &[u8], name: &str) -> Robj {
     })
 }
 
-/// `max_length` and `threads` may be `NULL`. `numbers` are the texts' places among the user's, for errors.
+/// `max_length`, `threads` and `cuts_left` may be `NULL`. `numbers` are the texts' places among the user's, for errors.
 #[extendr]
 fn engine_encode(
     handle: Robj,
@@ -37,13 +37,16 @@ fn engine_encode(
     max_length: Robj,
     special: bool,
     threads: Robj,
+    cuts_left: Robj,
 ) -> Robj {
     with_tokenizer(handle, |tokenizer| {
         let max_length = max_length.as_integer().map(|length| length as usize);
         let added = if special { tokenizer.special_count() } else { 0 };
         let has_room = max_length.is_none_or(|length| length > added);
         ensure!(has_room, Input, "`max_length` leaves no room beside the {added} special token(s)");
-        tokenizer.cut_at(max_length).map_err(|cause| error!(Input, "`max_length` does not suit: {cause}"))?;
+        tokenizer
+            .cut_at(max_length, cuts_left.as_bool())
+            .map_err(|cause| error!(Input, "`max_length` does not suit: {cause}"))?;
 
         let (texts, tokenizer): (Vec<&str>, _) = (texts.iter().map(AsRef::as_ref).collect(), &*tokenizer);
         let all = interrupt::map(&pool_of(&threads), texts.len(), |at| tokenizer.encode(texts[at], special))?;

@@ -4,12 +4,19 @@ use tokenizers::{PostProcessor, TruncationDirection, TruncationParams};
 
 use crate::Result;
 
+/// The first window of a text that is to be cut: few tokens are longer than this many bytes.
+const BYTES_PER_TOKEN: usize = 16;
+/// Above the longest word that a tokenizer takes as a whole.
+const LEAST_WINDOW: usize = 4096;
+/// The library's memory for each byte of a text, at most. It aborts the process if it gets none.
+const MEMORY_PER_BYTE: usize = 256;
+
 /// It never pads, and cuts only when it is told to: the file's own settings are there for the caller to read.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     pub own_max_length: Option<usize>,
     pub own_pad_id: Option<u32>,
-    cut_side: TruncationDirection,
+    own_cut_side: TruncationDirection,
 }
 
 impl Tokenizer {
@@ -23,7 +30,7 @@ impl Tokenizer {
             inner,
             own_pad_id,
             own_max_length: own.as_ref().map(|own| own.max_length),
-            cut_side: own.map_or(TruncationDirection::Right, |own| own.direction),
+            own_cut_side: own.map_or(TruncationDirection::Right, |own| own.direction),
         })
     }
 
@@ -33,8 +40,14 @@ impl Tokenizer {
     }
 
     /// The length counts special tokens, which are never cut, so it must be above their count where they are added.
-    pub fn cut_at(&mut self, max_length: Option<usize>) -> Result<()> {
-        let cut = TruncationParams { direction: self.cut_side, ..Default::default() };
+    /// Without `cuts_left`, the tokenizer's file says which end of a text goes.
+    pub fn cut_at(&mut self, max_length: Option<usize>, cuts_left: Option<bool>) -> Result<()> {
+        let direction = match cuts_left {
+            Some(true) => TruncationDirection::Left,
+            Some(false) => TruncationDirection::Right,
+            None => self.own_cut_side,
+        };
+        let cut = TruncationParams { direction, ..Default::default() };
         self.inner.with_truncation(max_length.and(Some(cut)))?;
         // That call takes the special tokens off the length, even for texts that get none.
         if let Some((cut, max_length)) = self.inner.get_truncation_mut().zip(max_length) {
@@ -43,7 +56,32 @@ impl Tokenizer {
         Ok(())
     }
 
+    /// Of a text that is cut, it reads only the end that stays: a window, which grows until it has enough tokens and
+    /// a wider one gives the same.
     pub fn encode(&self, text: &str, special: bool) -> Result<Vec<u32>> {
+        let Some(cut) = self.inner.get_truncation() else { return self.encode_whole(text, special) };
+        let mut size = cut.max_length.saturating_mul(BYTES_PER_TOKEN).max(LEAST_WINDOW);
+        let mut narrower = Vec::new();
+        // Two windows cost more than a text that is not much longer than they are.
+        while size < text.len() / 4 {
+            let ids = self.encode_whole(window(text, size, cut.direction), special)?;
+            if ids.len() == cut.max_length && ids == narrower {
+                return Ok(ids);
+            }
+            narrower = ids;
+            // By an odd step, so that a long run of one character does not split alike in both.
+            size = 2 * size + 1;
+        }
+        self.encode_whole(text, special)
+    }
+
+    fn encode_whole(&self, text: &str, special: bool) -> Result<Vec<u32>> {
+        if text.len() > LEAST_WINDOW {
+            let mut room = Vec::<u8>::new();
+            room.try_reserve_exact(text.len().saturating_mul(MEMORY_PER_BYTE))
+                .map_err(|_| format!("there is no memory to read {} bytes of it at once", text.len()))?;
+            std::hint::black_box(room);
+        }
         Ok(self.inner.encode_fast(text, special)?.get_ids().to_vec())
     }
 
@@ -53,5 +91,14 @@ impl Tokenizer {
             Some(id) => Err(format!("the tokenizer has no token {id}").into()),
             None => self.inner.decode(ids, !special),
         }
+    }
+}
+
+/// At most `size` bytes from the end of `text` that a cut leaves.
+fn window(text: &str, size: usize, cut_side: TruncationDirection) -> &str {
+    let is_boundary = |at: &usize| text.is_char_boundary(*at);
+    match cut_side {
+        TruncationDirection::Right => &text[..(0..=size).rfind(is_boundary).unwrap_or(0)],
+        TruncationDirection::Left => &text[(text.len() - size..).find(is_boundary).unwrap_or(text.len())..],
     }
 }

@@ -1,5 +1,6 @@
 //! A model as the rest of the engine reads it: names resolved, nodes in order, weights decoded.
 
+mod bounds;
 mod meaning;
 mod merge;
 mod spec;
