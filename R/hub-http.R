@@ -1,4 +1,4 @@
-# The two requests that the Hugging Face Hub is sent: what a file is, and the file.
+# Requests to the Hugging Face Hub: their errors and retries, and asking what a file is.
 
 hub_endpoint <- function() sub("/+$", "", variable("HF_ENDPOINT") %||% "https://huggingface.co")
 
@@ -8,7 +8,7 @@ hub_url <- function(hub, file, revision) {
 }
 
 # libcurl does not pass the token on when it is redirected to another host.
-hub_handle <- function(...) {
+hub_handle <- function(..., headers = NULL) {
   seconds <- strtoi(Sys.getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 10)
   handle <- curl::new_handle(
     ...,
@@ -17,41 +17,113 @@ hub_handle <- function(...) {
     low_speed_limit = 1,
     low_speed_time = if (isTRUE(seconds > 0)) seconds else 60
   )
-  token <- trimws(variable("HF_TOKEN") %||% first_line(file.path(hub_home(), "token")))
-  if (isTRUE(nzchar(token))) {
-    curl::handle_setheaders(handle, Authorization = paste("Bearer", token))
-  }
-  handle
+  token <- hub_token()
+  headers <- c(headers, Authorization = if (isTRUE(nzchar(token))) paste("Bearer", token))
+  curl::handle_setheaders(handle, .list = as.list(headers))
 }
 
-abort_unreachable <- function(hub, file, cause) {
+hub_token <- function() {
+  file <- path.expand(variable("HF_TOKEN_PATH") %||% file.path(hub_home(), "token"))
+  if (!is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+    trimws(variable("HF_TOKEN") %||% variable("HUGGING_FACE_HUB_TOKEN") %||% first_line(file))
+  }
+}
+
+# An error of the class `vulkonnx_unreachable` lets a cached file serve.
+abort_hub <- function(message, class = NULL, ...) {
+  classes <- c(class, "vulkonnx_unreachable", "vulkonnx_error_file", "vulkonnx_error")
+  rlang::abort(message, class = classes, ...)
+}
+
+abort_unreachable <- function(hub, file, cause, ...) {
   problem <- sprintf("Cannot get `%s` of `%s` from %s.", file, hub$repo, hub_endpoint())
-  rlang::abort(
-    c(problem, x = cause, i = "Check the network and `HF_ENDPOINT`, and try again."),
-    class = c("vulkonnx_unreachable", "vulkonnx_error_file", "vulkonnx_error")
+  abort_hub(c(problem, x = cause, i = "Check the network and `HF_ENDPOINT`, and try again."), ...)
+}
+
+# It may pass, after the `wait` in seconds that the server asks for.
+abort_transient <- function(hub, file, cause, wait = NULL, has_advanced = FALSE) {
+  abort_unreachable(
+    hub, file, cause,
+    class = "vulkonnx_transient", reason = cause, wait = wait, has_advanced = has_advanced
   )
 }
 
-check_status <- function(status, hub, file) {
-  if (status %in% c(401, 403)) {
-    abort_as(
-      "file", sprintf("The Hub refused `%s` of `%s` (HTTP %d).", file, hub$repo, status),
-      "Check the name. For a private or gated model, set `HF_TOKEN` to a token that may read it."
-    )
-  }
-  if (status >= 400) {
-    abort_unreachable(hub, file, sprintf("It answered with HTTP %d.", status))
+hub_retries <- 4
+
+# The Hub counts requests in windows of five minutes.
+longest_hub_wait <- 301
+
+# The value of `request()`. The waits double, and a download that has advanced starts them again.
+with_retries <- function(hub, request) {
+  failures <- 0
+  repeat {
+    outcome <- tryCatch(list(request()), vulkonnx_transient = identity)
+    if (!inherits(outcome, "error")) {
+      return(outcome[[1]])
+    }
+    failures <- if (outcome$has_advanced) 1 else failures + 1
+    wait <- outcome$wait %||% (getOption("vulkonnx.hub_wait", 1) * 2^(failures - 1))
+    if (failures > hub$retries || wait > longest_hub_wait) {
+      stop(outcome)
+    }
+    if (wait > 0) {
+      rlang::inform(c(sprintf("Asking the Hub again in %g s.", wait), x = outcome$reason))
+    }
+    Sys.sleep(wait)
   }
 }
 
-# The file's `commit`, `etag` and `size`, or `NULL` if there is no such file.
+# The seconds of `RateLimit: "resolvers";r=0;t=55`, else those of `Retry-After`, else `NULL`.
+asked_wait <- function(headers) {
+  limit <- headers[["ratelimit"]] %||% ""
+  reset <- if (grepl("\\br=0\\b", limit)) sub(".*\\bt=([0-9]+).*", "\\1", limit)
+  seconds <- strtoi(reset %||% headers[["retry-after"]] %||% "", 10)
+  if (isTRUE(seconds >= 0)) seconds
+}
+
+check_status <- function(response, hub, file) {
+  status <- response$status_code
+  headers <- curl::parse_headers_list(response$headers)
+  if (status %in% c(401, 403) || identical(headers[["x-error-code"]], "RepoNotFound")) {
+    abort_hub(c(
+      sprintf("The Hub refused `%s` of `%s` (HTTP %d).", file, hub$repo, status),
+      i = "Check the name. For a private or gated model, set `HF_TOKEN` to a token for it."
+    ))
+  }
+  cause <- sprintf("It answered with HTTP %d.", status)
+  if (status %in% c(408, 429) || status >= 500) {
+    abort_transient(hub, file, cause, asked_wait(headers))
+  }
+  if (status >= 400) {
+    abort_unreachable(hub, file, cause)
+  }
+}
+
+# The file's `commit`, `etag` and `size`. For a file that is not found, `is_absent` alone, which
+# says whether that is the Hub's own word: a mirror's or a proxy's 404 may be gone the next time.
 hub_describe <- function(hub, file, revision) {
+  with_retries(hub, function() {
+    response <- hub_head(hub, file, revision)
+    headers <- curl::parse_headers_list(response$headers)
+    code <- headers[["x-error-code"]] %||% ""
+    if (code == "RevisionNotFound") {
+      abort_as("file", sprintf("`%s` has no revision `%s`.", hub$repo, revision))
+    }
+    if (response$status_code == 404 && code != "RepoNotFound") {
+      return(list(is_absent = code == "EntryNotFound"))
+    }
+    check_status(response, hub, file)
+    file_facts(headers, response$status_code, hub, file)
+  })
+}
+
+hub_head <- function(hub, file, revision) {
   url <- hub_url(hub, file, revision)
   # A move within the Hub is followed. One to the storage of large files already has the facts.
   for (hop in 1:10) {
     response <- tryCatch(
       curl::curl_fetch_memory(url, hub_handle(nobody = TRUE, followlocation = FALSE)),
-      error = function(cause) abort_unreachable(hub, file, conditionMessage(cause))
+      error = function(cause) abort_transient(hub, file, conditionMessage(cause))
     )
     headers <- curl::parse_headers_list(response$headers)
     is_moved <- response$status_code %in% 300:399 && is.null(headers[["x-linked-size"]])
@@ -65,11 +137,7 @@ hub_describe <- function(hub, file, revision) {
       break
     }
   }
-  if (response$status_code == 404) {
-    return(NULL)
-  }
-  check_status(response$status_code, hub, file)
-  file_facts(headers, response$status_code, hub, file)
+  response
 }
 
 # The commit and the etag become names of files, so they are held to their forms.
@@ -81,26 +149,4 @@ file_facts <- function(headers, status, hub, file) {
   }
   size <- headers[["x-linked-size"]] %||% if (status == 200) headers[["content-length"]]
   list(commit = commit, etag = etag, size = suppressWarnings(as.numeric(size %||% NA)))
-}
-
-hub_download <- function(hub, file, facts, path) {
-  output <- file(path, "wb")
-  bar <- cli::cli_progress_bar(basename(file), type = "download", total = facts$size)
-  write <- function(bytes) {
-    writeBin(bytes, output)
-    cli::cli_progress_update(length(bytes), id = bar)
-  }
-  response <- tryCatch(
-    curl::curl_fetch_stream(hub_url(hub, file, hub$commit), write, hub_handle()),
-    error = function(cause) abort_unreachable(hub, file, conditionMessage(cause)),
-    finally = close(output)
-  )
-  check_status(response$status_code, hub, file)
-  if (isTRUE(file.size(path) != facts$size)) {
-    problem <- sprintf("The download has %.0f bytes, not %.0f.", file.size(path), facts$size)
-    abort_unreachable(hub, file, problem)
-  }
-  if (grepl("^[0-9a-f]{64}$", facts$etag) && cli::hash_file_sha256(path) != facts$etag) {
-    abort_unreachable(hub, file, "The download does not have the SHA-256 that the Hub gave.")
-  }
 }

@@ -4,9 +4,13 @@
 #' come its external data and, where the repository has them, its tokenizer and the settings
 #' that [onnx_embed()] and [predict()][predict.vulkonnx_model] read.
 #'
-#' A file enters the cache only when its size, and its SHA-256 where the Hub gives one, are
-#' right. The model enters last. Each call asks the Hub whether a branch has moved, and uses the
-#' cache if the Hub cannot be reached.
+#' A file enters the cache only when its size and its hash are right. The model enters last. Each
+#' call asks the Hub whether a branch has moved, and uses the cache if the Hub cannot be reached
+#' or refuses. That a repository lacks a file is remembered only on the Hub's own word.
+#'
+#' After HTTP 408, 429 or 5xx, or a broken connection, it asks again up to four times. It waits
+#' as long as the server says, or else `getOption("vulkonnx.hub_wait", 1)` seconds and twice as
+#' long each time. A broken download goes on from where it stopped, also in a later call.
 #'
 #' @section Environment variables:
 #' | variable | meaning |
@@ -14,14 +18,17 @@
 #' | `HF_HOME` | Hugging Face's folder. By default `~/.cache/huggingface`. |
 #' | `HF_HUB_CACHE` | The cache. By default `hub` in that folder. |
 #' | `HF_ENDPOINT` | A mirror, in place of `https://huggingface.co`. |
-#' | `HF_TOKEN` | For private and gated models. By default the file `token` in `HF_HOME`. |
+#' | `HF_TOKEN` | For private and gated models. By default the first line of `HF_TOKEN_PATH`. |
+#' | `HF_TOKEN_PATH` | By default the file `token` in `HF_HOME`. |
+#' | `HF_HUB_DISABLE_IMPLICIT_TOKEN` | `1` sends no token. |
+#' | `HF_HUB_DISABLE_SYMLINKS` | `1` puts the files themselves in a snapshot, as on Windows. |
 #' | `HF_HUB_OFFLINE` | `1` uses the cache alone. |
 #' | `HF_HUB_DOWNLOAD_TIMEOUT` | The seconds of silence that end a download. By default 60. |
 #'
 #' @param repo The repository, as `"owner/name"`.
-#' @param file A file's path in it.
+#' @param file The paths of one or more files in it. All come from one commit.
 #' @param revision A branch, a tag or a commit's full hash.
-#' @return The file's path, for [onnx_load()].
+#' @return The path of each file, for [onnx_load()].
 #' @export
 #' @examples
 #' # A model that is not in the cache is an error when the network is not to be used.
@@ -37,10 +44,11 @@ onnx_hub <- function(repo, file = "onnx/model.onnx", revision = "main") {
   check_given(repo)
   is_repo <- is_inner_path(repo) && grepl("^([\\w.-]+/)?[\\w.-]+\\z", repo, perl = TRUE)
   check_argument(repo, is_repo, "a name such as \"owner/name\"")
-  check_argument(file, is_inner_path(file), "a path inside the repository")
+  are_files <- is.character(file) && length(file) > 0 && all(vapply(file, is_inner_path, NA))
+  check_argument(file, are_files, "paths inside the repository")
   check_argument(revision, is_inner_path(revision), "a branch, a tag or a commit")
   folder <- file.path(hub_cache(), paste0("models--", gsub("/", "--", repo, fixed = TRUE)))
-  on_behalf(hub_file(list(repo = repo, folder = folder), file, revision))
+  on_behalf(hub_files(list(repo = repo, folder = folder), file, revision))
 }
 
 # Each of its parts goes one folder down, which the links to blobs count on.
@@ -58,16 +66,30 @@ hub_home <- function() {
   path.expand(variable("HF_HOME") %||% file.path(cache, "huggingface"))
 }
 
-hub_cache <- function() path.expand(variable("HF_HUB_CACHE") %||% file.path(hub_home(), "hub"))
+hub_cache <- function() {
+  named <- variable("HF_HUB_CACHE") %||% variable("HUGGINGFACE_HUB_CACHE")
+  path.expand(named %||% file.path(hub_home(), "hub"))
+}
+
+is_switched_on <- function(name) toupper(Sys.getenv(name)) %in% c("1", "ON", "YES", "TRUE")
+
+# The first file settles the commit, so that a branch cannot move between two.
+hub_files <- function(hub, files, revision) {
+  first <- hub_file(hub, files[[1]], revision)
+  commit <- basename(substr(first, 1, nchar(first) - nchar(files[[1]]) - 1))
+  c(first, vapply(files[-1], hub_file, "", hub = hub, revision = commit, USE.NAMES = FALSE))
+}
 
 hub_file <- function(hub, file, revision) {
   reference <- file.path(hub$folder, "refs", revision)
   known <- if (is_commit(revision)) revision else first_line(reference)
   cached <- if (is_commit(known)) Find(file.exists, file.path(hub$folder, "snapshots", known, file))
-  if (toupper(Sys.getenv("HF_HUB_OFFLINE")) %in% c("1", "ON", "YES", "TRUE")) {
+  if (is_switched_on("HF_HUB_OFFLINE")) {
     problem <- sprintf("`%s` of `%s` is not in the cache `%s`.", file, hub$repo, hub_cache())
     return(cached %||% abort_as("file", problem, "Unset `HF_HUB_OFFLINE` to download it."))
   }
+  # Nobody waits for a Hub that is down while the cache has the file.
+  hub$retries <- if (is.null(cached)) hub_retries else 0
   tryCatch(
     update_snapshot(hub, file, revision, reference),
     vulkonnx_unreachable = function(cause) cached %||% stop(cause)
@@ -76,19 +98,31 @@ hub_file <- function(hub, file, revision) {
 
 first_line <- function(path) if (is_readable(path)) trimws(readLines(path, 1, warn = FALSE))
 
-update_snapshot <- function(hub, file, revision, reference) {
-  describe <- function() {
-    hub_describe(hub, file, revision) %||% abort_as(
-      "file", sprintf("`%s` has no file `%s` at the revision `%s`.", hub$repo, file, revision),
-      "Check all three on the repository's page. Many keep their model at `model.onnx`."
-    )
+snapshot_path <- function(hub, file) file.path(hub$folder, "snapshots", hub$commit, file)
+
+describe_wanted <- function(hub, file, revision) {
+  facts <- hub_describe(hub, file, revision)
+  if (!is.null(facts$etag)) {
+    return(facts)
   }
-  facts <- if (!is_commit(revision)) describe()
+  problem <- sprintf("`%s` has no file `%s` at the revision `%s`.", hub$repo, file, revision)
+  hint <- "Check all three on the repository's page. Many keep their model at `model.onnx`."
+  if (facts$is_absent) abort_as("file", problem, hint) else abort_hub(c(problem, i = hint))
+}
+
+update_snapshot <- function(hub, file, revision, reference) {
+  facts <- NULL
+  if (!is_commit(revision)) {
+    facts <- describe_wanted(hub, file, revision)
+    hub$retries <- hub_retries
+  }
   hub$commit <- facts$commit %||% revision
-  path <- file.path(hub$folder, "snapshots", hub$commit, file)
-  blob <- if (!file.exists(path)) fetch_blob(hub, file, facts %||% describe())
+  path <- snapshot_path(hub, file)
+  blob <- if (!file.exists(path)) {
+    fetch_blob(hub, file, facts %||% describe_wanted(hub, file, revision))
+  }
   if (grepl("[.]onnx$", file, ignore.case = TRUE)) {
-    fetch_companions(hub, file, blob %||% path)
+    fetch_companions(hub, file, blob$path %||% path)
   }
   if (!is.null(blob)) {
     link_blob(hub, file, blob)
@@ -109,40 +143,57 @@ fetch_companions <- function(hub, file, model) {
     }
   }
   folders <- unique(c(dirname(file), dirname(dirname(file))))
+  is_fetched <- function(file) fetch_if_there(hub, file)
+  fetch_first <- function(name) Find(is_fetched, inside(folders, name))
   for (name in c("tokenizer.json", names(setting_names))) {
-    Find(function(file) fetch_if_there(hub, file), inside(folders, name))
+    fetch_first(name)
+  }
+  listing <- fetch_first("modules.json")
+  modules <- if (!is.null(listing)) read_or_explain(snapshot_path(hub, listing), list_modules)
+  for (name in if (is.list(modules)) unlist(lapply(modules, module_files))) {
+    fetch_if_there(hub, inside(dirname(listing), name))
   }
 }
 
-# Whether the snapshot now has the file. That the repository lacks it is cached too.
+# Whether the snapshot now has the file. The Hub's word that there is none is cached too.
 fetch_if_there <- function(hub, file) {
   absent <- file.path(hub$folder, ".no_exist", hub$commit, file)
-  if (file.exists(file.path(hub$folder, "snapshots", hub$commit, file))) {
-    return(TRUE)
+  if (!file.exists(snapshot_path(hub, file)) && !file.exists(absent)) {
+    facts <- hub_describe(hub, file, hub$commit)
+    if (!is.null(facts$etag)) {
+      link_blob(hub, file, fetch_blob(hub, file, facts))
+    } else if (facts$is_absent) {
+      put_in_place(absent, file.create)
+    }
   }
-  facts <- if (!file.exists(absent)) hub_describe(hub, file, hub$commit)
-  if (!is.null(facts)) {
-    link_blob(hub, file, fetch_blob(hub, file, facts))
-  } else if (!file.exists(absent)) {
-    put_in_place(absent, file.create)
-  }
-  !is.null(facts)
+  file.exists(snapshot_path(hub, file))
 }
 
+# The blob's `path`, and whether it `is_new`, so that no snapshot links to it.
 fetch_blob <- function(hub, file, facts) {
-  blob <- file.path(hub$folder, "blobs", facts$etag)
-  if (!file.exists(blob)) {
-    put_in_place(blob, function(draft) hub_download(hub, file, facts, draft))
+  path <- file.path(hub$folder, "blobs", facts$etag)
+  is_new <- !file.exists(path)
+  if (is_new) {
+    put_in_place(path, function(draft) hub_download(hub, file, facts, draft))
   }
-  blob
+  list(path = path, is_new = is_new)
 }
 
-# Windows allows symlinks only in its developer mode.
+# Windows allows symlinks only in its developer mode, and some file systems have none. A file is
+# still stored once there.
 link_blob <- function(hub, file, blob) {
   depth <- lengths(strsplit(file, "/", fixed = TRUE)) + 1
-  target <- paste0(strrep("../", depth), "blobs/", basename(blob))
-  put_in_place(file.path(hub$folder, "snapshots", hub$commit, file), function(draft) {
-    if (.Platform$OS.type == "windows") file.copy(blob, draft) else file.symlink(target, draft)
+  target <- paste0(strrep("../", depth), "blobs/", basename(blob$path))
+  may_symlink <- .Platform$OS.type != "windows" && !is_switched_on("HF_HUB_DISABLE_SYMLINKS")
+  put_in_place(snapshot_path(hub, file), function(draft) {
+    if (may_symlink && suppressWarnings(file.symlink(target, draft))) {
+      return()
+    }
+    if (blob$is_new) {
+      file.rename(blob$path, draft)
+    } else if (!suppressWarnings(file.link(blob$path, draft))) {
+      file.copy(blob$path, draft)
+    }
   })
 }
 

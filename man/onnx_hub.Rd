@@ -9,12 +9,12 @@ onnx_hub(repo, file = "onnx/model.onnx", revision = "main")
 \arguments{
 \item{repo}{The repository, as \code{"owner/name"}.}
 
-\item{file}{A file's path in it.}
+\item{file}{The paths of one or more files in it. All come from one commit.}
 
 \item{revision}{A branch, a tag or a commit's full hash.}
 }
 \value{
-The file's path, for \code{\link[=onnx_load]{onnx_load()}}.
+The path of each file, for \code{\link[=onnx_load]{onnx_load()}}.
 }
 \description{
 Downloads a file once, into the cache that Hugging Face's own tools use. With an ONNX model
@@ -22,9 +22,13 @@ come its external data and, where the repository has them, its tokenizer and the
 that \code{\link[=onnx_embed]{onnx_embed()}} and \link[=predict.vulkonnx_model]{predict()} read.
 }
 \details{
-A file enters the cache only when its size, and its SHA-256 where the Hub gives one, are
-right. The model enters last. Each call asks the Hub whether a branch has moved, and uses the
-cache if the Hub cannot be reached.
+A file enters the cache only when its size and its hash are right. The model enters last. Each
+call asks the Hub whether a branch has moved, and uses the cache if the Hub cannot be reached
+or refuses. That a repository lacks a file is remembered only on the Hub's own word.
+
+After HTTP 408, 429 or 5xx, or a broken connection, it asks again up to four times. It waits
+as long as the server says, or else \code{getOption("vulkonnx.hub_wait", 1)} seconds and twice as
+long each time. A broken download goes on from where it stopped, also in a later call.
 }
 \section{Environment variables}{
 \tabular{ll}{
@@ -32,7 +36,10 @@ cache if the Hub cannot be reached.
    \code{HF_HOME} \tab Hugging Face's folder. By default \verb{~/.cache/huggingface}. \cr
    \code{HF_HUB_CACHE} \tab The cache. By default \code{hub} in that folder. \cr
    \code{HF_ENDPOINT} \tab A mirror, in place of \verb{https://huggingface.co}. \cr
-   \code{HF_TOKEN} \tab For private and gated models. By default the file \code{token} in \code{HF_HOME}. \cr
+   \code{HF_TOKEN} \tab For private and gated models. By default the first line of \code{HF_TOKEN_PATH}. \cr
+   \code{HF_TOKEN_PATH} \tab By default the file \code{token} in \code{HF_HOME}. \cr
+   \code{HF_HUB_DISABLE_IMPLICIT_TOKEN} \tab \code{1} sends no token. \cr
+   \code{HF_HUB_DISABLE_SYMLINKS} \tab \code{1} puts the files themselves in a snapshot, as on Windows. \cr
    \code{HF_HUB_OFFLINE} \tab \code{1} uses the cache alone. \cr
    \code{HF_HUB_DOWNLOAD_TIMEOUT} \tab The seconds of silence that end a download. By default 60. \cr
 }

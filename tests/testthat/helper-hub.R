@@ -1,46 +1,67 @@
 # A stand-in for the Hugging Face Hub, with the one repository `owner/name`. It serves the folder
-# `files` under `root`, logs each request, and misbehaves as the file `fault` says.
+# `files` under `root`, and logs each request. It misbehaves as the file `fault` says, for the
+# requests that match the file `target`, and as many `times`.
 serve_hub <- function(root, port) {
-  setting <- function(name) if (file.exists(file.path(root, name))) readLines(file.path(root, name))
-  reply <- function(status, ..., body = NULL) {
-    list(status = status, headers = list(...), body = body)
+  setting <- function(name, default = NULL) {
+    if (file.exists(file.path(root, name))) readLines(file.path(root, name)) else default
   }
-  log <- function(...) cat(..., "\n", file = file.path(root, "log"), append = TRUE)
+  reply <- function(status, ..., body = raw()) {
+    headers <- utils::modifyList(list(`Content-Length` = format(length(body))), list(...))
+    list(status = status, headers = headers, body = if (length(body) > 0) body)
+  }
+  fault_for <- function(line) {
+    times <- as.numeric(setting("times", "Inf"))
+    applies <- times > 0 & grepl(setting("target", ""), line)
+    writeLines(format(times - applies), file.path(root, "times"))
+    c(setting("fault")[applies], "none")[[1]]
+  }
+  refusals <- list(
+    down = reply(503L), portal = reply(200L), stray = reply(404L), private = reply(401L),
+    busy = reply(429L, RateLimit = "\"resolvers\";r=0;t=1"),
+    away = reply(503L, `Retry-After` = "999")
+  )
+  send <- function(bytes, range, fault, ...) {
+    start <- if (fault == "whole") 0 else as.numeric(gsub("\\D", "", c(range, 0)[[1]]))
+    rest <- bytes[seq_along(bytes) > start]
+    sent <- switch(fault, cut = , short = rest[1:10], garbled = rev(rest), rest)
+    size <- format(length(if (fault == "short") sent else rest))
+    reply(if (start > 0) 206L else 200L, ..., `Content-Length` = size, body = sent)
+  }
+  describe <- function(path, name, bytes) {
+    # The Hub keeps large files elsewhere, and small ones itself, in git.
+    if (grepl("onnx$|bin$", name)) {
+      return(reply(
+        302L,
+        Location = paste0("/storage/", httpuv::encodeURI(name)),
+        `X-Repo-Commit` = setting("commit"), `X-Linked-Size` = format(length(bytes)),
+        `X-Linked-Etag` = sprintf('"%s"', cli::hash_file_sha256(path))
+      ))
+    }
+    hash <- cli::hash_raw_sha1(c(charToRaw(paste("blob", length(bytes))), as.raw(0), bytes))
+    reply(
+      200L,
+      `X-Repo-Commit` = setting("commit"), `Content-Length` = format(length(bytes)),
+      ETag = sprintf('W/"%s"', hash)
+    )
+  }
   answer <- function(request) {
-    log(request$REQUEST_METHOD, request$PATH_INFO)
+    line <- paste(c(request$REQUEST_METHOD, request$PATH_INFO, request$HTTP_RANGE), collapse = " ")
+    cat(line, "\n", file = file.path(root, "log"), append = TRUE)
     parts <- strsplit(httpuv::decodeURIComponent(request$PATH_INFO), "/")[[1]]
     is_storage <- parts[[2]] == "storage"
     name <- paste(parts[-seq_len(if (is_storage) 2 else 5)], collapse = "/")
     path <- file.path(root, "files", name)
-    fault <- c(setting("fault"), "none")[[1]]
-    is_stranger <- !identical(request$HTTP_AUTHORIZATION, "Bearer word")
-    applies <- c(fault == "private" & is_stranger, fault == c("down", "portal"), !file.exists(path))
-    if (any(applies)) {
-      return(reply(c(401L, 503L, 200L, 404L)[applies][[1]], `Content-Length` = "0"))
+    fault <- if (identical(request$HTTP_AUTHORIZATION, "Bearer word")) "none" else fault_for(line)
+    if (fault %in% names(refusals)) {
+      return(refusals[[fault]])
+    }
+    if (!file.exists(path)) {
+      return(reply(404L, `X-Error-Code` = "EntryNotFound"))
     }
     bytes <- readBin(path, "raw", file.size(path))
-    size <- as.character(length(bytes))
-    if (is_storage) {
-      sent <- switch(fault, cut = , short = bytes[1:10], garbled = rev(bytes), bytes)
-      claimed <- if (fault == "short") "10" else size
-      return(reply(200L, `Content-Length` = claimed, Connection = "close", body = sent))
-    }
-    # The Hub keeps large files elsewhere, and small ones itself.
-    if (grepl("onnx$|bin$", name)) {
-      reply(
-        302L,
-        Location = paste0("/storage/", httpuv::encodeURI(name)), `Content-Length` = "0",
-        `X-Repo-Commit` = setting("commit"), `X-Linked-Size` = size,
-        `X-Linked-Etag` = sprintf('"%s"', cli::hash_file_sha256(path))
-      )
-    } else {
-      reply(
-        200L,
-        `X-Repo-Commit` = setting("commit"), `Content-Length` = size,
-        ETag = sprintf('W/"%s"', cli::hash_file_sha1(path)),
-        body = if (request$REQUEST_METHOD == "GET") bytes
-      )
-    }
+    facts <- describe(path, name, bytes)
+    has_body <- request$REQUEST_METHOD == "GET" & (is_storage | facts$status == 200)
+    if (has_body) send(bytes, request$HTTP_RANGE, fault, Connection = "close") else facts
   }
   httpuv::startServer("127.0.0.1", port, list(call = answer))
   cat("ready\n")

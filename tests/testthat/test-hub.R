@@ -14,12 +14,17 @@ local_hub <- function(env = parent.frame()) {
   home <- withr::local_tempdir("my h\u00fcb", .local_envir = env)
   withr::local_envvar(
     HF_HOME = home, HF_ENDPOINT = endpoint, HF_HUB_DOWNLOAD_TIMEOUT = "2",
-    HF_HUB_CACHE = NA, HF_HUB_OFFLINE = NA, HF_TOKEN = NA, .local_envir = env
+    HF_HUB_CACHE = NA, HF_HUB_OFFLINE = NA, HF_TOKEN = NA, HF_TOKEN_PATH = NA, .local_envir = env
   )
+  withr::local_options(vulkonnx.hub_wait = 0, .local_envir = env)
   file.path(home, "hub", "models--owner--name")
 }
 
 set_hub <- function(name, value) writeLines(value, file.path(root, name))
+
+set_fault <- function(fault, target = "", times = Inf) {
+  Map(set_hub, c("fault", "target", "times"), c(fault, target, times))
+}
 
 requests_of <- function(code) {
   set_hub("log", character())
@@ -56,16 +61,16 @@ test_that("a branch that has moved brings only what has changed", {
 
 test_that("a download that is cut or damaged never looks finished", {
   cache <- local_hub()
-  causes <- c(
-    cut = "Cannot get `onnx/model.onnx`", short = "has 10 bytes", garbled = "SHA-256",
-    portal = "not a Hub's", down = "HTTP 503"
-  )
+  causes <- c(garbled = "SHA-256", portal = "not a Hub's", down = "HTTP 503", away = "HTTP 503")
   for (fault in names(causes)) {
     set_hub("fault", fault)
     expect_refusal(onnx_hub("owner/name"), "file", causes[[fault]])
     expect_length(list.files(cache, recursive = TRUE), 0)
   }
-  set_hub("fault", "none")
+  set_fault("garbled", "config.json")
+  expect_refusal(onnx_hub("owner/name", "config.json"), "file", "git hash")
+  expect_length(list.files(cache, recursive = TRUE, all.files = TRUE), 0)
+  set_fault("none")
   unlink(file.path(root, "files", "onnx", "weights.bin"))
   expect_refusal(onnx_hub("owner/name"), "file", "lacks `onnx/weights.bin`")
   expect_length(list.files(file.path(cache, "snapshots"), recursive = TRUE), 0)
@@ -77,8 +82,10 @@ test_that("the cache serves when the Hub is down or not to be used", {
   expect_refusal(offline(), "file", "Unset `HF_HUB_OFFLINE`")
   path <- onnx_hub("owner/name")
   expect_length(requests_of(expect_identical(offline(), path)), 0)
-  set_hub("fault", "down")
-  expect_identical(onnx_hub("owner/name"), path)
+  for (fault in c("down", "private", "stray")) {
+    set_fault(fault)
+    expect_length(requests_of(expect_identical(onnx_hub("owner/name"), path)), 1)
+  }
 })
 
 test_that("a private model needs a token, and a wrong name is named", {
@@ -94,4 +101,74 @@ test_that("a private model needs a token, and a wrong name is named", {
   withr::with_envvar(c(HF_TOKEN = "word"), expect_true(file.exists(onnx_hub("owner/name"))))
   writeLines("word", file.path(Sys.getenv("HF_HOME"), "token"))
   expect_true(file.exists(onnx_hub("owner/name", "config.json")))
+  elsewhere <- withr::local_tempfile(lines = "word")
+  withr::local_envvar(HF_HOME = withr::local_tempdir(), HF_TOKEN_PATH = elsewhere)
+  expect_true(file.exists(onnx_hub("owner/name", "config.json")))
+})
+
+test_that("only the Hub's own word that a file is absent is remembered", {
+  cache <- local_hub()
+  set_fault("stray", "tokenizer.json")
+  expect_refusal(onnx_tokenize(onnx_load(onnx_hub("owner/name")), ""), "file", "no tokenizer")
+  absent <- list.files(file.path(cache, ".no_exist", commits[[1]]), recursive = TRUE)
+  expect_identical(c("tokenizer.json", "modules.json") %in% absent, c(FALSE, TRUE))
+  set_fault("none")
+  expect_identical(onnx_tokenize(onnx_load(onnx_hub("owner/name")), ""), list(2:3))
+})
+
+test_that("a busy or failing Hub is asked again", {
+  local_hub()
+  set_fault("down")
+  expect_length(requests_of(expect_refusal(onnx_hub("owner/name"), "file", "HTTP 503")), 5)
+  set_fault("busy", times = 1)
+  expect_message(onnx_hub("owner/name", "config.json"), "again in 1 s")
+  set_fault("down", "GET /storage", 4)
+  expect_identical(onnx_run(onnx_load(onnx_hub("owner/name")), c(1, 2))$y, c(3, 10))
+})
+
+test_that("a broken download goes on from where it stopped", {
+  ranges <- function(code) sub(".*onnx ?", "", grep("GET /storage.*model", code, value = TRUE))
+  for (fault in c("cut", "short")) {
+    local_hub()
+    set_fault(fault, "GET /storage.*model", 2)
+    asked <- ranges(requests_of(path <- onnx_hub("owner/name")))
+    expect_identical(asked, c("", "bytes=10-", "bytes=20-"))
+    expect_identical(onnx_run(onnx_load(path), c(1, 2))$y, c(3, 10))
+  }
+})
+
+test_that("a later call takes up a download, also from a server that ignores ranges", {
+  for (fault in c("none", "whole")) {
+    cache <- local_hub()
+    model <- file.path(repository, "onnx", "model.onnx")
+    leftover <- file.path(cache, "blobs", sprintf(".%s.incomplete", cli::hash_file_sha256(model)))
+    dir.create(dirname(leftover), recursive = TRUE)
+    writeBin(readBin(model, "raw", 30), leftover)
+    set_fault("down", "GET /storage")
+    expect_refusal(onnx_hub("owner/name"), "file", "HTTP 503")
+    set_fault(fault)
+    expect_match(requests_of(path <- onnx_hub("owner/name")), "onnx bytes=30-", all = FALSE)
+    expect_identical(read_bytes(path), read_bytes(model))
+    expect_false(file.exists(leftover))
+  }
+})
+
+test_that("without symlinks, a file is stored once", {
+  cache <- local_hub()
+  withr::local_envvar(HF_HUB_DISABLE_SYMLINKS = "1")
+  expect_identical(onnx_run(onnx_load(onnx_hub("owner/name")), c(1, 2))$y, c(3, 10))
+  expect_length(list.files(file.path(cache, "blobs")), 0)
+})
+
+test_that("several files come from one commit, with the modules of an embedder", {
+  cache <- local_hub()
+  served <- file.path(root, "files")
+  modules <- list.files(test_path("fixtures", "sentence"), full.names = TRUE)
+  file.copy(c(onnx_example("text_tiny"), modules), served, recursive = TRUE, copy.mode = FALSE)
+  files <- c("onnx/model.onnx", "model.onnx")
+  asked <- requests_of(paths <- onnx_hub("owner/name", files))
+  expect_identical(paths, file.path(cache, "snapshots", commits[[1]], files))
+  expect_length(grep("/main/", asked), 1)
+  found <- onnx_embed(onnx_load(paths[[2]]), answers_in("text.json")$texts, normalize = FALSE)
+  expect_close(found, answers_in("sentence.json")$default, 1e-4)
 })
