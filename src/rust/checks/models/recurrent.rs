@@ -1,6 +1,11 @@
-//! RNN, GRU and LSTM. Answers are onnxruntime 1.32's.
+//! RNN, GRU and LSTM. Answers are onnxruntime 1.32's, and kernels are compared with the reference.
 
+use vulkonnx_engine::gpu::GpuOptions;
+use vulkonnx_engine::session::{Device, Options};
+
+use crate::kernels::{agree, each_simd};
 use crate::sketch::*;
+use crate::variants::{as_gpu, has_variant};
 
 fn wave(shape: &[usize]) -> Tensor {
     let phase = (shape.len() + shape[shape.len() - 1]) as f64;
@@ -81,4 +86,84 @@ fn the_batch_may_come_first_and_time_may_be_empty() {
 fn an_unknown_activation_is_named() {
     both_ways("RNN", 1, vec![("activations", Attr::Texts(&["Tanh", "Swish"]))])
         .expect_error(ErrorKind::Model, "`Swish`");
+}
+
+/// Seeded, with every input given and rows of uneven lengths. `fixed` inputs, from the weights on, are constants.
+fn layer(op: &str, [steps, batch, hidden]: [usize; 3], directions: usize, fixed: usize) -> Sketch {
+    let (op, resets_last) = op.strip_suffix(" last").map_or((op, false), |op| (op, true));
+    let width = hidden * [("RNN", 1), ("GRU", 3), ("LSTM", 4)].iter().find(|row| row.0 == op).unwrap().1;
+    let random = &mut fastrand::Rng::with_seed(hidden as u64);
+    let spread = 1.0 / (hidden as f32).sqrt();
+    let recurrence = (0..directions * width * hidden).map(|_| spread * (2.0 * random.f32() - 1.0));
+    let recurrence = floats(&[directions, width, hidden], recurrence);
+    let mut inputs = vec![
+        noise(&[steps, batch, 3], random),
+        noise(&[directions, width, 3], random),
+        recurrence,
+        noise(&[directions, 2 * width], random),
+        tensor(DType::I32, &[batch], (0..batch).map(|row| steps - row % 3 * steps / 2)),
+        noise(&[directions, batch, hidden], random),
+    ];
+    let mut outputs = vec!["all", "last"];
+    if op == "LSTM" {
+        inputs
+            .extend([noise(&[directions, batch, hidden], random), noise(&[directions, 3 * hidden], random)]);
+        outputs.push("memory");
+    }
+    let mut attributes = vec![("direction", Attr::Text(["reverse", "bidirectional"][directions - 1]))];
+    if resets_last {
+        attributes.push(("linear_before_reset", Attr::Int(1)));
+    }
+    let names = &["x", "w", "r", "bias", "lengths", "h", "c", "p"][..inputs.len()];
+    let mut sketch = Sketch::new(21).node(op, names, &outputs, &attributes);
+    for (index, (name, value)) in names.iter().zip(inputs).enumerate() {
+        sketch =
+            if (1..=fixed).contains(&index) { sketch.weight(name, value) } else { sketch.input(name, value) };
+    }
+    outputs.iter().fold(sketch, |sketch, name| sketch.output(name))
+}
+
+#[test]
+fn cells_are_right_at_awkward_sizes() {
+    let cases = [
+        ("RNN", [5, 1, 1], 1, 3),
+        ("RNN", [3, 101, 7], 2, 0),
+        ("LSTM", [9, 1, 128], 1, 3),
+        ("LSTM", [4, 7, 33], 2, 0),
+        ("LSTM", [3, 2, 150], 2, 3),
+        ("GRU", [9, 1, 131], 1, 0),
+        ("GRU", [4, 13, 48], 2, 3),
+        ("GRU last", [4, 5, 144], 1, 3),
+        ("GRU last", [6, 3, 20], 2, 3),
+    ];
+    for (op, sizes, directions, fixed) in cases {
+        let threads = [1, 5].map(|threads| Options { threads, ..on(Device::Cpu) });
+        let devices = [on(Device::Vulkan(None)), on_vulkan(as_gpu())];
+        agree(&layer(op, sizes, directions, fixed), each_simd().into_iter().chain(threads).chain(devices));
+    }
+}
+
+#[test]
+fn a_layer_is_cut_to_fit_a_binding_or_a_submission() {
+    let bindings = GpuOptions { max_binding_bytes: Some(4096), ..as_gpu() };
+    let submissions = GpuOptions { work_a_submission: Some(2e4), ..as_gpu() };
+    for (op, gpu) in [("LSTM", bindings), ("GRU", submissions)] {
+        let sketch = layer(op, [40, 3, 8], 2, 3);
+        assert!(has_variant(&sketch, on_vulkan(gpu.clone()), "recurrent"));
+        agree(&sketch, [on_vulkan(gpu)]);
+    }
+}
+
+#[test]
+fn a_long_sequence_takes_as_few_steps_as_a_short_one() {
+    let counting = |dtype, steps: usize| {
+        let one = tensor(dtype, &[1, 1, 1], [1]);
+        let inputs = [tensor(dtype, &[steps, 1, 1], vec![1; steps]), one.clone(), one];
+        Sketch::single("RNN", 21, &[("activations", Attr::Texts(&["Relu"]))], &inputs)
+    };
+    let steps =
+        |sketch: Sketch| sketch.session(on(Device::Cpu)).unwrap().plan(Some(sketch.inputs)).unwrap().len();
+    assert_eq!(steps(counting(DType::F32, 150_000)), steps(counting(DType::F32, 10)));
+    counting(DType::F32, 150_000).expect(&[floats(&[150_000, 1, 1, 1], 1..=150_000)]);
+    counting(DType::F64, 3).expect(&[tensor(DType::F64, &[3, 1, 1, 1], 1..=3)]);
 }

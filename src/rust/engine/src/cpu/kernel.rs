@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::packed::Weights;
+use super::recurrent::RecurrentKernel;
 use super::{Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, region, rows, sliding, winograd};
 use crate::Result;
 use crate::plan::{Product, WeightCache, Winograd};
@@ -90,6 +91,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
             Box::new(sliding::Sliding::pool(step, *op, window, simd))
         }
         Prim::Attention { .. } => Box::new(attention::Attention::new(step, simd)),
+        Prim::Recurrent(cell) if is_f32 => Box::new(RecurrentKernel::new(step, cell, resources)?),
         Prim::RegionConv(_) if is_f32 => region::kernel(step, simd)?,
         Prim::Conv(window) if region::takes_conv(step) && !lines::suits(step, window) => {
             region::kernel(step, simd)?

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use vulkan::{Buffer, Command, Pipeline, Slice};
 
 use super::launch::{Binding, Launch};
+use super::prepared::Prepared;
 use super::weights::Packing;
 use super::{Gpu, compiler};
 use crate::Result;
 use crate::plan::{Memory, Plan};
 use crate::program::{self, Source};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, reserved};
 
 /// Each port and status word starts on a multiple of this in the staging buffer.
 const STAGING_STEP: usize = 256;
@@ -67,7 +68,26 @@ impl<'a> Binder<'a> {
         slice
     }
 
-    pub fn dispatch(&mut self, step: usize, launch: &Launch, pipeline: Arc<Pipeline>) -> Result<Command> {
+    /// All dispatches of a step, each of which waits for the one before it.
+    pub fn commands(&mut self, step: usize, prepared: &Prepared) -> Result<Vec<Command>> {
+        let rounds = prepared.launches[0].rounds;
+        let mut commands = reserved(rounds * prepared.launches.len());
+        for (launch, pipeline) in prepared.launches.iter().zip(&prepared.pipelines) {
+            commands.push(self.dispatch(step, launch, pipeline.clone())?);
+        }
+        for round in 1..rounds {
+            for index in 0..prepared.launches.len() {
+                let mut command = commands[index].clone();
+                if let Command::Dispatch { pushed, .. } = &mut command {
+                    pushed[0] = round as u32;
+                }
+                commands.push(command);
+            }
+        }
+        Ok(commands)
+    }
+
+    fn dispatch(&mut self, step: usize, launch: &Launch, pipeline: Arc<Pipeline>) -> Result<Command> {
         let mut buffers: Vec<Slice> =
             launch.bindings.iter().map(|binding| self.bind(step, binding)).collect::<Result<_>>()?;
         let mut pushed = launch.words.clone();

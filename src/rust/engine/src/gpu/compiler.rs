@@ -37,7 +37,8 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     };
     let kernels = templates! {
         attention_direct attention_tiled depthwise gather gemm_direct gemm_matrices gemm_sum gemm_tiled map
-        reduce region_direct region_tiled rows scan scatter sliding transpose winograd_input winograd_output
+        recurrent reduce region_direct region_tiled rows scan scatter sliding transpose winograd_input
+        winograd_output
     };
     for (name, source) in parts.into_iter().chain(kernels) {
         environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error}"));

@@ -78,16 +78,11 @@ impl Recorded {
             |wave| Row { wave, commands: Vec::new(), work: 0.0, variant: String::new(), problem: None };
         let mut rows: Vec<Row> = plan.imports.iter().map(|_| transfer(0)).collect();
         for (index, (step, own)) in interrupt::heeding(plan.steps.iter()).zip(&prepared).enumerate() {
-            let dispatch = |(launch, pipeline)| binder.dispatch(index, launch, pipeline);
+            let work = split::work(step, work_a_submission);
             rows.push(Row {
                 wave: plan.waves[index],
-                commands: own
-                    .launches
-                    .iter()
-                    .zip(own.pipelines.iter().cloned())
-                    .map(dispatch)
-                    .collect::<Result<_>>()?,
-                work: split::work(step),
+                commands: binder.commands(index, own)?,
+                work,
                 variant: own.launches[0].variant.clone(),
                 problem: own.launches[0].problem.clone(),
             });

@@ -3,7 +3,7 @@
 use super::device::Target;
 use super::launch::Launch;
 use super::method::Problem;
-use super::{attention, formula, indexing, reduce, region, sliding};
+use super::{attention, formula, indexing, recurrent, reduce, region, sliding};
 use crate::plan::{Grid, Product};
 use crate::program::{Op, Prim, RowOp, Step};
 use crate::tensor::{DType, Lane};
@@ -31,6 +31,8 @@ pub fn supports(step: &Step, target: &Target) -> bool {
         Prim::Attention { .. } => 2 * step.inputs[2].shape()[step.output.layout.rank() - 2],
         Prim::RegionConv(window) if !region::supports(step, window, target) => return false,
         Prim::RegionConv(_) => 0,
+        Prim::Recurrent(_) if step.output.lane() == Lane::F64 => return false,
+        Prim::Recurrent(_) => row_length(step),
         // Products cut their own depth into parts.
         Prim::Map | Prim::Gather | Prim::Scatter(None) | Prim::MatMul | Prim::Conv(_) => 0,
     };
@@ -45,8 +47,12 @@ pub fn supports(step: &Step, target: &Target) -> bool {
 
 /// Each launch needs the one before it to have ended.
 pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
+    if let Prim::Recurrent(cell) = &step.prim {
+        return recurrent::launches(step, cell, target);
+    }
     let grid = Grid::new(step);
     match &step.prim {
+        Prim::Recurrent(_) => unreachable!("it has no grid"),
         Prim::Map => {
             vec![transposed(step, target).unwrap_or_else(|| each("map", step, &grid, 0, widest(&grid)))]
         }

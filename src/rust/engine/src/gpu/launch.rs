@@ -38,6 +38,8 @@ pub struct Launch {
     /// While a model is tuned, the key of the product that it belongs to.
     pub problem: Option<String>,
     pub groups: usize,
+    /// How often the step's launches run, one after another. The first launch speaks for its step.
+    pub rounds: usize,
     pub bindings: Vec<Binding>,
     pub words: Vec<u32>,
 }
@@ -50,6 +52,7 @@ impl Launch {
             variant: template.into(),
             problem: None,
             groups,
+            rounds: 1,
             bindings: Vec::new(),
             words: Vec::new(),
         }
@@ -63,6 +66,13 @@ impl Launch {
     pub fn parameter(&mut self, name: impl Into<String>, value: impl TryInto<i64>) {
         self.facts.parameters.push(name.into());
         self.words.push(value.try_into().unwrap_or(i64::MAX) as u32);
+    }
+
+    /// Runs it so many times, with `p.round` counting them. This comes before any other parameter, and all of them
+    /// must fit the push constants.
+    pub fn repeat(&mut self, rounds: usize) {
+        self.rounds = rounds;
+        self.parameter("round", 0);
     }
 
     /// Declares `name` as an array of `lane`, or of vectors of four.

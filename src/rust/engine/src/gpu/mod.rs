@@ -15,6 +15,7 @@ mod kernels;
 mod launch;
 mod method;
 mod prepared;
+mod recurrent;
 mod reduce;
 mod region;
 mod resident;

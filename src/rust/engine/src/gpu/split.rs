@@ -2,10 +2,11 @@
 
 use super::device::Target;
 use super::launch::{BINDING_STEP, bound_range};
+use super::recurrent;
 use super::sliding::is_depthwise;
 use super::weights::{Form, Packing};
-use crate::plan::Product;
-use crate::program::{Pass, Prim, Step};
+use crate::plan::{Product, Recurrent};
+use crate::program::{Cell, Pass, Prim, Step};
 
 /// `None` if no cut of the output helps, as when one reduction spans more than the range.
 pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
@@ -29,19 +30,24 @@ pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
 }
 
 /// Its time, counted in multiply-adds.
-pub fn work(step: &Step) -> f64 {
+pub fn work(step: &Step, work_a_submission: f64) -> f64 {
     let outputs = step.output.layout.len() as f64;
     let reads = match &step.prim {
         Prim::Pool(_, window) => window.iter().fold(outputs, |reads, axis| reads * axis.taps as f64),
         Prim::Reduce(_) => step.inputs[0].layout.len() as f64,
         _ => 0.0,
     };
-    step.multiply_adds() + 4.0 * reads + 16.0 * outputs
+    let turns = if let Prim::Recurrent(_) = step.prim { step.output.shape()[0] as f64 } else { 0.0 };
+    step.multiply_adds()
+        + 4.0 * reads
+        + 16.0 * outputs
+        + turns / recurrent::TURNS_A_SUBMISSION * work_a_submission
 }
 
 /// For a step that would outlast two submissions. The last axis stays whole, and so do the weights.
 fn quicker_halves(step: &Step, target: &Target) -> Option<[Step; 2]> {
-    let is_long = work(step) > 2.0 * target.work_a_submission && !matches!(step.prim, Prim::Scatter(_));
+    let is_long = work(step, target.work_a_submission) > 2.0 * target.work_a_submission
+        && !matches!(step.prim, Prim::Scatter(_));
     let axes = 0..step.output.layout.rank().saturating_sub(1);
     axes.filter(|_| is_long).find_map(|axis| halves(step, axis))
 }
@@ -64,6 +70,9 @@ fn excess(step: &Step, target: &Target) -> usize {
                 } else {
                     Packing::new(&product, Form::Plain).len()
                 }
+        }
+        Prim::Recurrent(_) if index == Cell::WEIGHTS && view.constant().is_some() => {
+            4 * recurrent::packing(&Recurrent::new(step)).len()
         }
         _ => view.lane().size() * bound_range(view).len(),
     });
@@ -96,6 +105,7 @@ fn part(step: &Step, axis: usize, start: usize, len: usize) -> Option<Step> {
     match &mut part.prim {
         Prim::Rows(_) if axis == last => return None,
         Prim::Scatter(_) if axis >= step.inputs[0].layout.rank() => return None,
+        Prim::Recurrent(_) => part.inputs = recurrent::inputs_of_part(step, axis, start, len)?,
         Prim::MatMul if axis + 1 >= last => cut(axis + 1 - last, axis, start, len),
         Prim::Attention { .. } if axis == last => cut(2, axis, start, len),
         Prim::Attention { .. } if axis + 1 == last => {

@@ -3,12 +3,14 @@
 mod builder;
 mod compute;
 mod movement;
+mod recurrence;
 mod region;
 mod term;
 mod value;
 
 pub use builder::{Builder, HostCall, Runner};
 pub use movement::broadcast_shapes;
+pub use recurrence::{Operands, Recurrence, phase};
 pub use region::Convolution;
 pub use term::Term;
 pub use value::{Item, Value};

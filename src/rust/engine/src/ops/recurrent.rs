@@ -1,10 +1,13 @@
-//! RNN, GRU and LSTM. One product projects the inputs of all time steps, and each step adds a few more.
+//! RNN, GRU and LSTM. One product projects the inputs of all time steps, and one step then runs the cell over them.
+
+use std::ops::Range;
 
 use super::named_activation::{Formula, find_activation};
 use super::prelude::*;
 use super::shape::require_shape;
-use super::unrolling::check_unrolled;
-use crate::interrupt;
+use crate::lower::{Operands, Recurrence, phase};
+use crate::program::Cell;
+use crate::program::CellOperand::{Input, Parameter, Product, State};
 
 /// A function, its `alpha` and `beta`, and the bound on its input.
 #[derive(Clone, Copy)]
@@ -53,126 +56,87 @@ enum Kind {
     },
 }
 
-/// What one direction applies at each time step.
-struct Cell<'a> {
-    kind: Kind,
-    hidden: usize,
-    /// `[hidden, gates * hidden]`.
-    recurrence: Value,
-    /// The recurrence's, which only a GRU that resets last cannot add to the projected input.
-    bias: Value,
-    peepholes: Option<Value>,
-    activations: &'a [Activation],
+impl Kind {
+    fn gates(self) -> usize {
+        match self {
+            Self::Simple => 1,
+            Self::Gru { .. } => 3,
+            Self::Lstm { .. } => 4,
+        }
+    }
+
+    /// Those that the node takes and gives: the hidden state, and then an LSTM's cell state.
+    fn states(self) -> usize {
+        if let Self::Lstm { .. } = self { 2 } else { 1 }
+    }
+
+    fn default_activations(self) -> &'static [&'static str] {
+        match self {
+            Self::Simple => &["Tanh"],
+            Self::Gru { .. } => &["Sigmoid", "Tanh"],
+            Self::Lstm { .. } => &["Sigmoid", "Tanh", "Tanh"],
+        }
+    }
 }
 
-impl Cell<'_> {
-    /// `count` gates from `first`, along the last axis.
-    fn gates(&self, x: &Value, first: usize, count: usize) -> Value {
-        x.slice(x.rank() - 1, first * self.hidden, count * self.hidden, 1)
-    }
+const HIDDEN: usize = 0;
 
-    fn split<const N: usize>(&self, x: &Value) -> [Value; N] {
-        std::array::from_fn(|gate| self.gates(x, gate, 1))
-    }
-
-    /// `h` times the recurrence of some gates, plus their part of `x`.
-    fn recur(&self, b: &mut Builder, h: &Value, x: &Value, first: usize, count: usize) -> Result<Value> {
-        let x = self.gates(x, first, count);
-        if h.uniform().is_some_and(|h| !h.is_true()) {
-            return Ok(x);
-        }
-        let product = b.matmul(h, &self.gates(&self.recurrence, first, count))?;
-        b.map([&product, &x], |[product, x]| product + x)
-    }
-
-    /// The next state, from the projected input `x`. The hidden state is first, and then an LSTM's cell state.
-    fn step(&self, b: &mut Builder, x: &Value, state: &[Value]) -> Result<Vec<Value>> {
-        let (h, f) = (&state[0], self.activations[0]);
-        let next = match self.kind {
-            Kind::Simple => {
-                let sum = self.recur(b, h, x, 0, 1)?;
-                b.map([&sum], |[sum]| f.of(sum))?
-            }
-            Kind::Gru { resets_last: true } => {
-                let ([xz, xr, xn], g) = (self.split(x), self.activations[1]);
-                let [hz, hr, hn] = self.split(&self.recur(b, h, &self.bias, 0, 3)?);
-                b.map([h, &xz, &xr, &xn, &hz, &hr, &hn], |[h, xz, xr, xn, hz, hr, hn]| {
-                    blend(f.of(xz + hz), h, g.of(xn + f.of(xr + hr) * hn))
-                })?
-            }
-            Kind::Gru { resets_last: false } => {
-                let ([z, r], g) = (self.split(&self.recur(b, h, x, 0, 2)?), self.activations[1]);
-                let reset = b.map([h, &r], |[h, r]| f.of(r) * h)?;
-                let new = self.recur(b, &reset, x, 2, 1)?;
-                b.map([&new, &z, h], |[new, z, h]| blend(f.of(z), h, g.of(new)))?
-            }
-            Kind::Lstm { is_coupled } => return self.lstm_step(b, x, h, &state[1], is_coupled),
-        };
-        Ok(vec![next])
-    }
-
-    fn lstm_step(
-        &self,
-        b: &mut Builder,
-        x: &Value,
-        h: &Value,
-        c: &Value,
-        is_coupled: bool,
-    ) -> Result<Vec<Value>> {
-        let [input, output, forget, new] = self.split(&self.recur(b, h, x, 0, 4)?);
-        let peep = |b: &mut Builder, gate: Value, index, c: &Value| match &self.peepholes {
-            Some(p) => b.map([&gate, &self.gates(p, index, 1), c], |[gate, p, c]| gate + p * c),
-            None => Ok(gate),
-        };
-        // `clip` bounds the gates, and leaves the cell state alone.
-        let (f, g) = (self.activations[0], self.activations[1]);
-        let squash = Activation { clip: None, ..self.activations[2] };
-        let (input, forget) = (peep(b, input, 0, c)?, peep(b, forget, 2, c)?);
-        let c = b.map([&input, &forget, &new, c], |[input, forget, new, c]| {
-            let kept = if is_coupled { -f.of(input) + 1 } else { f.of(forget) };
-            kept * c + f.of(input) * g.of(new)
-        })?;
-        let output = peep(b, output, 1, &c)?;
-        Ok(vec![b.map([&output, &c], |[output, c]| f.of(output) * squash.of(c))?, c])
-    }
-
-    /// The hidden states of all time steps, then the last state. A row keeps its state where it is not `live`,
-    /// so a reverse pass starts at each row's own end.
-    fn run(
-        &self,
-        b: &mut Builder,
-        projected: &Value,
-        mut state: Vec<Value>,
-        live: Option<&Value>,
-        is_reverse: bool,
-    ) -> Result<Vec<Value>> {
-        let steps = projected.shape()[0];
-        let mut history = vec![state[0].unsqueeze(0).slice(0, 0, 0, 1); steps.max(1)];
-        for time in (0..steps).map(|step| if is_reverse { steps - 1 - step } else { step }) {
-            interrupt::check()?;
-            let mut next = self.step(b, &projected.select(0, time), &state)?;
-            if let Some(live) = live {
-                for (new, old) in next.iter_mut().zip(&state) {
-                    *new =
-                        b.map([new, old, &live.select(0, time)], |[new, old, live]| live.select(new, old))?;
-                }
-            }
-            history[time] = next[0].unsqueeze(0);
-            state = next;
-        }
-        state.insert(0, b.concat(&history, 0)?);
-        if let Some(live) = live.filter(|_| steps > 0) {
-            for (index, y) in state.iter_mut().enumerate() {
-                let live = if index == 0 { live.clone() } else { live.select(0, 0) };
-                *y = b.map([y, &live], |[y, live]| live.select(y, 0))?;
-            }
-        }
-        Ok(state)
-    }
+fn gate<'t>(unit: &Operands<'t>, index: usize) -> Term<'t> {
+    unit.get(Product(index)) + unit.get(Input(index))
 }
 
 fn blend<'t>(kept: Term<'t>, old: Term<'t>, new: Term<'t>) -> Term<'t> {
     (-kept + 1) * new + kept * old
+}
+
+fn simple_cell(dtype: DType, f: Activation) -> Result<Cell> {
+    Ok(Cell { phases: vec![phase(dtype, HIDDEN, 0..1, |unit| [(HIDDEN, f.of(gate(&unit, 0)))])?] })
+}
+
+/// Its gates are update, reset and new. Its parameters are the recurrence's biases.
+fn gru_cell(dtype: DType, f: Activation, g: Activation, resets_last: bool) -> Result<Cell> {
+    const RESET_HIDDEN: usize = 1;
+    const UPDATE: usize = 2;
+    if resets_last {
+        let whole = phase(dtype, HIDDEN, 0..3, |unit| {
+            let recurred = |index| unit.get(Product(index)) + unit.get(Parameter(index));
+            let [update, reset] = [0, 1].map(|index| f.of(unit.get(Input(index)) + recurred(index)));
+            let new = g.of(unit.get(Input(2)) + reset * recurred(2));
+            [(HIDDEN, blend(update, unit.get(State(HIDDEN)), new))]
+        });
+        return Ok(Cell { phases: vec![whole?] });
+    }
+    let gates = phase(dtype, HIDDEN, 0..2, |unit| {
+        [(UPDATE, f.of(gate(&unit, 0))), (RESET_HIDDEN, f.of(gate(&unit, 1)) * unit.get(State(HIDDEN)))]
+    });
+    let hidden = phase(dtype, RESET_HIDDEN, 2..3, |unit| {
+        [(HIDDEN, blend(unit.get(State(UPDATE)), unit.get(State(HIDDEN)), g.of(gate(&unit, 2))))]
+    });
+    Ok(Cell { phases: vec![gates?, hidden?] })
+}
+
+/// Its gates are input, output, forget and new. Its parameters are the peepholes of the first three.
+fn lstm_cell(dtype: DType, activations: &[Activation], is_coupled: bool, peeps: bool) -> Result<Cell> {
+    const MEMORY: usize = 1;
+    let f = activations[0];
+    let g = activations[1];
+    // `clip` bounds the gates, and leaves the cell state alone.
+    let squash = Activation { clip: None, ..activations[2] };
+    let whole = phase(dtype, HIDDEN, 0..4, |unit| {
+        let opening = |index, memory| {
+            f.of(if peeps {
+                gate(&unit, index) + unit.get(Parameter(index)) * memory
+            } else {
+                gate(&unit, index)
+            })
+        };
+        let old = unit.get(State(MEMORY));
+        let input = opening(0, old);
+        let kept = if is_coupled { -input + 1 } else { opening(2, old) };
+        let memory = kept * old + input * g.of(gate(&unit, 3));
+        [(HIDDEN, opening(1, memory) * squash.of(memory)), (MEMORY, memory)]
+    });
+    Ok(Cell { phases: vec![whole?] })
 }
 
 fn shaped<'a>(node: &Node<'a>, index: usize, shape: &[usize]) -> Result<Option<&'a Value>> {
@@ -181,67 +145,155 @@ fn shaped<'a>(node: &Node<'a>, index: usize, shape: &[usize]) -> Result<Option<&
     Ok(value)
 }
 
-fn recurrent(node: &Node, b: &mut Builder, kind: Kind) -> Result<Vec<Item>> {
-    let (gates, states, defaults): (usize, usize, &[&str]) = match kind {
-        Kind::Simple => (1, 1, &["Tanh"]),
-        Kind::Gru { .. } => (3, 1, &["Sigmoid", "Tanh"]),
-        Kind::Lstm { .. } => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
-    };
-    let reversed: &[bool] = match node.attr_or("direction", "forward")? {
-        "forward" => &[false],
-        "reverse" => &[true],
-        "bidirectional" => &[false, true],
-        other => bail!(Model, "`{other}` is not a direction"),
-    };
-    let (directions, is_batch_first) = (reversed.len(), node.attr_or("layout", false)?);
-    let time_first = |x: &Value| if is_batch_first { x.move_axis(1, 0) } else { x.clone() };
-    let x = time_first(node.input_from_rank(0, 3)?);
-    let &[steps, batch, features] = x.shape() else { bail!(Model, "its input has more than 3 axes") };
-    ensure!(x.dtype().is_float(), Model, "it cannot take {}", x.dtype());
-    check_unrolled(steps, "time steps").map_err(|error| error.hint("Run the sequence in parts."))?;
-    let (w, r) = (node.input(1)?, node.input_from_rank(2, 3)?);
-    let hidden = node.attr_or("hidden_size", r.shape()[2])?;
-    let width = gates * hidden;
-    shaped(node, 1, &[directions, width, features])?;
-    shaped(node, 2, &[directions, width, hidden])?;
-    let or_zeros = |index, shape: &[usize]| {
-        shaped(node, index, shape)?.cloned().map_or_else(|| Value::filled(x.dtype(), shape, 0), Ok)
-    };
-    let biases = or_zeros(3, &[directions, 2 * width])?;
-    let state_shape = if is_batch_first { [batch, directions, hidden] } else { [directions, batch, hidden] };
-    let initial = (0..states).map(|index| Ok(time_first(&or_zeros(5 + index, &state_shape)?)));
-    let initial: Vec<Value> = initial.collect::<Result<_>>()?;
-    let peepholes = shaped(node, 7, &[directions, 3 * hidden])?;
-    let activations = activations(node, defaults, directions)?;
-    let live = shaped(node, 4, &[batch])?.map(|lengths| {
-        let times = Value::iota(lengths.dtype(), steps)?.aligned(0, 3);
-        b.map([&times, &lengths.aligned(1, 3)], |[time, length]| time.lt(length))
-    });
-    let live = live.transpose()?;
+/// A node's inputs, with their shapes checked and time first.
+struct Layer {
+    kind: Kind,
+    /// Of each direction.
+    is_reverse: &'static [bool],
+    x: Value,
+    input_weights: Value,
+    recurrence: Value,
+    /// The input's, and then the recurrence's.
+    biases: Value,
+    initial: Vec<Value>,
+    peepholes: Option<Value>,
+    /// `[time, batch]`: whether a row is that long.
+    live: Option<Value>,
+}
 
-    let rows = b.reshape(&x, &[steps * batch, features])?;
-    let mut outputs = vec![Vec::new(); 1 + states];
-    for (direction, &is_reverse) in reversed.iter().enumerate() {
-        let [input_bias, bias] =
-            [0, width].map(|start| biases.select(0, direction).slice(0, start, width, 1));
-        let projected = b.matmul(&rows, &w.select(0, direction).permute(&[1, 0]))?;
-        let projected = b.map([&projected, &input_bias, &bias], |[x, input_bias, bias]| match kind {
-            Kind::Gru { resets_last: true } => x + input_bias,
-            _ => x + input_bias + bias,
-        })?;
-        let cell = Cell {
-            kind,
-            hidden,
-            recurrence: r.select(0, direction).permute(&[1, 0]),
-            bias,
-            peepholes: peepholes.map(|p| p.select(0, direction)),
-            activations: &activations[direction * defaults.len()..],
+impl Layer {
+    fn read(node: &Node, b: &mut Builder, kind: Kind, is_batch_first: bool) -> Result<Self> {
+        let is_reverse: &[bool] = match node.attr_or("direction", "forward")? {
+            "forward" => &[false],
+            "reverse" => &[true],
+            "bidirectional" => &[false, true],
+            other => bail!(Model, "`{other}` is not a direction"),
         };
-        let projected = b.reshape(&projected, &[steps, batch, width])?;
-        let state = initial.iter().map(|state| state.select(0, direction)).collect();
-        for (parts, y) in outputs.iter_mut().zip(cell.run(b, &projected, state, live.as_ref(), is_reverse)?) {
-            parts.push(y.unsqueeze(y.rank() - 2));
+        let directions = is_reverse.len();
+        let time_first = |x: &Value| if is_batch_first { x.move_axis(1, 0) } else { x.clone() };
+        let x = time_first(node.input_from_rank(0, 3)?);
+        let &[steps, batch, features] = x.shape() else { bail!(Model, "its input has more than 3 axes") };
+        ensure!(x.dtype().is_float(), Model, "it cannot take {}", x.dtype());
+        let input_weights = node.input(1)?.clone();
+        let recurrence = node.input_from_rank(2, 3)?.clone();
+        let hidden = node.attr_or("hidden_size", recurrence.shape()[2])?;
+        let width = kind.gates() * hidden;
+        shaped(node, 1, &[directions, width, features])?;
+        shaped(node, 2, &[directions, width, hidden])?;
+        let or_zeros = |index, shape: &[usize]| {
+            shaped(node, index, shape)?.cloned().map_or_else(|| Value::filled(x.dtype(), shape, 0), Ok)
+        };
+        let biases = or_zeros(3, &[directions, 2 * width])?;
+        let state_shape =
+            if is_batch_first { [batch, directions, hidden] } else { [directions, batch, hidden] };
+        let initial = (0..kind.states()).map(|index| Ok(time_first(&or_zeros(5 + index, &state_shape)?)));
+        let initial = initial.collect::<Result<_>>()?;
+        let peepholes = shaped(node, 7, &[directions, 3 * hidden])?.cloned();
+        let live = shaped(node, 4, &[batch])?.map(|lengths| {
+            let times = Value::iota(lengths.dtype(), steps)?.unsqueeze(1);
+            b.map([&times, lengths], |[time, length]| time.lt(length))
+        });
+        let live = live.transpose()?;
+        Ok(Self { kind, is_reverse, x, input_weights, recurrence, biases, initial, peepholes, live })
+    }
+
+    fn cell(&self, activations: &[Activation]) -> Result<Cell> {
+        let dtype = self.x.dtype();
+        match self.kind {
+            Kind::Simple => simple_cell(dtype, activations[0]),
+            Kind::Gru { resets_last } => gru_cell(dtype, activations[0], activations[1], resets_last),
+            Kind::Lstm { is_coupled } => lstm_cell(dtype, activations, is_coupled, self.peepholes.is_some()),
         }
+    }
+
+    /// From the order of time to that of a direction's turns, or back.
+    fn directed(&self, direction: usize, x: &Value) -> Value {
+        if self.is_reverse[direction] { x.reverse(0) } else { x.clone() }
+    }
+
+    /// `x` in the order of each direction's turns, along a new first axis.
+    fn for_each_direction(&self, b: &mut Builder, directions: &Range<usize>, x: &Value) -> Result<Value> {
+        let parts = directions.clone().map(|direction| self.directed(direction, x).unsqueeze(0));
+        b.concat(&Vec::from_iter(parts), 0)
+    }
+
+    /// `[turns, states, directions, batch, hidden]`, for directions that share a cell. A row keeps its state
+    /// where it is not live, so a reverse pass starts at each row's own end.
+    fn run(&self, b: &mut Builder, directions: Range<usize>, cell: Cell) -> Result<Value> {
+        let own = |x: &Value| x.slice(0, directions.start, directions.len(), 1);
+        let count = directions.len();
+        let gates = self.kind.gates();
+        let hidden = self.recurrence.shape()[2];
+        let &[steps, batch, features] = self.x.shape() else { unreachable!("`read` has checked it") };
+        let [input_bias, bias] =
+            [0, 1].map(|half| own(&self.biases).slice(1, half * gates * hidden, gates * hidden, 1));
+
+        let rows = self.for_each_direction(b, &directions, &self.x)?;
+        let rows = b.reshape(&rows, &[count, steps * batch, features])?;
+        let inputs = b.matmul(&rows, &own(&self.input_weights).permute(&[0, 2, 1]))?;
+        let inputs =
+            b.map([&inputs, &input_bias.unsqueeze(1), &bias.unsqueeze(1)], |[x, input_bias, bias]| {
+                if let Kind::Gru { resets_last: true } = self.kind {
+                    x + input_bias
+                } else {
+                    x + input_bias + bias
+                }
+            })?;
+
+        let mut initial: Vec<Value> = self.initial.iter().map(|state| own(state).unsqueeze(0)).collect();
+        initial.resize(cell.states(), Value::filled(initial[0].dtype(), initial[0].shape(), 0)?);
+        let (parameters, each) =
+            self.peepholes.as_ref().map_or((bias, gates), |peepholes| (own(peepholes), 3));
+        let live =
+            self.live.as_ref().map(|live| self.for_each_direction(b, &directions, live)).transpose()?;
+        let recurrence = Recurrence {
+            inputs: b.reshape(&inputs, &[count, steps, batch, gates, hidden])?.move_axis(1, 0),
+            weights: b.reshape(&own(&self.recurrence), &[count, gates, hidden, hidden])?.move_axis(3, 2),
+            initial: b.concat(&initial, 0)?,
+            parameters: b.reshape(&parameters, &[count, each, hidden])?.move_axis(1, 0),
+            live: live.map(|live| live.move_axis(1, 0)),
+        };
+        b.recur(cell, &recurrence)
+    }
+
+    /// The hidden states of all time steps, and then the last states, from one direction's states at each turn.
+    fn outputs(&self, b: &mut Builder, direction: usize, turns: &Value) -> Result<Vec<Value>> {
+        let mut outputs = vec![self.directed(direction, &turns.select(1, HIDDEN))];
+        let Some(last) = turns.shape()[0].checked_sub(1) else {
+            outputs.extend(self.initial.iter().map(|state| state.select(0, direction)));
+            return Ok(outputs);
+        };
+        outputs.extend((0..self.kind.states()).map(|state| turns.select(0, last).select(0, state)));
+        if let Some(live) = &self.live {
+            for (index, y) in outputs.iter_mut().enumerate() {
+                let live = if index == 0 { live.unsqueeze(2) } else { live.select(0, 0).unsqueeze(1) };
+                *y = b.map([y, &live], |[y, live]| live.select(y, 0))?;
+            }
+        }
+        Ok(outputs)
+    }
+}
+
+fn recurrent(node: &Node, b: &mut Builder, kind: Kind) -> Result<Vec<Item>> {
+    let is_batch_first = node.attr_or("layout", false)?;
+    let layer = Layer::read(node, b, kind, is_batch_first)?;
+    let defaults = kind.default_activations();
+    let activations = activations(node, defaults, layer.is_reverse.len())?;
+    let cells = activations.chunks(defaults.len()).take(layer.is_reverse.len()).map(|own| layer.cell(own));
+    let cells: Vec<Cell> = cells.collect::<Result<_>>()?;
+
+    let mut outputs = vec![Vec::new(); 1 + kind.states()];
+    let mut first = 0;
+    for alike in cells.chunk_by(PartialEq::eq) {
+        let turns = layer.run(b, first..first + alike.len(), alike[0].clone())?;
+        for index in 0..alike.len() {
+            for (parts, y) in
+                outputs.iter_mut().zip(layer.outputs(b, first + index, &turns.select(2, index))?)
+            {
+                parts.push(y.unsqueeze(y.rank() - 2));
+            }
+        }
+        first += alike.len();
     }
     let join = |parts: &Vec<Value>| {
         let axis = parts[0].rank() - 3;

@@ -196,6 +196,7 @@ fn compute_label(step: &Step) -> String {
             };
             format!("{region}CONV_2D{depthwise}{pass} {lane} m={filters} n={pixels} k={depth}")
         }
+        Prim::Recurrent(_) => format!("{} gates={}", plain("RECURRENT"), step.inputs[1].shape()[1]),
         Prim::Gather => plain("GET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),
         Prim::MatMul | Prim::Conv(_) => {

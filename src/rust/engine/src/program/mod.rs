@@ -1,5 +1,6 @@
 //! A graph lowered for concrete shapes: a list of steps, each one primitive over strided views.
 
+mod cell;
 mod expr;
 mod function;
 mod prim;
@@ -10,6 +11,7 @@ mod strings;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+pub use cell::{Cell, CellOperand, Phase};
 pub use expr::{Expr, Op, Reg};
 pub use function::{Binary, Unary};
 pub use prim::{Prim, Reduction, RowOp, WindowAxis};
@@ -164,6 +166,9 @@ impl Step {
             (Prim::MatMul, Some([.., depth, _])) => *depth,
             (Prim::Attention { .. }, Some(&[.., keys])) => {
                 return keys as f64 * (self.inputs[0].layout.len() + self.output.layout.len()) as f64;
+            }
+            (Prim::Recurrent(_), Some(&[_, gates, units, _])) => {
+                return (gates * units) as f64 * (self.output.layout.len() / self.output.shape()[1]) as f64;
             }
             (Prim::RegionConv(window), _) => return window.multiply_adds(self),
             (Prim::Conv(_), Some([_, taps_and_channels @ .., _])) => taps_and_channels.iter().product(),

@@ -1,6 +1,8 @@
 //! The primitives: the only operations that have kernels.
 
-use super::{Binary, Expr, RegionWindow};
+use std::sync::Arc;
+
+use super::{Binary, Cell, Expr, RegionWindow};
 use crate::tensor::{DType, Scalar};
 
 /// Each variant gives the shapes of its inputs and output. `..` stands for any number of axes.
@@ -33,6 +35,11 @@ pub enum Prim {
     /// Updates `[outer..]`, and an index `[outer..]` for each indexed axis, into `[outer.., indexed..]`,
     /// in row-major order. An update replaces the element, or is combined with it. There is no epilogue.
     Scatter(Option<Binary>),
+    /// Inputs `[turns, groups, rows, gates, units]`, weights `[groups, gates, units, units]`, initial states
+    /// `[states, groups, rows, units]` and parameters `[any, groups, units]`, to the states after each turn,
+    /// `[turns, states, groups, rows, units]`. Units are adjacent in all but the weights. Flags `[turns, groups, rows]`
+    /// may follow, and a row keeps its states where they are false. There is no epilogue.
+    Recurrent(Arc<Cell>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

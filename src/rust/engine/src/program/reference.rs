@@ -42,6 +42,10 @@ pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()>
     if let Prim::Scatter(combine) = step.prim {
         return scatter(combine, inputs, &step.output, output);
     }
+    if let Prim::Recurrent(cell) = &step.prim {
+        cell.run(step, sources, output);
+        return Ok(());
+    }
     let shape = step.output.shape();
     let mut result = kernel(&step.prim, inputs, shape);
     let mut values = Vec::with_capacity(step.expr.code.len());
@@ -183,7 +187,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             let outer = x.view.layout.axes(0..shape.len());
             Box::new(move |position| Ok(x.load(indexed(&x.view.layout, &outer, &inputs[1..], position)?)))
         }
-        Prim::Map | Prim::Scatter(_) => unreachable!("`run_step` handles {prim:?}"),
+        Prim::Map | Prim::Scatter(_) | Prim::Recurrent(_) => unreachable!("`run_step` handles {prim:?}"),
     }
 }
 
