@@ -4,7 +4,7 @@ use vulkonnx_engine::session::{Device, Request};
 
 use crate::sketch::*;
 
-fn scalar(value: i64) -> Tensor {
+pub fn scalar(value: i64) -> Tensor {
     tensor(DType::I64, &[], [value])
 }
 
@@ -12,7 +12,7 @@ fn flag(value: bool) -> Tensor {
     tensor(DType::Bool, &[], [value])
 }
 
-fn body(inputs: &[&str], outputs: &[&str]) -> Sketch {
+pub fn body(inputs: &[&str], outputs: &[&str]) -> Sketch {
     let sketch = inputs.iter().fold(Sketch::new(21), |sketch, name| sketch.parameter(name));
     outputs.iter().fold(sketch, |sketch, name| sketch.output(name))
 }

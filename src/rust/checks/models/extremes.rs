@@ -22,10 +22,11 @@ fn on_ones(op: &str, attributes: &[(&str, Attr)], shape: &[i64], others: &[Tenso
 
 #[test]
 fn too_much_to_unroll_is_refused() {
-    let scan = [("body", Graph(Sketch::new(22).parameter("x").output("x"))), ("num_scan_inputs", Int(1))];
+    let listing = Sketch::new(22).parameter("x").node("NonZero", &["x"], &["y"], &[]).output("y");
+    let scan = [("body", Graph(listing)), ("num_scan_inputs", Int(1))];
     let heads = [("num_heads", Int(1)), ("kv_num_heads", Int(1))];
     let cases = [
-        (on_ones("Scan", &scan, &[100_001], &[]), "100001 iterations, and the limit is 100000"),
+        (on_ones("Scan", &scan, &[100_001], &[]), "does not end within 100000 iterations"),
         (on_ones("SplitToSequence", &[], &[1 << 30], &[]), "parts"),
         (on_ones("GridSample", &[], &[1; 30], &[ones(&[&[1; 29][..], &[28]].concat())]), "neighbours"),
         (

@@ -21,6 +21,7 @@ mod indexing;
 mod kernels;
 mod limits;
 mod loading;
+mod loops;
 mod mutants;
 mod normalization;
 mod precision;

@@ -53,21 +53,21 @@ fn draws_have_the_right_mean_and_variance() {
 
 #[test]
 fn each_node_and_iteration_and_seed_has_its_own_stream() {
-    for seed in [None, Some(3.0)] {
+    for (seed, turns) in [(None, 3), (Some(3.0), 3), (None, 6), (Some(3.0), 6)] {
         let attributes = Vec::from_iter(
             [("shape", Attr::Ints(&[4]))].into_iter().chain(seed.map(|x| ("seed", Attr::Float(x)))),
         );
         let body =
             Sketch::new(21).parameter("i").parameter("c").node("RandomUniform", &[], &["r"], &attributes);
         let sketch = Sketch::new(21)
-            .weight("n", tensor(DType::I64, &[], [3]))
+            .input("n", tensor(DType::I64, &[], [turns]))
             .node("RandomUniform", &[], &["a"], &attributes)
             .node("RandomUniform", &[], &["b"], &attributes)
             .node("Loop", &["n", ""], &["rs"], &[("body", Attr::Graph(body.output("c").output("r")))]);
         let sketch = sketch.output("a").output("b").output("rs");
         let distinct: std::collections::HashSet<u64> =
             draw(&sketch, 1).concat().into_iter().map(f64::to_bits).collect();
-        assert_eq!(distinct.len(), 20);
+        assert_eq!(distinct.len(), 4 * (2 + turns));
         assert_eq!(draw(&sketch, 1), draw(&sketch, 1));
         for other in [2, 1 + (1 << 32)] {
             assert_eq!(draw(&sketch, 1) == draw(&sketch, other), seed.is_some());

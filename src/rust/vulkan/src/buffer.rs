@@ -127,6 +127,12 @@ impl Buffer {
 }
 
 impl Slice {
+    /// `len` of its bytes, from `offset`.
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(offset + len <= self.len);
+        Self { buffer: self.buffer.clone(), offset: self.offset + offset, len }
+    }
+
     /// The bytes of a host buffer. The device is not using them once its recordings have run, or been settled.
     pub fn access<R>(&self, f: impl FnOnce(&mut [u8]) -> R) -> R {
         let mut allocation = lock(&self.buffer.allocation);

@@ -19,6 +19,7 @@ mod pool;
 mod recurrent;
 mod reduce;
 mod region;
+mod repeat;
 mod rows;
 mod sliding;
 mod strided;
@@ -65,6 +66,12 @@ impl Backend for Cpu {
     }
 
     fn compile(&mut self, program: Program) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(self.prepare(program)?))
+    }
+}
+
+impl Cpu {
+    fn prepare(&mut self, program: Program) -> Result<Compiled> {
         let plan = Plan::serial(program);
         let choose = |step| interrupt::check().and_then(|()| kernel::choose(step, &mut self.resources));
         let kernels: Vec<_> = plan.steps.iter().map(choose).collect::<Result<_>>()?;
@@ -95,7 +102,7 @@ impl Backend for Cpu {
         };
         let locations = plan.steps.iter().zip(kernels.iter().map(Box::as_ref)).map(of_step).collect();
         let (arena, pool) = (self.arena.clone(), self.resources.pool.clone());
-        Ok(Box::new(Compiled { plan, kernels, locations, borrowed, memory, arena, pool }))
+        Ok(Compiled { plan, kernels, locations, borrowed, memory, arena, pool })
     }
 }
 
@@ -122,6 +129,23 @@ struct Compiled {
 
 impl Executable for Compiled {
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        let mut is_first = true;
+        self.run_while(slots, watch, |_| Ok(std::mem::take(&mut is_first)))
+    }
+
+    fn describe(&self) -> Vec<StepInfo> {
+        self.plan.steps.iter().map(StepInfo::of).collect()
+    }
+}
+
+impl Compiled {
+    /// Runs the steps again and again while `goes_on` says so. It is given the start of each export.
+    fn run_while(
+        &self,
+        slots: &mut Slots,
+        watch: &mut Stopwatch,
+        mut goes_on: impl FnMut(&[*mut u8]) -> Result<bool>,
+    ) -> Result<()> {
         let mut arena = self.arena.borrow_mut();
         if arena.len() < self.memory.size {
             let ample = self.memory.size.max(std::mem::take(&mut *arena).len() * 3 / 2);
@@ -152,20 +176,22 @@ impl Executable for Compiled {
         let arena = arena.as_mut_ptr();
 
         let mut pointers = Vec::new();
-        for (index, (step, kernel)) in self.plan.steps.iter().zip(&self.kernels).enumerate() {
-            watch.begin_step(index);
-            pointers.clear();
-            pointers.extend(self.locations[index].iter().map(|&location| match location {
-                Location::Arena(offset) => arena.wrapping_add(offset),
-                Location::Borrowed(index) => borrowed[index],
-                Location::Export(index) => export_pointers[index],
-                Location::Held => std::ptr::null_mut(),
-            }));
-            let scratch = arena.wrapping_add(self.memory.scratch[index]);
-            // SAFETY: each pointer is to the whole source of its view, which lowering found to be in bounds
-            // and the passes keep so. The memory plan keeps the output and the scratch apart from the rest.
-            let context = unsafe { Context::new(&pointers, scratch, &self.pool) };
-            interrupt::skipping_tasks(|| kernel.run(&context)).map_err(|error| step.blame(error))?;
+        while goes_on(&export_pointers)? {
+            for (index, (step, kernel)) in self.plan.steps.iter().zip(&self.kernels).enumerate() {
+                watch.begin_step(index);
+                pointers.clear();
+                pointers.extend(self.locations[index].iter().map(|&location| match location {
+                    Location::Arena(offset) => arena.wrapping_add(offset),
+                    Location::Borrowed(index) => borrowed[index],
+                    Location::Export(index) => export_pointers[index],
+                    Location::Held => std::ptr::null_mut(),
+                }));
+                let scratch = arena.wrapping_add(self.memory.scratch[index]);
+                // SAFETY: each pointer is to the whole source of its view, which lowering found to be in bounds
+                // and the passes keep so. The memory plan keeps the output and the scratch apart from the rest.
+                let context = unsafe { Context::new(&pointers, scratch, &self.pool) };
+                interrupt::skipping_tasks(|| kernel.run(&context)).map_err(|error| step.blame(error))?;
+            }
         }
 
         for (&buffer, block) in self.plan.exports.iter().zip(exports) {
@@ -178,9 +204,5 @@ impl Executable for Compiled {
             slots.insert(buffer, tensor);
         }
         Ok(())
-    }
-
-    fn describe(&self) -> Vec<StepInfo> {
-        self.plan.steps.iter().map(StepInfo::of).collect()
     }
 }

@@ -10,7 +10,7 @@ use super::weights::Packing;
 use super::{Gpu, compiler};
 use crate::Result;
 use crate::plan::{Memory, Plan};
-use crate::program::{self, Source};
+use crate::program::{self, Source, Step, reference};
 use crate::tensor::{Tensor, reserved};
 
 /// Each port and status word starts on a multiple of this in the staging buffer.
@@ -139,4 +139,16 @@ impl<'a> Binder<'a> {
             }
         })
     }
+}
+
+/// The error of the first step that has reported an index out of range.
+pub fn check_statuses(statuses: &[(Slice, usize)], steps: &[Step]) -> Result<()> {
+    for (status, step) in statuses {
+        let [size, _, low, high]: [u32; 4] = status.access(|bytes| bytemuck::pod_read_unaligned(bytes));
+        if size > 0 {
+            let index = i64::from(high) << 32 | i64::from(low);
+            return Err(steps[*step].blame(reference::index_error(index, size as usize)));
+        }
+    }
+    Ok(())
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use vulkan::{Buffer, Command, Device, Location, Recording, Slice};
 
-use super::binder::Binder;
+use super::binder::{Binder, check_statuses};
 use super::prepared::prepare;
 use super::resident::Resident;
 use super::{Gpu, split};
 use crate::cpu::Pool;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
-use crate::program::{self, Slots, Step, reference};
+use crate::program::{self, Slots, Step};
 use crate::tensor::{Block, Tensor};
 use crate::{Result, interrupt};
 
@@ -159,17 +159,6 @@ impl Recorded {
             && (first_row..row).any(|other| target(other) == target(row))
     }
 
-    fn check_statuses(&self) -> Result<()> {
-        for (status, step) in &self.statuses {
-            let [size, _, low, high]: [u32; 4] = status.access(|bytes| bytemuck::pod_read_unaligned(bytes));
-            if size > 0 {
-                let index = i64::from(high) << 32 | i64::from(low);
-                return Err(self.plan.steps[*step].blame(reference::index_error(index, size as usize)));
-            }
-        }
-        Ok(())
-    }
-
     fn copy(&self, from: &[u8], to: &mut [u8]) {
         self.pool.for_chunks(to, COPY_CHUNK, |index, to| {
             to.copy_from_slice(&from[index * COPY_CHUNK..][..to.len()])
@@ -217,7 +206,7 @@ impl Executable for Recorded {
         if is_reusable {
             self.recordings[timing as usize] = Some((recording, intervals));
         }
-        self.check_statuses()?;
+        check_statuses(&self.statuses, &self.plan.steps)?;
 
         for (port, resident) in self.ports.iter().zip(resident).skip(imports) {
             let program::Buffer { dtype, len, .. } = port.buffer;

@@ -18,6 +18,7 @@ mod prepared;
 mod recurrent;
 mod reduce;
 mod region;
+mod repeat;
 mod resident;
 mod sliding;
 mod spirv;
@@ -145,6 +146,11 @@ impl Gpu {
             .add(winners.filter_map(|(problem, variant)| Some((problem.into(), method(variant)?))))
     }
 
+    fn cut_to_fit(&self, steps: Vec<Step>) -> Vec<Step> {
+        let fit = |step| split::to_fit(step, &self.target).expect("only steps that can run are placed here");
+        steps.into_iter().flat_map(fit).collect()
+    }
+
     pub fn statistics(&self, steps: &[Step]) -> Result<Vec<Statistics>> {
         let steps = steps.iter().filter_map(|step| split::to_fit(step.clone(), &self.target)).flatten();
         let launches: Vec<_> = steps.flat_map(|step| kernels::launches(&step, &self.target)).collect();
@@ -164,9 +170,8 @@ impl Backend for Gpu {
 
     fn compile(&mut self, mut program: Program) -> Result<Box<dyn Executable>> {
         self.device.usable()?;
-        let fit = |step| split::to_fit(step, &self.target).expect("only steps that can run are placed here");
         let kept = std::mem::take(&mut program.kept);
-        let program = Program { steps: program.steps.into_iter().flat_map(fit).collect(), ..program };
+        let program = Program { steps: self.cut_to_fit(program.steps), ..program };
         Ok(Box::new(executable::Recorded::new(Plan::overlapped(program), &kept, self)?))
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::{Arc, Weak};
 
 use super::Value;
+use super::repeat::OpenBody;
 use crate::graph::Origin;
-use crate::program::{Buffer, Program, Slots, Source, Step, View, reference};
+use crate::program::{Buffer, Program, Repeat, Slots, Source, Step, View, reference};
 use crate::tensor::{DType, Layout, Tensor, check_rank, checked_len};
 use crate::{Result, ensure};
 
@@ -34,17 +35,21 @@ pub trait Runner {
     /// Runs a program that reads only constants, as fast as it can, and leaves its exports in `slots`.
     fn fold(&mut self, program: Program, slots: &mut Slots) -> Result<()>;
 
+    /// Runs a loop, and returns how many turns it took.
+    fn repeat(&mut self, repeat: Repeat) -> Result<usize>;
+
     /// The buffer and the shape of each result.
     fn host(&mut self, call: HostCall) -> Result<Vec<(Buffer, Vec<usize>)>>;
 }
 
 pub struct Builder<'a> {
-    runner: &'a mut dyn Runner,
+    pub(super) runner: &'a mut dyn Runner,
     /// Since the last segment ended, in the order of their targets' ids.
     steps: Vec<Step>,
     /// Those that no segment has declared dead.
     buffers: Vec<(Buffer, Weak<()>)>,
-    next_id: usize,
+    pub(super) next_id: usize,
+    pub(super) body: Option<OpenBody>,
     lowered: usize,
     /// The node that new steps belong to.
     pub node: Option<Arc<Origin>>,
@@ -53,7 +58,15 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// The graph's inputs are the buffers with ids below `inputs`.
     pub fn new(runner: &'a mut dyn Runner, inputs: usize) -> Self {
-        Self { runner, steps: Vec::new(), buffers: Vec::new(), next_id: inputs, lowered: 0, node: None }
+        Self {
+            runner,
+            steps: Vec::new(),
+            buffers: Vec::new(),
+            next_id: inputs,
+            body: None,
+            lowered: 0,
+            node: None,
+        }
     }
 
     /// A dense value over a buffer that the runner holds.
@@ -132,7 +145,10 @@ impl<'a> Builder<'a> {
         self.runner.segment(Program { steps: std::mem::take(&mut self.steps), exports, kept }, dead)
     }
 
-    fn finish_writing<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) -> Result<()> {
+    fn finish_writing<'v>(&mut self, values: impl IntoIterator<Item = &'v Value> + Clone) -> Result<()> {
+        if values.clone().into_iter().any(|value| self.varies(&value.view)) {
+            return self.give_up();
+        }
         let is_pending =
             |buffer: Buffer| self.steps.binary_search_by_key(&buffer.id, |s| s.target().id).is_ok();
         let any_pending = values.into_iter().filter_map(|value| value.view.buffer()).any(is_pending);
@@ -151,6 +167,11 @@ impl<'a> Builder<'a> {
         let alive = Arc::new(());
         self.buffers.extend(view.buffer().map(|buffer| (buffer, Arc::downgrade(&alive))));
         Value { view, alive: Some(alive), unrounded: false }
+    }
+
+    /// What keeps a buffer alive, as a value of it does.
+    pub(super) fn hold(&self, buffer: Buffer) -> Option<Arc<()>> {
+        self.buffers.iter().rfind(|entry| entry.0 == buffer)?.1.upgrade()
     }
 
     /// The next buffer, for `emit` to fill. `layout` has no gaps.
@@ -188,6 +209,9 @@ impl<'a> Builder<'a> {
             }
             let source = Source::Constant(whole.source_in(&slots).clone());
             return Ok(Value { view: View { source, ..whole }, alive: None, unrounded });
+        }
+        if steps.iter().flat_map(Step::reads).any(|view| self.varies(view)) {
+            return Ok(self.add_to_body(whole, steps, unrounded));
         }
         self.next_id += 1;
         steps.iter_mut().for_each(|step| step.nodes = self.node.iter().cloned().collect());

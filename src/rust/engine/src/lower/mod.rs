@@ -5,6 +5,7 @@ mod compute;
 mod movement;
 mod recurrence;
 mod region;
+mod repeat;
 mod term;
 mod value;
 
@@ -12,5 +13,6 @@ pub use builder::{Builder, HostCall, Runner};
 pub use movement::broadcast_shapes;
 pub use recurrence::{Operands, Recurrence, phase};
 pub use region::Convolution;
+pub use repeat::{ENDLESS, Loop, LoopEnd, TurnEnd, TurnStart};
 pub use term::Term;
 pub use value::{Item, Value};

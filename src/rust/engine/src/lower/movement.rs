@@ -1,7 +1,7 @@
 //! The builder's data movement: copies where no view will do, and access by index.
 
 use super::compute::plain_step;
-use super::{Builder, Value};
+use super::{Builder, Item, Value};
 use crate::program::{Binary, Expr, Op, Prim, Step, View, reference};
 use crate::tensor::{Layout, checked_len, show};
 use crate::{Result, bail, ensure};
@@ -30,6 +30,14 @@ impl Builder<'_> {
     /// `x` as the whole of a row-major buffer, copied only if it is not that already.
     pub fn dense(&mut self, x: &Value) -> Result<Value> {
         if x.layout().is_dense() && x.view.covers_buffer() { Ok(x.clone()) } else { self.copy(x) }
+    }
+
+    /// As `dense` for each tensor. Those of a sequence may be row-major parts of a buffer, as a loop leaves them.
+    pub fn dense_item(&mut self, item: &Item) -> Result<Item> {
+        let is_sequence = matches!(item, Item::Sequence(_));
+        item.try_map(&mut |x| {
+            if is_sequence && x.layout().is_dense() && !x.is_empty() { Ok(x.clone()) } else { self.dense(x) }
+        })
     }
 
     /// A view where strides allow one, and else a copy.
@@ -121,7 +129,7 @@ impl Builder<'_> {
     }
 }
 
-fn copy_step(part: &Value, output: View) -> Result<Step> {
+pub(super) fn copy_step(part: &Value, output: View) -> Result<Step> {
     ensure!(part.dtype() == output.dtype, Model, "it mixes the types {} and {}", output.dtype, part.dtype());
     let operands = vec![part.broadcast_to(output.shape())?.view];
     let expr = Expr::of(Op::Operand(0), output.lane());

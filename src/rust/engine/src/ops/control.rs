@@ -1,16 +1,12 @@
-//! Branches and loops. Each iteration is lowered in turn, so its shapes may differ from the one before.
+//! Branches and loops.
 
+use super::iteration::{Iteration, call_counted};
 use super::padding::zero;
 use super::prelude::*;
 use super::scalars::read_number;
-use super::table::draws;
-use super::unrolling::{MAX_UNROLLED, check_unrolled};
+use super::unrolling::check_unrolled;
 use crate::graph::{Graph, Port, Spec};
-use crate::interrupt;
 use crate::tensor::{Nested, Scalar};
-
-/// Slices are joined this many at a time, since each segment's end looks at every buffer that is alive.
-const SLICES_A_CHUNK: usize = 1024;
 
 pub(super) fn as_tensor<'a>(item: &'a Item, what: &str) -> Result<&'a Value> {
     match item {
@@ -22,28 +18,6 @@ pub(super) fn as_tensor<'a>(item: &'a Item, what: &str) -> Result<&'a Value> {
 fn branch(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let holds = read_number(b, node.input(0)?, "condition")?.is_true();
     node.call(b, node.attr(if holds { "then_branch" } else { "else_branch" })?, Vec::new())
-}
-
-/// The slices of one scan output, to be joined along a new first axis.
-#[derive(Clone, Default)]
-struct Stack {
-    chunks: Vec<Value>,
-    slices: Vec<Value>,
-}
-
-impl Stack {
-    fn push(&mut self, b: &mut Builder, slice: &Item) -> Result<()> {
-        if self.slices.len() == SLICES_A_CHUNK {
-            self.chunks.push(b.concat(&std::mem::take(&mut self.slices), 0)?);
-        }
-        self.slices.push(as_tensor(slice, "a scan output")?.unsqueeze(0));
-        Ok(())
-    }
-
-    fn join(mut self, b: &mut Builder) -> Result<Value> {
-        self.chunks.append(&mut self.slices);
-        b.concat(&self.chunks, 0)
-    }
 }
 
 /// The scan outputs, which are the body's from `first` on, after no iteration. Where the body declares no
@@ -67,59 +41,22 @@ fn zeros(dtype: DType, shape: &[usize]) -> Result<Value> {
     zero(dtype)?.broadcast_to(shape)
 }
 
-/// Whether the body's condition can change: it depends on the iteration, on a carried value or on chance.
-fn may_break(body: &Graph) -> bool {
-    let mut varies = vec![false; body.names.len()];
-    body.inputs.iter().enumerate().for_each(|(index, port)| varies[port.value.0] = index != 1);
-    for node in &body.nodes {
-        let own = draws(node) || node.reads().any(|id| varies[id.0]);
-        node.outputs.iter().flatten().for_each(|id| varies[id.0] = own);
-    }
-    varies[body.outputs[0].value.0]
-}
-
 /// The body's condition ends the loop even when the node is given none, as exporters expect of `break`.
 fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let body: &Graph = node.attr("body")?;
-    let mut carried: Vec<Item> =
+    let carried: Vec<Item> =
         (2..node.input_count()).map(|index| node.required_item(index).cloned()).collect::<Result<_>>()?;
     let first_scan = carried.len() + 1;
     let fits = body.inputs.len() == carried.len() + 2 && body.outputs.len() >= first_scan;
     ensure!(fits, Model, "its body does not fit {} carried value(s)", carried.len());
     let trips = node.optional(0)?.map(|trips| read_number(b, trips, "trip count")).transpose()?;
     let trips = trips.map_or(i64::MAX, Scalar::to_i64);
-    let mut condition =
-        node.optional(1)?.cloned().map_or_else(|| Value::filled(DType::Bool, &[], true), Ok)?;
-    let mut goes_on = read_number(b, &condition, "condition")?.is_true();
-
-    let call = |b: &mut Builder, trip: i64, carried: Vec<Item>| {
-        let ones = |input: usize| vec![1; body.inputs[input].spec.dims().map_or(0, <[_]>::len)];
-        let own = [Value::filled(DType::I64, &ones(0), trip)?, Value::filled(DType::Bool, &ones(1), true)?];
-        node.call(b, body, own.into_iter().map(Item::from).chain(carried).collect())
-    };
-    let mut stacks = vec![Stack::default(); body.outputs.len() - first_scan];
-    let mut trip = 0;
-    while goes_on && trip < trips {
-        let is_endless =
-            trip == MAX_UNROLLED as i64 || (trip == 1 && trips > MAX_UNROLLED as i64 && !may_break(body));
-        ensure!(!is_endless, Limit, "it does not end within {MAX_UNROLLED} iterations");
-        carried = call(b, trip, carried)?;
-        for (stack, slice) in stacks.iter_mut().zip(carried.split_off(first_scan)) {
-            stack.push(b, &slice)?;
-        }
-        let next = as_tensor(&carried.remove(0), "its body's condition")?.clone();
-        trip += 1;
-        // A condition from outside the loop needs reading only once.
-        if trip < trips && next.view() != condition.view() {
-            goes_on = read_number(b, &next, "condition")?.is_true();
-            condition = next;
-        }
-        interrupt::check()?;
+    let condition = node.optional(1)?.cloned().map_or_else(|| Value::filled(DType::Bool, &[], true), Ok)?;
+    if read_number(b, &condition, "condition")?.is_true() && trips > 0 {
+        return Iteration::new(node, body, true, carried, &[]).run(b, trips as u64, Some(condition));
     }
-    let scanned = match trip {
-        0 => unscanned(body, first_scan, || call(b, 0, carried.clone()))?,
-        _ => stacks.into_iter().map(|stack| stack.join(b)).collect::<Result<_>>()?,
-    };
+    let trial = || call_counted(node, b, body, &Value::filled(DType::I64, &[], 0)?, carried.clone());
+    let scanned = unscanned(body, first_scan, trial)?;
     Ok(carried.into_iter().chain(scanned.into_iter().map(Item::from)).collect())
 }
 
@@ -129,28 +66,23 @@ fn scan_forward(node: &Node, b: &mut Builder, states: &[Value], inputs: &[Value]
     let (count, len) = (states.len(), inputs[0].shape()[0]);
     ensure!(inputs.iter().all(|x| x.shape()[0] == len), Model, "its scan inputs differ in length");
     ensure!(body.outputs.len() >= count, Model, "its body does not give {count} state(s)");
-    check_unrolled(len, "iterations")?;
-    let mut states: Vec<Item> = states.iter().cloned().map(Item::from).collect();
-    let mut stacks = vec![Stack::default(); body.outputs.len() - count];
-    for step in 0..len {
-        states.extend(inputs.iter().map(|x| Item::from(x.select(0, step))));
-        states = node.call(b, body, states)?;
-        for (stack, slice) in stacks.iter_mut().zip(states.split_off(count)) {
-            stack.push(b, &slice)?;
-        }
+    let given = count + inputs.len();
+    ensure!(
+        body.inputs.len() == given,
+        Model,
+        "its subgraph takes {} inputs, but is given {given}",
+        body.inputs.len()
+    );
+    let carried: Vec<Item> = states.iter().cloned().map(Item::from).collect();
+    if len > 0 {
+        let outputs = Iteration::new(node, body, false, carried, inputs).run(b, len as u64, None)?;
+        return outputs.iter().map(|output| as_tensor(output, "a state").cloned()).collect();
     }
-    let scanned = match len {
-        0 => unscanned(body, count, || {
-            let slices = inputs.iter().map(|x| zeros(x.dtype(), &x.shape()[1..]).map(Item::from));
-            node.call(b, body, states.iter().cloned().map(Ok).chain(slices).collect::<Result<_>>()?)
-        })?,
-        _ => stacks.into_iter().map(|stack| stack.join(b)).collect::<Result<_>>()?,
-    };
-    states
-        .iter()
-        .map(|state| as_tensor(state, "a state").cloned())
-        .chain(scanned.into_iter().map(Ok))
-        .collect()
+    let scanned = unscanned(body, count, || {
+        let slices = inputs.iter().map(|x| zeros(x.dtype(), &x.shape()[1..]).map(Item::from));
+        node.call(b, body, carried.into_iter().map(Ok).chain(slices).collect::<Result<_>>()?)
+    })?;
+    Ok([states, &scanned].concat())
 }
 
 /// An attribute with a number for each of `count` scan inputs or outputs, all 0 by default.
@@ -198,7 +130,7 @@ fn scan_batch(node: &Node, b: &mut Builder, states: &[Value], inputs: &[Value]) 
     let fits = inputs.iter().all(|x| x.shape().starts_with(&[batch, longest]))
         && states.iter().all(|x| x.shape().starts_with(&[batch]));
     ensure!(fits, Model, "its inputs differ in batch size or length");
-    check_unrolled(batch.saturating_mul(longest.max(1)), "iterations")?;
+    check_unrolled(batch, "rows")?;
     let lengths = if node.item(0).is_some() { node.ints(b, 0)? } else { vec![longest as i64; batch] };
     let fits = lengths.len() == batch && lengths.iter().all(|len| (0..=longest as i64).contains(len));
     ensure!(fits, Model, "it needs {batch} length(s) from 0 to {longest}");

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::node::Node;
-use super::schedule::Schedule;
+use super::schedule::{Schedule, Visit};
 use super::table::{self, Operator};
 use crate::error::catching;
 use crate::graph::{Graph, ValueId};
@@ -105,6 +105,7 @@ impl Lowering<'_> {
             scope[id.0] = Some(Binding { item: Rc::new(item), is_fixed: false });
         }
 
+        let returned = if outer.is_empty() { wanted } else { &[] };
         let caller = b.node.take();
         for visit in &schedule.visits {
             let is_fixed =
@@ -117,7 +118,8 @@ impl Lowering<'_> {
                     let node = &graph.nodes[visit.index];
                     b.node = Some(node.origin.clone());
                     let forks = Cell::new(0);
-                    let seen = Node { node, scope: &scope, lowering: self, path, forks, wanted };
+                    let taken = Cell::new(take_input(visit, &mut scope));
+                    let seen = Node { node, scope: &scope, lowering: self, path, forks, returned, taken };
                     catching(|| self.lower_node(b, &seen, visit.operator, is_fixed))
                         .map_err(|error| error.at(&node.origin))?
                 }
@@ -129,10 +131,10 @@ impl Lowering<'_> {
         }
         b.node = caller;
         let left_out = |id: &ValueId| error!(Model, "`{}` is an input that was left out", graph.names[id.0]);
-        wanted
-            .iter()
-            .map(|id| Ok(Item::clone(&scope[id.0].as_ref().ok_or_else(|| left_out(id))?.item)))
-            .collect()
+        let output = |id: &ValueId| Ok(scope[id.0].as_ref().ok_or_else(|| left_out(id))?.item.clone());
+        let outputs: Vec<Rc<Item>> = wanted.iter().map(output).collect::<Result<_>>()?;
+        drop(scope);
+        Ok(outputs.into_iter().map(Rc::unwrap_or_clone).collect())
     }
 
     /// The node's outputs, and whether they are fixed.
@@ -171,4 +173,11 @@ impl Lowering<'_> {
         }
         Ok((outputs, is_fixed))
     }
+}
+
+/// The first input of a node whose operator takes it, at its last use.
+fn take_input(visit: &Visit, scope: &mut Scope) -> Option<Item> {
+    let &(id, is_last_use) = visit.reads.first()?;
+    let binding = scope[id.0].take_if(|_| is_last_use && visit.operator.is_some_and(|row| row.is_taking))?;
+    Some(Rc::unwrap_or_clone(binding.item))
 }

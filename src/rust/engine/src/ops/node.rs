@@ -18,8 +18,10 @@ pub struct Node<'a> {
     /// Stands for the calls of subgraphs that led here, such as a loop's iteration.
     pub(super) path: u64,
     pub(super) forks: Cell<u64>,
-    /// What the node's graph gives to its caller.
-    pub(super) wanted: &'a [ValueId],
+    /// What the model gives to its caller. Within a subgraph, nothing.
+    pub(super) returned: &'a [ValueId],
+    /// Input 0, if the operator takes it and no later node needs it.
+    pub(super) taken: Cell<Option<Item>>,
 }
 
 impl<'a> Node<'a> {
@@ -44,13 +46,24 @@ impl<'a> Node<'a> {
     /// floats are rounded a part at a time, so that the whole needs no second pass.
     pub fn part_of(&self, b: &mut Builder, output: usize, part: &Value) -> Result<Value> {
         let id = self.node.outputs.get(output).copied().flatten();
-        if id.is_some_and(|id| self.wanted.contains(&id)) { b.round(part) } else { Ok(part.clone()) }
+        if id.is_some_and(|id| self.returned.contains(&id)) { b.round(part) } else { Ok(part.clone()) }
     }
 
     /// An input of any kind, unless it is left out.
     pub fn item(&self, index: usize) -> Option<&'a Item> {
         let id = self.node.inputs.get(index).copied().flatten()?;
         self.scope[id.0].as_ref().map(|binding| &*binding.item)
+    }
+
+    /// Input 0 for an operator marked `taking`, which can change a sequence with no copy if it is the last to read it.
+    pub fn take_item(&self) -> Option<Item> {
+        self.taken.take().or_else(|| self.item(0).cloned())
+    }
+
+    /// Whether its inputs, and all that its subgraphs see, are constants.
+    pub fn reads_only_constants(&self) -> bool {
+        let mut bindings = self.node.reads().filter_map(|id| self.scope[id.0].as_ref());
+        bindings.all(|binding| binding.item.leaves().into_iter().all(Value::is_constant))
     }
 
     /// An input of any kind.

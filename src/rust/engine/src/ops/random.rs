@@ -23,6 +23,11 @@ fn key(node: &Node, b: &mut Builder) -> Result<Value> {
         Some(seed) => Value::filled(DType::I64, &[], seed.to_bits())?,
         None => node.seed().clone(),
     };
+    // A repeated body is called once. An odd factor keeps its turns apart from those of neighbouring seeds.
+    let seed = match b.turn_number() {
+        Some(turn) => b.map([&seed, &turn], |[seed, turn]| seed + turn * 0x2545_f491_4f6c_dd1d_i64)?,
+        None => seed,
+    };
     b.map([&salt, &seed], |[salt, seed]| {
         mix(mix(seed.cast(DType::I32) ^ salt) + seed.binary(Binary::ShiftRight, 32).cast(DType::I32))
     })

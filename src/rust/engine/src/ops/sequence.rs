@@ -15,6 +15,22 @@ fn items<'a>(node: &Node<'a>) -> Result<&'a [Item]> {
     }
 }
 
+fn take_items(node: &Node) -> Result<Vec<Item>> {
+    match node.take_item() {
+        Some(Nested::Sequence(items)) => Ok(items),
+        Some(other) => bail!(Model, "input 0 is {}, not a sequence", other.kind()),
+        None => bail!(Model, "input 0 is missing"),
+    }
+}
+
+/// A sequence holds tensors of one type.
+pub(super) fn require_fit(items: &[Item], x: &Value) -> Result<()> {
+    if let Some(Nested::Tensor(first)) = items.first() {
+        ensure!(first.dtype() == x.dtype(), Model, "it mixes the types {} and {}", first.dtype(), x.dtype());
+    }
+    Ok(())
+}
+
 /// One of `places` in a sequence of `len`: the one that an input gives, or else the last.
 fn position(node: &Node, b: &mut Builder, input: usize, len: usize, places: usize) -> Result<usize> {
     let given = node.optional(input)?.map(|position| read_number(b, position, "position")).transpose()?;
@@ -41,16 +57,15 @@ fn at(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 }
 
 fn insert(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (mut items, x) = (items(node)?.to_vec(), node.input(1)?);
-    if let Some(Nested::Tensor(first)) = items.first() {
-        ensure!(first.dtype() == x.dtype(), Model, "it mixes the types {} and {}", first.dtype(), x.dtype());
-    }
+    let mut items = take_items(node)?;
+    let x = node.input(1)?;
+    require_fit(&items, x)?;
     items.insert(position(node, b, 2, items.len(), items.len() + 1)?, x.clone().into());
     Ok(vec![Nested::Sequence(items)])
 }
 
 fn erase(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let mut items = items(node)?.to_vec();
+    let mut items = take_items(node)?;
     items.remove(position(node, b, 1, items.len(), items.len())?);
     Ok(vec![Nested::Sequence(items)])
 }
@@ -121,8 +136,8 @@ pub const OPERATORS: &[Operator] = &[
     many("SequenceAt", 11, at),
     many("SequenceConstruct", 11, construct),
     many("SequenceEmpty", 11, |_, _| Ok(of_tensors(Vec::new()))),
-    many("SequenceErase", 11, erase),
-    many("SequenceInsert", 11, insert),
+    many("SequenceErase", 11, erase).taking(),
+    many("SequenceInsert", 11, insert).taking(),
     one("SequenceLength", 11, |node, _| Value::filled(DType::I64, &[], items(node)?.len())),
     many("SequenceMap", 17, map),
     many("SplitToSequence", 11, split),

@@ -110,13 +110,13 @@ fn expand(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn identity(node: &Node, _: &mut Builder) -> Result<Vec<Item>> {
-    Ok(node.item(0).into_iter().cloned().collect())
+    Ok(node.take_item().into_iter().collect())
 }
 
 pub const OPERATORS: &[Operator] = &[
     one("Expand", 8, expand),
     one("Flatten", 1, flatten),
-    many("Identity", 1, identity),
+    many("Identity", 1, identity).taking(),
     one("Reshape", 1, reshape),
     one("Shape", 1, shape),
     one("Size", 1, |node, _| Value::constant(DType::I64, &[], [node.input(0)?.len()])),

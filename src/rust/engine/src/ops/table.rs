@@ -25,6 +25,7 @@ pub struct Operator {
     /// Whether its work stays on the host when the model is on a GPU.
     pub on_host: bool,
     is_random: bool,
+    pub(super) is_taking: bool,
     lower: Lower,
 }
 
@@ -40,7 +41,15 @@ pub(super) const fn one(
     since: i64,
     lower: fn(&Node, &mut Builder) -> Result<Value>,
 ) -> Operator {
-    Operator { domain: "", name, since, on_host: false, is_random: false, lower: Lower::One(lower) }
+    Operator {
+        domain: "",
+        name,
+        since,
+        on_host: false,
+        is_random: false,
+        is_taking: false,
+        lower: Lower::One(lower),
+    }
 }
 
 /// An operator that gives several values, or one that is not a tensor.
@@ -49,7 +58,15 @@ pub(super) const fn many(
     since: i64,
     lower: fn(&Node, &mut Builder) -> Result<Vec<Item>>,
 ) -> Operator {
-    Operator { domain: "", name, since, on_host: false, is_random: false, lower: Lower::Many(lower) }
+    Operator {
+        domain: "",
+        name,
+        since,
+        on_host: false,
+        is_random: false,
+        is_taking: false,
+        lower: Lower::Many(lower),
+    }
 }
 
 impl Operator {
@@ -64,6 +81,11 @@ impl Operator {
     /// It may call `Node::seed`.
     pub(super) const fn random(self) -> Self {
         Self { is_random: true, ..self }
+    }
+
+    /// It gets input 0 by `Node::take_item` alone.
+    pub(super) const fn taking(self) -> Self {
+        Self { is_taking: true, ..self }
     }
 
     pub(super) fn lower(&self, node: &Node, b: &mut Builder) -> Result<Vec<Item>> {

@@ -4,6 +4,7 @@
 
 mod attention;
 mod epilogue;
+mod in_place;
 mod inline;
 mod join;
 mod merge;
@@ -14,6 +15,7 @@ mod prune;
 mod usage;
 
 pub use attention::fuse_attention;
+pub use in_place::{close_loop, write_in_place};
 pub use join::Joiner;
 pub use place::place;
 pub use prune::prune;

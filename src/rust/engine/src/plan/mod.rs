@@ -8,6 +8,7 @@ mod panels;
 mod product;
 mod recurrent;
 mod stopwatch;
+mod turns;
 mod weights;
 pub(crate) mod winograd;
 
@@ -20,11 +21,12 @@ pub(crate) use product::Product;
 pub(crate) use recurrent::Recurrent;
 use rustc_hash::FxHashMap;
 pub use stopwatch::{Activity, Lap, Stopwatch, Timing};
+pub(crate) use turns::{Body, Pinned, Turns};
 pub(crate) use weights::WeightCache;
 pub(crate) use winograd::Winograd;
 
 use crate::Result;
-use crate::program::{Buffer, Program, Slots, Step, View};
+use crate::program::{Buffer, Prim, Program, Slots, Step, View};
 
 /// Somewhere that programs run. One belongs to each model, and holds its weights and its arena.
 pub(crate) trait Backend {
@@ -54,7 +56,7 @@ impl Plan {
         Self { imports: program.imports(), steps: program.steps, waves, exports: program.exports }
     }
 
-    /// Each step in the first wave after those that write what it reads, or the same elements.
+    /// Each step in the first wave after those that write what it reads or the same elements, or that read what it writes.
     pub fn overlapped(program: Program) -> Self {
         // The writers of a buffer cover it. If they write no more elements than it has, no two write the same.
         let mut elements = FxHashMap::<Buffer, usize>::default();
@@ -65,14 +67,17 @@ impl Plan {
 
         let imports = program.imports();
         let mut written = FxHashMap::<Buffer, usize>::default();
+        let mut read = FxHashMap::<Buffer, usize>::default();
         let mut steps: Vec<(Step, usize)> = Vec::with_capacity(program.steps.len());
         for step in program.steps {
             let target = step.target();
-            let awaited = step
-                .reads()
-                .filter_map(View::buffer)
-                .chain((elements[&target] > target.len).then_some(target));
-            let wave = awaited.filter_map(|buffer| written.get(&buffer)).max().map_or(1, |wave| wave + 1);
+            let overwrites = elements[&target] > target.len || matches!(step.prim, Prim::Scatter(_));
+            let awaited = step.reads().filter_map(View::buffer).chain(overwrites.then_some(target));
+            let awaited = awaited.filter_map(|buffer| written.get(&buffer)).chain(read.get(&target));
+            let wave = awaited.max().map_or(1, |wave| wave + 1);
+            for buffer in step.reads().filter_map(View::buffer).filter(|&buffer| buffer != target) {
+                read.entry(buffer).and_modify(|last| *last = wave.max(*last)).or_insert(wave);
+            }
             written.entry(target).and_modify(|last| *last = wave.max(*last)).or_insert(wave);
             steps.push((step, wave));
         }

@@ -6,6 +6,7 @@ mod function;
 mod prim;
 pub mod reference;
 mod region;
+mod repeat;
 mod strings;
 
 use std::hash::{Hash, Hasher};
@@ -16,13 +17,15 @@ pub use expr::{Expr, Op, Reg};
 pub use function::{Binary, Unary};
 pub use prim::{Prim, Reduction, RowOp, WindowAxis};
 pub use region::{Pass, RegionWindow};
+pub use repeat::{Carried, Drain, Feed, LoopPorts, Repeat};
 use rustc_hash::FxHashMap;
 pub use strings::Strings;
 
 use crate::graph::Origin;
 use crate::tensor::{DType, Lane, Layout, Tensor};
 
-/// Flat memory that steps fill. Every step that writes a buffer comes before every step that reads it.
+/// Flat memory that steps fill. Every step that writes a buffer comes before every step that reads it, until
+/// the passes that write in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffer {
     pub id: usize,

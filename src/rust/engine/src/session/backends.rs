@@ -14,7 +14,7 @@ use crate::program::{Program, Slots, reference};
 
 pub struct Backends {
     /// Without it, the reference primitives.
-    cpu: Option<Cpu>,
+    pub cpu: Option<Cpu>,
     pub gpu: Option<Gpu>,
     pub optimize: bool,
     joiner: Joiner,
@@ -41,6 +41,11 @@ impl Backends {
     }
 
     pub fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
+        let program = self.optimized(program)?;
+        self.placed(program)
+    }
+
+    pub fn optimized(&mut self, program: Program) -> Result<Program> {
         let mut program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
         if self.optimize {
             program =
@@ -49,7 +54,16 @@ impl Backends {
         if self.optimize && self.gpu.is_some() {
             program = self.joiner.join_products(program)?;
         }
-        let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
+        Ok(program)
+    }
+
+    /// Each stretch of the program, compiled for its back end.
+    pub fn placed(&mut self, program: Program) -> Result<Vec<Part>> {
+        let mut stretches =
+            passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
+        for (_, stretch) in stretches.iter_mut().filter(|_| self.optimize) {
+            *stretch = passes::write_in_place(std::mem::take(stretch));
+        }
         let compile = |(on_gpu, program): (bool, Program)| match (&mut self.gpu, &mut self.statistics) {
             (Some(gpu), None) if on_gpu => gpu.compile(program),
             (Some(gpu), Some(all)) if on_gpu => {

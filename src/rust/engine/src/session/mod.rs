@@ -3,6 +3,7 @@
 mod backends;
 mod options;
 mod placement;
+mod repeat;
 mod signature;
 mod trace;
 mod tuning;

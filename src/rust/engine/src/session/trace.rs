@@ -6,13 +6,14 @@
 //! deterministic, so it asks for the same stages up to that point, and those are neither compiled nor run twice.
 
 use super::backends::{Backends, Part};
+use super::repeat::Repeated;
 
 use crate::error::catching;
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, HostCall, Item, Runner, Value};
 use crate::ops::{Folded, Lowering};
 use crate::plan::{Activity, Handle, StepInfo, Stopwatch};
-use crate::program::{Buffer, Program, Slots, View};
+use crate::program::{Buffer, Program, Repeat, Slots, View};
 use crate::tensor::{Nested, Tensor};
 use crate::{Error, Result, interrupt};
 
@@ -31,6 +32,8 @@ enum Stage {
         call: HostCall,
         results: Vec<(Buffer, Vec<usize>)>,
     },
+    /// The later stages hold only while it takes as many turns, if they depend on that.
+    Repeat(Repeated),
 }
 
 /// One run of a graph.
@@ -65,6 +68,7 @@ struct Progress<'a> {
     watch: &'a mut Stopwatch,
     /// A stage's error, before lowering has added the node that happened to be waiting for it.
     failure: Option<Error>,
+    to_the_end: bool,
 }
 
 impl Trace {
@@ -77,8 +81,16 @@ impl Trace {
             .map(|(id, &tensor)| (buffer_for(id, tensor), tensor.clone()))
             .collect();
         watch.note_inputs(slots.keys().copied());
-        let mut progress =
-            Progress { stages: &mut self.stages, backends, slots, done: 0, lowered: 0, watch, failure: None };
+        let mut progress = Progress {
+            stages: &mut self.stages,
+            backends,
+            slots,
+            done: 0,
+            lowered: 0,
+            watch,
+            failure: None,
+            to_the_end: call.to_the_end,
+        };
 
         let last_guard = progress.stages.iter().rposition(|stage| !matches!(stage, Stage::Segment { .. }));
         let holds = progress.run_until(last_guard.map_or(0, |last| last + 1))?;
@@ -125,8 +137,7 @@ fn lower(call: &Call, inputs: usize, progress: &mut Progress) -> Result<Vec<Nest
 
     let items =
         Lowering { folded: call.folded, optimize, seed }.lower(&mut b, call.graph, inputs, call.wanted)?;
-    let outputs: Vec<Item> =
-        items.into_iter().map(|item| item.try_map(&mut |value| b.dense(value))).collect::<Result<_>>()?;
+    let outputs: Vec<Item> = items.iter().map(|item| b.dense_item(item)).collect::<Result<_>>()?;
     let kept = outputs.iter().zip(call.wanted).filter(|(_, id)| call.kept.contains(id));
     b.end_segment(
         kept.flat_map(|(item, _)| item.leaves()).filter_map(|value| value.view().buffer()).collect(),
@@ -139,7 +150,7 @@ impl Progress<'_> {
     fn run_until(&mut self, end: usize) -> Result<bool> {
         while self.done < end {
             interrupt::check()?;
-            let holds = self.stages[self.done].run(&mut self.slots, self.watch)?;
+            let holds = self.stages[self.done].run(&mut self.slots, self.watch, self.to_the_end)?;
             self.done += 1;
             if !holds {
                 self.stages.truncate(self.done);
@@ -151,9 +162,13 @@ impl Progress<'_> {
 
     /// The next stage that lowering asks for: one that has run already, or else a new one, run now.
     fn ask(&mut self, new: Stage) -> Result<&Stage> {
+        self.ask_with(|_| Ok(new))
+    }
+
+    fn ask_with(&mut self, new: impl FnOnce(&mut Backends) -> Result<Stage>) -> Result<&Stage> {
         self.lowered += 1;
         if self.lowered > self.stages.len() {
-            self.stages.push(new);
+            self.stages.push(new(self.backends)?);
             self.run_until(self.lowered).inspect_err(|error| self.failure = Some(error.clone()))?;
             self.watch.begin(Activity::Compile);
         }
@@ -181,6 +196,13 @@ impl Runner for Progress<'_> {
         }
     }
 
+    fn repeat(&mut self, repeat: Repeat) -> Result<usize> {
+        match self.ask_with(|backends| Repeated::new(repeat, backends).map(Stage::Repeat))? {
+            Stage::Repeat(repeated) => Ok(repeated.turns),
+            _ => unreachable!("lowering is deterministic"),
+        }
+    }
+
     fn host(&mut self, call: HostCall) -> Result<Vec<(Buffer, Vec<usize>)>> {
         match self.ask(Stage::Host { call, results: Vec::new() })? {
             Stage::Host { results, .. } => Ok(results.clone()),
@@ -191,7 +213,7 @@ impl Runner for Progress<'_> {
 
 impl Stage {
     /// Returns whether it found what it found the time before.
-    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<bool> {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch, to_the_end: bool) -> Result<bool> {
         watch.begin(Activity::Prepare);
         match self {
             Self::Segment { parts, dead } => {
@@ -209,6 +231,7 @@ impl Stage {
                 watch.end_part(|| self.describe().into());
                 holds
             }
+            Self::Repeat(repeated) => repeated.run(slots, watch, !to_the_end),
         }
     }
 
@@ -216,6 +239,7 @@ impl Stage {
         match self {
             Self::Segment { parts, .. } => parts.iter().flat_map(|part| part.executable.describe()).collect(),
             Self::Guard { .. } => Vec::new(),
+            Self::Repeat(repeated) => repeated.describe(),
             Self::Host { call, results } => {
                 let read: usize = call.inputs.iter().map(|view| view.layout.len() * view.lane().size()).sum();
                 let written: usize = results.iter().map(|result| result.0.bytes()).sum();
