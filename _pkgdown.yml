@@ -8,7 +8,7 @@ reference:
   - title: Load and run
     contents: [onnx_load, onnx_run, vulkonnx_tensor, onnx_inputs, onnx_example, vulkonnx_error]
   - title: Tables, texts and images
-    contents: [predict.vulkonnx_model, onnx_embed, onnx_tokenize, onnx_images, onnx_hub]
+    contents: [predict.vulkonnx_model, onnx_embed, onnx_generate, onnx_tokenize, onnx_images, onnx_hub]
   - title: Profile
     contents: [onnx_profile, vulkonnx_trace, plot.vulkonnx_trace, starts_with("trace_")]
   - title: Region-restricted convolution
@@ -19,4 +19,4 @@ reference:
 articles:
   - title: Everyday jobs
     navbar: ~
-    contents: [vulkonnx, tabular, text-search, image-classification, scaling, profiling]
+    contents: [vulkonnx, tabular, text-search, text-generation, image-classification, scaling, profiling]

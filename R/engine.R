@@ -17,6 +17,30 @@ engine_encode <- function(handle, texts, numbers, max_length, special, threads, 
 
 engine_decode <- function(handle, ids, special) .Call(wrap__engine_decode, handle, ids, special)
 
+engine_model_files <- function(folder) .Call(wrap__engine_model_files, folder)
+
+engine_has_chat_template <- function(parts) .Call(wrap__engine_has_chat_template, parts)
+
+engine_prompt_tokens <- function(parts, prompts, numbers) {
+  .Call(wrap__engine_prompt_tokens, parts, prompts, numbers)
+}
+
+engine_prompt_batches <- function(parts, lengths, how) {
+  .Call(wrap__engine_prompt_batches, parts, lengths, how)
+}
+
+engine_choose <- function(parts, ids, how) .Call(wrap__engine_choose, parts, ids, how)
+
+engine_begin_generation <- function(parts, ids, seeds, how) {
+  .Call(wrap__engine_begin_generation, parts, ids, seeds, how)
+}
+
+engine_continue_generation <- function(parts, running, to_the_end) {
+  .Call(wrap__engine_continue_generation, parts, running, to_the_end)
+}
+
+engine_end_generation <- function(running) .Call(wrap__engine_end_generation, running)
+
 engine_images <- function(paths, frame, mean, sd, threads) {
   .Call(wrap__engine_images, paths, frame, mean, sd, threads)
 }

@@ -5,6 +5,7 @@
 #' | name | what it is |
 #' |---|---|
 #' | `"bat_tiny"` | The blocks of BAT-ResNeXt26ts, with seeded weights. `x` is 1 x 3 x 64 x 64. |
+#' | `"chat_tiny"` | A Llama from onnxruntime-genai's builder, which knows a few chats by heart. |
 #' | `"iris_forest"` | A scikit-learn pipeline that tells the species of [iris]. |
 #' | `"shapes_tiny"` | Tells circles, squares and triangles. A picture of each lies beside it. |
 #' | `"story_tiny"` | A text decoder with a cache, which has learnt a few sentences by heart. |

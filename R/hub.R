@@ -2,7 +2,7 @@
 #'
 #' Downloads a file once, into the cache that Hugging Face's own tools use. With an ONNX model
 #' come its external data and, where the repository has them, its tokenizer and the settings
-#' that [onnx_embed()] and [predict()][predict.vulkonnx_model] read.
+#' that [onnx_embed()], [onnx_generate()] and [predict()][predict.vulkonnx_model] read.
 #'
 #' A file enters the cache only when its size and its hash are right. The model enters last. Each
 #' call asks the Hub whether a branch has moved, and uses the cache if the Hub cannot be reached
@@ -145,7 +145,7 @@ fetch_companions <- function(hub, file, model) {
   folders <- unique(c(dirname(file), dirname(dirname(file))))
   is_fetched <- function(file) fetch_if_there(hub, file)
   fetch_first <- function(name) Find(is_fetched, inside(folders, name))
-  for (name in c("tokenizer.json", names(setting_names))) {
+  for (name in c("tokenizer.json", template_file, names(setting_names))) {
     fetch_first(name)
   }
   listing <- fetch_first("modules.json")

@@ -90,7 +90,6 @@ onnx_device_info <- function(model) {
 #' @export
 print.vulkonnx_model <- function(x, ...) {
   check_format(x)
-  size <- format(structure(x$bytes, class = "object_size"), units = "auto", standard = "SI")
   engine <- live_engine(x)
   device <- if (is.null(engine)) {
     sprintf("%s, once it is first used here", x$options$device %||% "a GPU or else the CPU")
@@ -99,13 +98,32 @@ print.vulkonnx_model <- function(x, ...) {
   } else {
     paste("Vulkan,", engine$gpu)
   }
-  ports <- function(kind, types) sprintf("%-7s %s: %s", kind, encodeString(names(types)), types)
   writeLines(c(
     paste("<vulkonnx_model>", encodeString(x$summary$graph_name)),
-    sprintf("size    %d nodes, %s", x$summary$n_nodes, size),
+    paste("size   ", format_size(x)),
+    if (!is.null(x$encoder)) paste("encoder", format_size(x$encoder)),
     paste("device ", device),
-    ports("input", x$inputs$types),
-    ports("output", x$outputs$types)
+    format_ports("input", x$inputs$types),
+    format_ports("output", x$outputs$types)
   ))
   invisible(x)
+}
+
+format_size <- function(model) {
+  size <- format(structure(model$bytes, class = "object_size"), units = "auto", standard = "SI")
+  sprintf("%d nodes, %s", model$summary$n_nodes, size)
+}
+
+# Ports that are numbered by layer, as those of a cache are, share a line.
+format_ports <- function(kind, types) {
+  stems <- sub("([._])[0-9]+([._].*)?$", "\\1*", names(types), useBytes = TRUE)
+  format_group <- function(group) {
+    if (length(group) < 4) {
+      return(sprintf("%s: %s", encodeString(names(group)), group))
+    }
+    ends <- encodeString(names(group)[c(1, length(group))])
+    others <- if (all(group == group[[1]])) "" else " and others"
+    sprintf("%s to %s (%d): %s%s", ends[[1]], ends[[2]], length(group), group[[1]], others)
+  }
+  sprintf("%-7s %s", kind, unlist(lapply(split(types, match(stems, stems)), format_group)))
 }

@@ -14,8 +14,17 @@
 #' no memory. With `self_contained = FALSE` there is no copy: the model keeps the path and a hash
 #' of each file, and refuses to load again if they have changed.
 #'
-#' @param path A file, or a raw vector with its bytes. External data is found beside the path
-#'   as it is given. A location that is absolute or climbs out with `..` is refused.
+#' @section Folders and pairs:
+#' A folder gives its one `.onnx` file, or its `encoder_model.onnx` with its
+#' `decoder_model_merged.onnx`. Any other choice is an error that lists the files. A folder with
+#' no model is looked into at `onnx`.
+#'
+#' An encoder and a decoder make one model for [onnx_generate()], which is saved and sent whole.
+#' To the other functions it is the decoder, and `model$encoder` is the encoder.
+#'
+#' @param path A file, a raw vector with its bytes, a folder, or the files `c(encoder, decoder)`.
+#'   External data is found beside the path as it is given. A location that is absolute or climbs
+#'   out with `..` is refused.
 #' @param device `NULL` takes a real GPU if there is one, and else the CPU. It never takes a
 #'   software Vulkan driver. `"vulkan"` takes the best Vulkan device, software included, or
 #'   fails. `"vulkan:N"` takes row `N` of [vulkan_devices()]. `"cpu"` needs no Vulkan.
@@ -28,7 +37,7 @@
 #' @param self_contained `FALSE` makes a model that is small to save and send, but that needs
 #'   its files at the same path wherever it goes.
 #' @return A model of class `vulkonnx_model`.
-#' @seealso [onnx_run()], [predict.vulkonnx_model()], [onnx_inputs()], [vulkonnx_error]
+#' @seealso [onnx_run()], [predict.vulkonnx_model()], [onnx_generate()], [vulkonnx_error]
 #' @export
 #' @examples
 #' model <- onnx_load(onnx_example("bat_tiny"))
@@ -38,7 +47,8 @@
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32",
                       optimize = TRUE, self_contained = TRUE) {
   check_given(path)
-  check_argument(path, is.raw(path) || rlang::is_string(path), "one path or a raw vector")
+  are_paths <- is.character(path) && length(path) %in% 1:2 && !anyNA(path)
+  check_argument(path, is.raw(path) || are_paths, "one path, two, or a raw vector")
   check_device(device)
   are_shapes <- is.list(input_shapes) && rlang::is_dictionaryish(input_shapes) &&
     all(vapply(input_shapes, are_sizes, logical(1)))
@@ -61,13 +71,33 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   if (is.raw(path)) {
     return(new_model(start_engine(list(path), options), options))
   }
-  engine <- start_engine(path, options, keeps_files = self_contained)
-  new_model(
-    engine, options,
-    links = if (!self_contained) link_files(path, names(engine$files)[-1]),
-    tokenizer = find_tokenizer(path, self_contained),
-    settings = read_settings(path)
-  )
+  on_behalf(load_files(model_files(path), options, self_contained))
+}
+
+model_files <- function(path) {
+  if (length(path) == 1 && dir.exists(path)) {
+    return(paste(path, from_engine(engine_model_files(path_bytes(path))), sep = "/"))
+  }
+  path
+}
+
+# The last file is the model, and one before it is its encoder.
+load_files <- function(files, options, self_contained) {
+  load <- function(file, options, ...) {
+    engine <- start_engine(file, options, keeps_files = self_contained)
+    links <- if (!self_contained) link_files(file, names(engine$files)[-1])
+    new_model(engine, options, links, ...)
+  }
+  file <- files[[length(files)]]
+  model <- load(file, options, find_tokenizer(file, self_contained), read_settings(file))
+  if (length(files) == 2) {
+    if (!"encoder_hidden_states" %in% names(model$inputs$shapes)) {
+      problem <- "`path` must be one model, or `c(encoder, decoder)`."
+      abort_as("input", problem, sprintf("`%s` takes no `encoder_hidden_states`.", file))
+    }
+    model$encoder <- load(files[[1]], replace(options, "input_shapes", list(list())))
+  }
+  model
 }
 
 # A file's name is bytes to the system, and need not be text in any encoding.

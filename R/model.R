@@ -1,8 +1,9 @@
 # A model is plain data, so that it can be saved and sent. The engine that runs it belongs to one
 # process, which finds it by the model's id, or else starts one from the model's files.
 
-# Raise it when a saved model's fields change, and keep reading the older forms.
-model_format <- 1L
+# Raise it when a saved model's fields change, and keep reading the older forms. Format 2 added
+# `encoder`, the facts `scores` and `mixes_rows`, and the settings for modules and generation.
+model_format <- 2L
 
 # Models that were loaded elsewhere stay loaded here, up to this many, after their last copy has
 # gone. A worker gets a new copy with each task.
@@ -99,11 +100,14 @@ with_threads <- function(model, n_threads) {
   model$options$n_threads <- n_threads
   model$id <- paste(model$id, n_threads)
   model$anchor <- new_anchor(model$anchor$files)
+  if (!is.null(model$encoder)) {
+    model$encoder <- with_threads(model$encoder, n_threads)
+  }
   model
 }
 
 check_format <- function(model, call = caller_env()) {
-  if (!identical(.subset2(model, "format"), model_format)) {
+  if (!isTRUE(match(.subset2(model, "format"), seq_len(model_format), 0) > 0)) {
     hint <- "Update vulkonnx, or load the ONNX file again with `onnx_load()`."
     abort_as("model", "This model was saved in a form that this vulkonnx cannot read.", hint, call)
   }

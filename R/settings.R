@@ -1,10 +1,33 @@
 # What the files beside a model say about it, in the layout of Hugging Face.
 
+generation_entries <- c(
+  "bos_token_id", "eos_token_id", "decoder_start_token_id", "forced_bos_token_id",
+  "suppress_tokens", "bad_words_ids"
+)
+special_token_entries <- paste0(c("bos", "eos", "unk", "sep", "pad", "cls", "mask"), "_token")
+
+template_file <- "chat_template.jinja"
+
+# Those that src/rust/generate reads.
+generation_files <- c(
+  "config.json", "generation_config.json", "genai_config.json", "tokenizer_config.json",
+  "special_tokens_map.json", template_file
+)
+
 # The entries that are used, by file. A model keeps nothing else of these files, since a
 # `config.json` one folder up may be somebody's private one.
 setting_names <- list(
-  "config.json" = c("id2label", "max_position_embeddings", "n_positions", "pad_token_id"),
-  "tokenizer_config.json" = c("model_max_length", "truncation_side"),
+  "config.json" = c(
+    "id2label", "max_position_embeddings", "n_positions", "pad_token_id", "head_dim",
+    "num_key_value_heads", generation_entries
+  ),
+  "generation_config.json" = generation_entries,
+  "genai_config.json" = "model",
+  "tokenizer_config.json" = c(
+    "model_max_length", "truncation_side", "chat_template", "clean_up_tokenization_spaces",
+    special_token_entries
+  ),
+  "special_tokens_map.json" = special_token_entries,
   "config_sentence_transformers.json" = c("prompts", "default_prompt_name", "truncate_dim"),
   "sentence_bert_config.json" = c("max_seq_length", "do_lower_case"),
   "1_Pooling/config.json" = c(
@@ -39,7 +62,18 @@ read_settings <- function(path) {
   if (!is.null(pooling)) {
     settings[["1_Pooling/config.json"]] <- pooling$config
   }
+  settings[[template_file]] <- read_template(path)
   c(settings, list("modules.json" = modules))
+}
+
+read_template <- function(path) {
+  file <- find_nearby(path, template_file)
+  if (is.null(file)) {
+    return(NULL)
+  }
+  bytes <- read_bytes(file)
+  text <- if (!any(bytes == 0)) iconv(list(bytes), "UTF-8", "UTF-8")
+  if (rlang::is_string(text)) list(text = text) else sprintf("`%s` is not text in UTF-8.", file)
 }
 
 read_json_object <- function(file, entries = names(all)) {
@@ -97,6 +131,12 @@ configured_levels <- function(settings) {
 configured_positions <- function(settings) {
   count_in(settings, "config.json", "max_position_embeddings") %||%
     count_in(settings, "config.json", "n_positions")
+}
+
+configured_head_size <- function(settings) {
+  genai <- unlist(settings_in(settings, "genai_config.json"))
+  size <- strtoi(genai[names(genai) == "model.decoder.head_size"], 10)
+  if (is_size_between(size, 1, Inf)) size else count_in(settings, "config.json", "head_dim")
 }
 
 configured_max_length <- function(settings) {

@@ -7,8 +7,12 @@ takes_tokens <- function(model) "input_ids" %in% names(model$inputs$shapes)
 # The inputs of a decoder's cache that can be left empty: batch x heads x tokens x features.
 cache_shapes <- function(model) {
   shapes <- model$inputs$shapes
-  can_be_empty <- function(shape) identical(is.na(shape[-1]), c(FALSE, TRUE, FALSE))
-  Filter(can_be_empty, shapes[startsWith(names(shapes), "past_key_values")])
+  caches <- Filter(function(shape) length(shape) == 4, shapes[grepl("^past", names(shapes))])
+  # onnxruntime-genai leaves the features free.
+  sized <- lapply(caches, function(shape) {
+    c(shape[1:3], if (is.na(shape[[4]])) configured_head_size(model$settings) else shape[[4]])
+  })
+  Filter(function(shape) identical(is.na(shape[-1]), c(FALSE, TRUE, FALSE)), sized)
 }
 
 check_takes_tokens <- function(model) {

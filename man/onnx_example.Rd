@@ -19,6 +19,7 @@ They are a few hundred kilobytes at most, for examples and tests, and good for n
 \tabular{ll}{
    name \tab what it is \cr
    \code{"bat_tiny"} \tab The blocks of BAT-ResNeXt26ts, with seeded weights. \code{x} is 1 x 3 x 64 x 64. \cr
+   \code{"chat_tiny"} \tab A Llama from onnxruntime-genai's builder, which knows a few chats by heart. \cr
    \code{"iris_forest"} \tab A scikit-learn pipeline that tells the species of \link{iris}. \cr
    \code{"shapes_tiny"} \tab Tells circles, squares and triangles. A picture of each lies beside it. \cr
    \code{"story_tiny"} \tab A text decoder with a cache, which has learnt a few sentences by heart. \cr

@@ -19,7 +19,7 @@ The path of each file, for \code{\link[=onnx_load]{onnx_load()}}.
 \description{
 Downloads a file once, into the cache that Hugging Face's own tools use. With an ONNX model
 come its external data and, where the repository has them, its tokenizer and the settings
-that \code{\link[=onnx_embed]{onnx_embed()}} and \link[=predict.vulkonnx_model]{predict()} read.
+that \code{\link[=onnx_embed]{onnx_embed()}}, \code{\link[=onnx_generate]{onnx_generate()}} and \link[=predict.vulkonnx_model]{predict()} read.
 }
 \details{
 A file enters the cache only when its size and its hash are right. The model enters last. Each

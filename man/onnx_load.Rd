@@ -15,8 +15,9 @@ onnx_load(
 )
 }
 \arguments{
-\item{path}{A file, or a raw vector with its bytes. External data is found beside the path
-as it is given. A location that is absolute or climbs out with \code{..} is refused.}
+\item{path}{A file, a raw vector with its bytes, a folder, or the files \code{c(encoder, decoder)}.
+External data is found beside the path as it is given. A location that is absolute or climbs
+out with \code{..} is refused.}
 
 \item{device}{\code{NULL} takes a real GPU if there is one, and else the CPU. It never takes a
 software Vulkan driver. \code{"vulkan"} takes the best Vulkan device, software included, or
@@ -55,6 +56,16 @@ no memory. With \code{self_contained = FALSE} there is no copy: the model keeps 
 of each file, and refuses to load again if they have changed.
 }
 
+\section{Folders and pairs}{
+
+A folder gives its one \code{.onnx} file, or its \code{encoder_model.onnx} with its
+\code{decoder_model_merged.onnx}. Any other choice is an error that lists the files. A folder with
+no model is looked into at \code{onnx}.
+
+An encoder and a decoder make one model for \code{\link[=onnx_generate]{onnx_generate()}}, which is saved and sent whole.
+To the other functions it is the decoder, and \code{model$encoder} is the encoder.
+}
+
 \examples{
 model <- onnx_load(onnx_example("bat_tiny"))
 file <- tempfile(fileext = ".rds")
@@ -62,5 +73,5 @@ saveRDS(model, file)
 readRDS(file)
 }
 \seealso{
-\code{\link[=onnx_run]{onnx_run()}}, \code{\link[=predict.vulkonnx_model]{predict.vulkonnx_model()}}, \code{\link[=onnx_inputs]{onnx_inputs()}}, \link{vulkonnx_error}
+\code{\link[=onnx_run]{onnx_run()}}, \code{\link[=predict.vulkonnx_model]{predict.vulkonnx_model()}}, \code{\link[=onnx_generate]{onnx_generate()}}, \link{vulkonnx_error}
 }

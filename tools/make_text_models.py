@@ -168,6 +168,7 @@ def write_decoder() -> dict[str, Any]:
     axes |= {"logits": {1: "new"}} | {f"present.{part}": {2: "all"} for part in parts}
     export(DecoderStep(gpt), inputs, axes, folder)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    write_json(folder / "config.json", {"n_positions": POSITIONS, "bos_token_id": 0, "eos_token_id": 0})
 
     prompts = ["The river", "The bats", "Our train"]
     ids = [torch.tensor([tokenizer.encode(prompt).ids]) for prompt in prompts]

@@ -1,38 +1,15 @@
-# Greedy text generation with a cache, from text to text.
+# Continues a text with a language model.
 #
-#   Rscript generate_text.R ["A prompt" [MODEL.onnx]]
+#   Rscript generate_text.R ["A prompt" [MODEL]]
 #
-# The model is a decoder with a tokenizer.json beside it. It takes `input_ids`, perhaps
-# `position_ids` and `attention_mask`, and its cache. It gives its logits, and then the next cache
-# in the same order. The bundled one knows five sentences by heart.
+# The model is a decoder's file, or a folder as optimum or onnxruntime-genai writes it. The bundled
+# one knows five sentences by heart. For chats, see `vignette("text-generation")`.
 
 library(vulkonnx)
 
-# `end` is the text of the token that ends a text.
-generate <- function(model, prompt, max_tokens = 40, end = "<|endoftext|>") {
-  shapes <- onnx_inputs(model)
-  past <- setdiff(names(shapes), c("input_ids", "position_ids", "attention_mask"))
-  present <- names(onnx_outputs(model))[-1]
-  # Each part of the cache is 1 x heads x tokens x features, and starts with no tokens.
-  cache <- lapply(shapes[past], function(shape) array(0, c(1, shape[[2]], 0, shape[[4]])))
-
-  end_id <- onnx_tokenize(model, end, special = FALSE)[[1]]
-  ids <- unread <- onnx_tokenize(model, prompt)[[1]]
-  for (step in seq_len(max_tokens)) {
-    tokens <- list(
-      input_ids = rbind(unread),
-      position_ids = rbind(length(ids) - rev(seq_along(unread))),
-      attention_mask = matrix(1L, 1, length(ids))
-    )
-    outputs <- onnx_run(model, c(tokens, cache)[names(shapes)], keep = present)
-    cache[] <- outputs[present]
-    unread <- which.max(outputs[[1]][1, length(unread), ]) - 1L
-    if (identical(unread, end_id)) {
-      break
-    }
-    ids <- c(ids, unread)
-  }
-  onnx_detokenize(model, ids)
+# It ends at the model's end token, or before the text `end`.
+generate <- function(model, prompt, max_tokens = 40, end = NULL) {
+  paste0(prompt, onnx_generate(model, prompt, max_tokens = max_tokens, stop = end, chat = FALSE))
 }
 
 if (sys.nframe() == 0) {

@@ -21,7 +21,7 @@ serve_hub <- function(root, port) {
     away = reply(503L, `Retry-After` = "999")
   )
   send <- function(bytes, range, fault, ...) {
-    start <- if (fault == "whole") 0 else as.numeric(gsub("\\D", "", c(range, 0)[[1]]))
+    start <- as.numeric(gsub("\\D", "", c(range[fault != "whole"], 0)[[1]]))
     rest <- bytes[seq_along(bytes) > start]
     sent <- switch(fault, cut = , short = rest[1:10], garbled = rev(rest), rest)
     size <- format(length(if (fault == "short") sent else rest))

@@ -188,3 +188,24 @@ scorer <- function(nodes) {
   inputs <- list(x = tensor_of("float", c(NA, 1)))
   onnx_load(model_bytes(nodes, inputs, weights = weights), device = "cpu")
 }
+
+# The same Llama from onnxruntime-genai's builder or from optimum, or optimum's T5.
+language_folder <- function(name) {
+  if (name == "genai") {
+    return(dirname(onnx_example("chat_tiny")))
+  }
+  testthat::test_path("fixtures", "language", name)
+}
+
+language_model <- function(name, device = "cpu", ...) onnx_load(language_folder(name), device, ...)
+
+# That model, with the `files` beside it given other text, or removed for `NULL`.
+altered_language_model <- function(name, files) {
+  folder <- withr::local_tempdir()
+  file.copy(list.files(language_folder(name), full.names = TRUE), folder, copy.mode = FALSE)
+  unlink(file.path(folder, names(files)))
+  for (file in names(Filter(Negate(is.null), files))) {
+    writeBin(charToRaw(files[[file]]), file.path(folder, file))
+  }
+  onnx_load(folder, "cpu")
+}

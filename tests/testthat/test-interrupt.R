@@ -30,6 +30,15 @@ test_that("a time limit stops tokenizing", {
   expect_identical(onnx_tokenize(model, ""), list(2:3))
 })
 
+test_that("a time limit stops generating, and the model works after", {
+  # Nothing ends its answers.
+  files <- list("generation_config.json" = '{"eos_token_id": 999, "decoder_start_token_id": 0}')
+  model <- altered_language_model("t5", c(files, list("config.json" = NULL)))
+  work <- function() onnx_generate(model, "Is a comet alive?", max_tokens = 1e6)
+  expect_identical(at_time_limit(work, "engine_continue_generation"), stopped)
+  expect_identical(onnx_generate(model, "Is a comet alive?", stop = "."), "No")
+})
+
 test_that("Ctrl-C stops a run as an interrupt, and the model works after", {
   skip_on_os("windows")
   child <- callr::r_bg(args = list(slow_model("cpu")), function(model) {

@@ -1,7 +1,7 @@
 test_that("a file that is no model is named for what it is", {
   path <- withr::local_tempfile(fileext = ".onnx")
   expect_refusal(onnx_load(path), "file", "cannot read")
-  expect_refusal(onnx_load(tempdir()), "file", "inside the folder")
+  expect_refusal(onnx_load(withr::local_tempdir()), "file", "has no `.onnx` file")
   writeBin(raw(), path)
   expect_refusal(onnx_load(path), "file", "is empty")
   writeBin(readBin(onnx_example("bat_tiny"), "raw", 5000), path)
@@ -94,4 +94,32 @@ test_that("a model describes itself", {
   expect_output(print(model), "input   x: float32 [n x 3]", fixed = TRUE)
   expect_output(print(onnx_load(onnx_example("iris_forest"))), "5 nodes, 14.5 kB")
   expect_identical(onnx_outputs(onnx_load(onnx_example("bat_tiny"))), list(logits = c(1L, 10L)))
+})
+
+test_that("a folder gives its one model, or its encoder with its merged decoder", {
+  folder <- withr::local_tempdir()
+  write_external_model(file.path(folder, "onnx"))
+  file.create(file.path(folder, "onnx", "._model.onnx"))
+  expect_identical(onnx_run(onnx_load(folder), c(1, 2))$y, c(3, 10))
+  file.create(file.path(folder, "onnx", "model_q4.onnx"))
+  expect_refusal(onnx_load(folder), "file", "`onnx/model.onnx`, `onnx/model_q4.onnx`")
+
+  files <- file.path(language_folder("t5"), c("encoder_model.onnx", "decoder_model_merged.onnx"))
+  file.copy(files, folder)
+  file.create(file.path(folder, c("decoder_model.onnx", "decoder_with_past_model.onnx")))
+  for (pair in list(onnx_load(folder), onnx_load(files))) {
+    expect_named(onnx_outputs(pair$encoder), "last_hidden_state")
+    expect_identical(names(onnx_outputs(pair))[[1]], "logits")
+  }
+  file.create(file.path(folder, c("encoder_model_q4.onnx", "decoder_model_merged_q4.onnx")))
+  expect_refusal(onnx_load(folder), "file", "several models")
+  expect_refusal(onnx_load(rev(files)), "input", "`c(encoder, decoder)`")
+  expect_refusal(onnx_load(files[c(1, 2, 2)]), "input", "`path` must be")
+})
+
+test_that("a decoder's cache prints on one line", {
+  printed <- utils::capture.output(language_model("genai"))
+  expect_match(printed, "past_key_values.0.key to past_key_values.1.value .4.: ", all = FALSE)
+  expect_length(printed, 8)
+  expect_lt(length(utils::capture.output(language_model("t5"))), 15)
 })

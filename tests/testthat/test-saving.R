@@ -45,6 +45,26 @@ test_that("a model saved in format 1 still opens", {
   expect_identical(readRDS(saved(models))$external$anchor$files$weights.bin, float_bytes(c(3, 5)))
 })
 
+test_that("a model saved in format 2 still opens", {
+  models <- readRDS(test_path("fixtures", "saved-models-2.rds"))
+  expect_identical(models$pair$format, 2L)
+  expect_identical(onnx_run(models$external, c(1, 2))$y, c(3, 10))
+  expect_identical(onnx_generate(models$pair, "Is a comet alive?"), "No.")
+})
+
+test_that("a language model is saved whole, or as the paths of all its files", {
+  for (name in c("genai", "t5")) {
+    folder <- withr::local_tempdir()
+    file.copy(list.files(language_folder(name), full.names = TRUE), folder)
+    ask <- function(file) vulkonnx::onnx_generate(readRDS(file), "Is a comet alive?")
+    linked <- saved(onnx_load(folder, "cpu", self_contained = FALSE))
+    expect_identical(callr::r(ask, list(linked)), "No.")
+    whole <- saved(onnx_load(folder, "cpu"))
+    unlink(folder, recursive = TRUE)
+    expect_identical(callr::r(ask, list(whole)), "No.")
+  }
+})
+
 test_that("a model in a later format is refused", {
   model <- one_node("Neg", x = tensor_of("float"))
   model$format <- model$format + 1L

@@ -143,3 +143,9 @@ test_that("an embedder with a cache gets an empty one", {
   fits <- lengths(answers$ids) <= 64
   expect_close(found[fits], vapply(answers$ids[fits], mean, 1), 1e-9)
 })
+
+test_that("a cache whose head size only a file gives is left empty too", {
+  embed <- function(name) onnx_embed(language_model(name), texts[1:3], "last", output = "logits")
+  # The two are exports of one network.
+  expect_close(embed("genai"), embed("llama"), 1e-5)
+})

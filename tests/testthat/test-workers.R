@@ -28,6 +28,11 @@ test_that("batches go to the workers of a future plan, which share the cores", {
   found <- onnx_embed(encoder, answers$texts, normalize = FALSE, batch_size = 3, parallel = TRUE)
   expect_close(found, answers$mean, 1e-4)
 
+  told <- answers_in("language.json")
+  pair <- language_model("t5")
+  found <- onnx_generate(pair, told$prompts, max_tokens = 30, batch_size = 3, parallel = TRUE)
+  expect_identical(found, told$t5$greedy)
+
   # A function of the user's comes with the variables that it names.
   echo <- one_node("Identity", x = tensor_of("double", c(NA, 3)))
   rlang::local_bindings(offset_for_workers = 100, .env = globalenv())

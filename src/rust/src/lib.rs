@@ -4,6 +4,7 @@
 //! of class `vulkonnx_failure`, and the R code raises it.
 
 mod from_r;
+mod generation;
 mod handles;
 mod images;
 mod interrupt;
@@ -224,6 +225,7 @@ fn engine_vulkan_problem() -> Robj {
 
 extendr_module! {
     mod vulkonnx;
+    use generation;
     use handles;
     use images;
     use region;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod generate;
 mod inputs;
 mod inspect;
 mod load;
@@ -25,6 +26,8 @@ enum Cli {
     Inspect(inspect::Inspect),
     /// Run a model once, and summarise its outputs
     Run(run::Run),
+    /// Answer prompts with a language model
+    Generate(generate::Generate),
     /// Judge folders in the ONNX test layout
     Check(check::Check),
     /// Say where the time of a run goes, and what to try
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Cli::Devices => report::devices().map(|()| true),
         Cli::Inspect(inspect) => inspect.run().map(|()| true),
         Cli::Run(run) => run.run().map(|()| true),
+        Cli::Generate(generate) => generate.run().map(|()| true),
         Cli::Tune(tune) => tune.run().map(|()| true),
         Cli::Check(check) => check.run(),
         Cli::Profile(profile) => profile.run().map(|()| true),

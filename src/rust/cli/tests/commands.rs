@@ -104,3 +104,24 @@ fn mistakes_are_named() {
     expect(&["check", ".", "--rel", "nan"], 2, "a number from 0 up");
     expect(&["run", MODEL, "--device", "cuda"], 2, "`cuda` is not a device");
 }
+
+/// The answers are transformers', from tools/make_language_models.py.
+#[test]
+fn generate_answers_as_transformers_does() {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../../..");
+    let chat = format!("{root}/inst/extdata/chat_tiny");
+    let pair = format!("{root}/tests/testthat/fixtures/language/t5");
+    for model in [&chat, &pair] {
+        let ask = ["generate", model, "--device", "cpu", "Is a comet alive?"];
+        expect(
+            &[&ask[..], &["Tell me of bread.", "--stop", ","]].concat(),
+            0,
+            "No.\nBread needs a hot oven\n",
+        );
+        expect(&[&ask[..], &["--choice", "Yes.", "--choice", "No."]].concat(), 0, "No.\n");
+    }
+    expect(&["generate", &chat, "Tell me of bread.", "--system", "Be brief."], 0, "Bread needs a\n");
+    expect(&["generate", &chat, "The river", "--no-chat", "--time"], 0, " rose at night");
+    expect(&["generate", &pair, "Hello", "--system", "Be brief."], 1, "no chat template");
+    expect(&["generate", MODEL, "Hello"], 1, "not a text decoder");
+}

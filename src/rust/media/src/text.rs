@@ -85,6 +85,20 @@ impl Tokenizer {
         Ok(self.inner.encode_fast(text, special)?.get_ids().to_vec())
     }
 
+    pub fn id_of(&self, token: &str) -> Option<u32> {
+        self.inner.token_to_id(token)
+    }
+
+    pub fn special_ids(&self) -> Vec<u32> {
+        let added = self.inner.get_added_tokens_decoder();
+        added.iter().filter(|(_, token)| token.special).map(|(&id, _)| id).collect()
+    }
+
+    /// It leaves out special tokens, and the ids that a model's vocabulary is padded with.
+    pub fn decode_known(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, true)
+    }
+
     pub fn decode(&self, ids: &[u32], special: bool) -> Result<String> {
         // The library would leave such a token out without a word.
         match ids.iter().find(|&&id| self.inner.id_to_token(id).is_none()) {
