@@ -301,3 +301,136 @@ fn carried_halves_keep_float32_until_the_output() {
     );
     looping(9, &[half(2048)], step).expect(&[half(2056)]);
 }
+
+/// Adds up a slice of `0..100` at each turn, from `start + slope * i` to `len` further on.
+fn sliding(turns: i64, [start, slope, len, step]: [i64; 4]) -> Sketch {
+    let turn = body(&["i", "c"], &["c", "sum"])
+        .weight("slope", ints(&[slope]))
+        .weight("len", ints(&[len]))
+        .weight("step", ints(&[step]))
+        .node("Mul", &["i", "slope"], &["moved"], &[])
+        .node("Add", &["moved", "start"], &["from"], &[])
+        .node("Add", &["from", "len"], &["to"], &[])
+        .node("Slice", &["all", "from", "to", "", "step"], &["window"], &[])
+        .node("ReduceSum", &["window"], &["sum"], &[("keepdims", Int(0))]);
+    looping(turns, &[], turn).input("start", ints(&[start])).input("all", floats(&[100], 0..100))
+}
+
+#[test]
+fn a_window_that_slides_evenly_is_planned_once() {
+    let even = [
+        ([0, 2, 3, 1], [3, 9, 15, 21, 27]),
+        ([-3, -1, 2, 1], [195, 193, 191, 189, 187]),
+        ([10, 1, -4, -2], [18, 20, 22, 24, 26]),
+    ];
+    // These run over the end, and over a change of sign.
+    let uneven = [([94, 1, 4, 1], [382, 386, 390, 294, 197]), ([-3, 1, 1, 1], [97, 98, 0, 0, 1])];
+    for (window, sums) in even.into_iter().chain(uneven) {
+        sliding(5, window).expect(&[floats(&[5], sums)]);
+    }
+    for (window, _) in even {
+        assert_planned_once(|turns| sliding(turns, window));
+    }
+}
+
+/// Adds element `i` of a list of three while there is one, and then doubles.
+fn branching(turns: i64) -> Sketch {
+    let add = body(&[], &["sum"]).node("Gather", &["list", "i"], &["term"], &[]).node(
+        "Add",
+        &["x", "term"],
+        &["sum"],
+        &[],
+    );
+    let double = body(&[], &["twice"]).node("Add", &["x", "x"], &["twice"], &[]);
+    let step = body(&["i", "c", "x"], &["c", "next"])
+        .weight("three", scalar(3))
+        .node("Less", &["i", "three"], &["has"], &[])
+        .node("If", &["has"], &["next"], &[("then_branch", Graph(add)), ("else_branch", Graph(double))]);
+    looping(turns, &[scalar(0)], step).input("list", ints(&[1, 2, 4]))
+}
+
+#[test]
+fn a_small_branch_is_planned_once_and_fails_only_where_it_is_taken() {
+    branching(6).expect(&[scalar(56)]);
+    assert_planned_once(branching);
+    let mut short = branching(6);
+    short.inputs.last_mut().unwrap().1 = ints(&[1, 2]).into();
+    short.expect_error(ErrorKind::Input, "index 2 is out of range");
+}
+
+/// Adds seeded nodes over matrices of 4 x 4, whose names start with `prefix`. `values` has the carried ones.
+/// Returns those of the next turn, and one more.
+fn random_turn(
+    mut sketch: Sketch,
+    seed: u64,
+    prefix: &str,
+    turn: &str,
+    values: &[String],
+) -> (Sketch, Vec<String>) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut values = [values, &["fixed".into()]].concat();
+    for index in 0..random.usize(1..7) {
+        let [x, y] = [0, 1].map(|_| values[random.usize(..values.len())].clone());
+        let [new, row, at] = ["new", "row", "at"].map(|word| format!("{prefix}{word}{index}"));
+        sketch = match random.u8(..8) {
+            0 => sketch.node("Sub", &[&x, &y], &[&new], &[]),
+            1 => sketch.node("Tanh", &[&x], &[&new], &[]),
+            2 => sketch.node("Transpose", &[&x], &[&new], &[]),
+            3 => sketch.node("MatMul", &[&x, &y], &[&row], &[]).node("Tanh", &[&row], &[&new], &[]),
+            4 => sketch.node("Concat", &[&x, &y], &[&row], &[("axis", Int(0))]).node(
+                "Gather",
+                &[&row, "picks"],
+                &[&new],
+                &[],
+            ),
+            _ => sketch
+                .node("Gather", &["rows", turn], &[&at], &[])
+                .node("GatherND", &[&y, &at], &[&row], &[])
+                .node(
+                    "ScatterND",
+                    &[&x, &at, &row],
+                    &[&new],
+                    &[("reduction", Text(["none", "add"][index % 2]))],
+                ),
+        };
+        values.push(new);
+    }
+    let mut recent = || values[random.usize(..values.len()).max(random.usize(..values.len()))].clone();
+    (sketch, vec![recent(), recent(), recent(), recent()])
+}
+
+#[test]
+fn a_random_body_gives_what_its_turns_give_when_written_out() {
+    let random = &mut fastrand::Rng::with_seed(1);
+    let carried = [0, 1, 2].map(|_| noise(&[4, 4], random));
+    let fixed = noise(&[4, 4], random);
+    let with_tables = |sketch: Sketch| {
+        let rows = tensor(DType::I64, &[4, 1, 1], [2, 0, -1, 1]);
+        sketch.input("fixed", fixed.clone()).weight("rows", rows).weight("picks", ints(&[6, 1, 4, 3]))
+    };
+    for seed in 0..150 {
+        let names = ["a", "b", "d"].map(String::from);
+        let (step, outputs) = random_turn(body(&["i", "c", "a", "b", "d"], &["c"]), seed, "", "i", &names);
+        let repeated =
+            with_tables(looping(4, &carried, outputs.iter().fold(step, |step, name| step.output(name))));
+
+        let mut flat =
+            names.iter().zip(&carried).fold(Sketch::new(21), |flat, (name, x)| flat.input(name, x.clone()));
+        let mut values = names.to_vec();
+        let mut slices = Vec::new();
+        for turn in 0..4 {
+            let number = format!("turn{turn}");
+            (flat, values) = random_turn(flat.weight(&number, scalar(turn)), seed, &number, &number, &values);
+            slices.extend(values.pop());
+        }
+        let flat = with_tables(values.iter().chain(&slices).fold(flat, |flat, name| flat.output(name)));
+        let mut expected = flat.reference().unwrap();
+        flat.expect_with(on(Device::Cpu), &expected);
+        let stack = floats(&[4, 4, 4], expected.split_off(3).iter().flat_map(Tensor::to_f64s));
+        expected.push(stack);
+        repeated.expect_with(on(Device::Cpu), &expected);
+        if seed % 3 == 0 {
+            repeated.expect_with(on(Device::Vulkan(None)), &expected);
+        }
+    }
+}

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::packed::Weights;
 use super::recurrent::RecurrentKernel;
-use super::{Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, region, rows, sliding, winograd};
+use super::{
+    Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, region, rows, scatter, sliding, winograd,
+};
 use crate::Result;
 use crate::plan::{Product, WeightCache, Winograd};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
@@ -81,6 +83,9 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
     Ok(match &step.prim {
         Prim::Map => Box::new(Map(Epilogue::new(step, simd))),
         Prim::Gather => Box::new(gather::Gather::new(step, simd)),
+        Prim::Scatter(combine) if scatter::suits(step, *combine) => {
+            Box::new(scatter::Scatter::new(step, *combine))
+        }
         Prim::Reduce(op) if is_f32 && reduce::suits(step, *op) => {
             Box::new(reduce::Reduce::new(step, *op, simd))
         }

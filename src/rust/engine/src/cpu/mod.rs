@@ -21,6 +21,7 @@ mod reduce;
 mod region;
 mod repeat;
 mod rows;
+mod scatter;
 mod sliding;
 mod strided;
 mod tile;

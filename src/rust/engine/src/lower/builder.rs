@@ -146,7 +146,7 @@ impl<'a> Builder<'a> {
     }
 
     fn finish_writing<'v>(&mut self, values: impl IntoIterator<Item = &'v Value> + Clone) -> Result<()> {
-        if values.clone().into_iter().any(|value| self.varies(&value.view)) {
+        if self.is_speculating() || values.clone().into_iter().any(|value| self.varies(&value.view)) {
             return self.give_up();
         }
         let is_pending =

@@ -1,5 +1,7 @@
 //! What operators are written with: symbolic values, and a builder that turns work on them into steps.
 
+mod affine;
+mod branches;
 mod builder;
 mod compute;
 mod movement;
@@ -9,6 +11,7 @@ mod repeat;
 mod term;
 mod value;
 
+pub use affine::Span;
 pub use builder::{Builder, HostCall, Runner};
 pub use movement::broadcast_shapes;
 pub use recurrence::{Operands, Recurrence, phase};

@@ -100,6 +100,8 @@ impl Builder<'_> {
     /// `data[outer.., indices[0], indices[1], ..]`. The indices choose along the last axes of `data`, and they
     /// and its other axes broadcast to the result's shape. A negative index counts from the end.
     pub fn gather(&mut self, data: &Value, indices: &[Value]) -> Result<Value> {
+        let is_folded = data.is_constant() && indices.iter().all(Value::is_constant);
+        let indices = &if is_folded { indices.to_vec() } else { self.guard_indices(indices)? };
         let outer = &data.shape()[..data.rank() - indices.len()];
         let shape = broadcast_shapes(indices.iter().map(Value::shape).chain([outer]))?;
         let (layout, indices) = indexing(data.layout(), &shape, indices)?;
@@ -118,6 +120,7 @@ impl Builder<'_> {
         combine: Option<Binary>,
     ) -> Result<Value> {
         ensure!(data.dtype() == updates.dtype(), Model, "it mixes {} and {}", data.dtype(), updates.dtype());
+        let indices = &self.guard_indices(indices)?;
         let whole = self.allocate(data.dtype(), Layout::dense(data.shape()))?;
         let (layout, indices) = indexing(&arrange(&whole.layout), updates.shape(), indices)?;
         let inputs: Vec<&Value> = std::iter::once(updates).chain(&indices).collect();

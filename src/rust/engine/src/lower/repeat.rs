@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::movement::copy_step;
-use super::{Builder, Value};
+use super::{Builder, Span, Value};
 use crate::program::{Buffer, Carried, Drain, Feed, LoopPorts, Program, Repeat, Step, View};
 use crate::tensor::{DType, Layout};
 use crate::{Result, bail};
@@ -45,12 +45,16 @@ pub struct LoopEnd {
 
 /// The body that is being lowered.
 pub(super) struct OpenBody {
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
     /// The buffers that change from turn to turn.
     varying: FxHashSet<Buffer>,
     /// Keeps alive the buffers from outside that its steps read.
     held: Vec<Arc<()>>,
-    number: Option<Value>,
+    pub number: Option<Value>,
+    /// Of its turns.
+    pub numbers: Span,
+    /// Within one side of a branch, whether the turn takes that side.
+    pub is_needed: Option<Value>,
     most_turns: u64,
     /// Whether lowering has asked for something that differs between turns.
     is_stuck: bool,
@@ -85,6 +89,8 @@ impl Builder<'_> {
             varying: FxHashSet::default(),
             held: Vec::new(),
             number: None,
+            numbers: [outline.first_turn, outline.first_turn + (outline.most_turns - 1) as i64],
+            is_needed: None,
             most_turns: outline.most_turns,
             is_stuck: false,
         });
@@ -111,12 +117,12 @@ impl Builder<'_> {
     }
 
     /// Whether a view changes from turn to turn of the body that is being lowered.
-    pub(super) fn varies(&self, view: &View) -> bool {
+    pub fn varies(&self, view: &View) -> bool {
         self.body.as_ref().zip(view.buffer()).is_some_and(|(body, buffer)| body.varying.contains(&buffer))
     }
 
     /// Ends the lowering of a body, which is then unrolled.
-    pub(super) fn give_up<T>(&mut self) -> Result<T> {
+    pub fn give_up<T>(&mut self) -> Result<T> {
         self.open_body().is_stuck = true;
         bail!(Unsupported, "it needs a plan for each turn of its loop")
     }
@@ -134,7 +140,7 @@ impl Builder<'_> {
         Value { view: whole, alive: None, unrounded }
     }
 
-    fn open_body(&mut self) -> &mut OpenBody {
+    pub(super) fn open_body(&mut self) -> &mut OpenBody {
         self.body.as_mut().expect("the body is open")
     }
 

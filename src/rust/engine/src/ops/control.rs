@@ -16,8 +16,15 @@ pub(super) fn as_tensor<'a>(item: &'a Item, what: &str) -> Result<&'a Value> {
 }
 
 fn branch(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let holds = read_number(b, node.input(0)?, "condition")?.is_true();
-    node.call(b, node.attr(if holds { "then_branch" } else { "else_branch" })?, Vec::new())
+    let condition = node.input(0)?;
+    let side = |b: &mut Builder, holds: bool| {
+        node.call(b, node.attr(if holds { "then_branch" } else { "else_branch" })?, Vec::new())
+    };
+    if b.varies(condition.view()) && condition.len() == 1 {
+        return b.either(condition, side);
+    }
+    let holds = read_number(b, condition, "condition")?.is_true();
+    side(b, holds)
 }
 
 /// The scan outputs, which are the body's from `first` on, after no iteration. Where the body declares no

@@ -1,33 +1,68 @@
 //! Cutting tensors and joining them.
 
+use super::indexing::take;
 use super::prelude::*;
 use super::shape::{distinct_axes, sizes};
+use crate::lower::Span;
+
+/// Starts or ends, which may move from turn to turn of a loop.
+fn bounds(node: &Node, b: &mut Builder, index: usize, name: &str) -> Result<Option<Vec<Span>>> {
+    match node.optional(index)?.filter(|list| b.varies(list.view())) {
+        Some(list) => b.spans(list).map(Some),
+        None => {
+            Ok(node.ints_or_attr(b, index, name)?.map(|list| list.into_iter().map(|at| [at; 2]).collect()))
+        }
+    }
+}
+
+/// The first index and the length of a slice of an axis of `size`.
+fn extent(start: i64, end: i64, step: i64, size: i64) -> (usize, usize) {
+    let bound = |at: i64, low: i64, high: i64| (if at < 0 { at + size } else { at }).max(low).min(high);
+    let (start, end) = match step {
+        1.. => (bound(start, 0, size), bound(end, 0, size)),
+        _ => (bound(start, 0, size - 1), bound(end, -1, size - 1)),
+    };
+    let len = ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs());
+    (start.max(0) as usize, len as usize)
+}
+
+/// Whether a bound moves with neither a change of sign nor a stop at an edge, so that its index moves evenly too.
+fn moves_evenly([first, last]: Span, step: i64, size: i64) -> bool {
+    let highest = if step > 0 { size } else { size - 1 };
+    first == last
+        || [-size..=-1, 0..=highest].iter().any(|range| range.contains(&first) && range.contains(&last))
+}
 
 fn slice(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
-    let (Some(starts), Some(ends)) = (node.ints_or_attr(b, 1, "starts")?, node.ints_or_attr(b, 2, "ends")?)
-    else {
+    let (Some(starts), Some(ends)) = (bounds(node, b, 1, "starts")?, bounds(node, b, 2, "ends")?) else {
         bail!(Model, "it needs both starts and ends");
     };
     let axes = node.ints_or_attr(b, 3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = node.ints_or_attr(b, 4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]);
-    ensure!(
-        [&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()),
-        Model,
-        "its lists differ in length"
-    );
+    ensure!([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], Model, "its lists differ in length");
     ensure!(!steps.contains(&0), Model, "a step is 0");
 
     let mut part = x.clone();
     for (index, axis) in distinct_axes(&axes, x.rank())?.into_iter().enumerate() {
-        let (size, step) = (x.shape()[axis] as i64, steps[index]);
-        let bound = |at: i64, low: i64, high: i64| (if at < 0 { at + size } else { at }).max(low).min(high);
-        let (start, end) = match step {
-            1.. => (bound(starts[index], 0, size), bound(ends[index], 0, size)),
-            _ => (bound(starts[index], 0, size - 1), bound(ends[index], -1, size - 1)),
-        };
-        let len = ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs());
-        part = part.slice(axis, start.max(0) as usize, len as usize, step as isize);
+        let size = x.shape()[axis] as i64;
+        let step = steps[index];
+        let [(first, len), (last, last_len)] =
+            [0, 1].map(|turn| extent(starts[index][turn], ends[index][turn], step, size));
+        if len != last_len
+            || !moves_evenly(starts[index], step, size)
+            || !moves_evenly(ends[index], step, size)
+        {
+            return b.give_up();
+        }
+        if first == last {
+            part = part.slice(axis, first, len, step as isize);
+        } else {
+            let start = b.reshape(node.input(1)?, &[starts.len()])?.select(0, index);
+            let offsets = Value::constant(start.dtype(), &[len], (0..len as i64).map(|at| at * step))?;
+            let positions = b.map([&start, &offsets], |[start, offset]| start + offset)?;
+            part = take(b, &part, axis, &positions)?;
+        }
     }
     Ok(part)
 }
