@@ -61,7 +61,8 @@ CONVERSATION = [
 
 
 def chat(prompt: str, system: str | None = None) -> list[dict[str, str]]:
-    return [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": prompt}]
+    first = [{"role": "system", "content": system}] if system else []
+    return [*first, {"role": "user", "content": prompt}]
 
 
 def byte_pairs() -> PreTrainedTokenizerFast:
