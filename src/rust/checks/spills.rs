@@ -38,6 +38,14 @@ fn attention(queries: usize, features: usize) -> Sketch {
     Sketch::single("Attention", 23, &[], &[&sides[..], &[zeros(&[queries, 128])]].concat())
 }
 
+fn lstm(batch: usize, hidden: usize) -> Sketch {
+    (Sketch::new(20).input("x", zeros(&[4, batch, 8])))
+        .weight("w", zeros(&[1, 4 * hidden, 8]))
+        .weight("r", zeros(&[1, 4 * hidden, hidden]))
+        .node("LSTM", &["x", "w", "r"], &["y"], &[])
+        .output("y")
+}
+
 #[test]
 fn no_variant_spills_on_navi21() {
     let driver = format!("/usr/share/vulkan/icd.d/radeon_icd.{}.json", std::env::consts::ARCH);
@@ -87,6 +95,9 @@ fn no_variant_spills_on_navi21() {
         [(128, 64), (128, 32), (16, 64), (1, 64)].map(|(queries, features)| attention(queries, features));
     let rows =
         ["Softmax", "ReduceMean", "Transpose"].map(|op| Sketch::single(op, 18, &[], &[zeros(&[128, 768])]));
+    for sketch in [lstm(1, 128), lstm(512, 64), lstm(1, 256), lstm(64, 256)] {
+        examine(&sketch, on_vulkan(GpuOptions::default()));
+    }
     for sketch in depthwise.iter().chain(&attending).chain(&rows) {
         examine(sketch, on_vulkan(GpuOptions::default()));
     }
@@ -98,6 +109,7 @@ fn no_variant_spills_on_navi21() {
         "depthwise",
         "attention_tiled",
         "attention_direct",
+        "recurrent",
         "rows",
         "transpose",
     ] {

@@ -38,7 +38,7 @@ fn copies_of(len: usize, steps: &[StepInfo]) -> usize {
 #[track_caller]
 fn assert_planned_once(sketch: impl Fn(i64) -> Sketch) {
     for device in [Device::Cpu, Device::Vulkan(None)] {
-        let [short, long] = [20, 40].map(|turns| plan(&sketch(turns), on(device.clone())));
+        let [short, long] = [20, 40].map(|turns| plan(&sketch(turns), on(device)));
         assert_eq!(short.len(), long.len());
         assert!(long.iter().all(|step| step.on_gpu == (device != Device::Cpu)));
     }
@@ -433,4 +433,25 @@ fn a_random_body_gives_what_its_turns_give_when_written_out() {
             repeated.expect_with(on(Device::Vulkan(None)), &expected);
         }
     }
+}
+
+#[test]
+fn a_short_loop_over_layers_or_large_tensors_is_unrolled() {
+    let doubling = (0..5 * 64 * 64).map(|at| if at / 64 % 64 == at % 64 { 2 } else { 0 });
+    let layer = body(&["i", "c", "x"], &["c", "next"])
+        .weight("layers", floats(&[5, 64, 64], doubling))
+        .node("Gather", &["layers", "i"], &["weights"], &[])
+        .node("MatMul", &["x", "weights"], &["next"], &[]);
+    let layers = looping(5, &[floats(&[1, 64], 0..64)], layer);
+    layers.expect(&[floats(&[1, 64], (0..64).map(|x| 32 * x))]);
+    assert_eq!(
+        plan(&layers, on(Device::Cpu)).iter().filter(|step| step.label.starts_with("MUL_MAT")).count(),
+        5
+    );
+
+    let smoothing = |turns| {
+        let step = body(&["i", "c", "x"], &["c", "next"]).node("Softmax", &["x"], &["next"], &[]);
+        looping(turns, &[Tensor::zeros(DType::F32, &[512, 512]).unwrap()], step)
+    };
+    assert_eq!([5, 65].map(|turns| plan(&smoothing(turns), on(Device::Cpu)).len() >= 5), [true, false]);
 }

@@ -54,7 +54,7 @@ pub struct Recorded {
 }
 
 /// Each interval between two timestamps comes with its row, or with none if it is the pause between two submissions.
-type Timed = (Recording, Vec<Option<usize>>);
+pub type Timed = (Recording, Vec<Option<usize>>);
 
 impl Recorded {
     pub fn new(plan: Plan, kept: &[program::Buffer], gpu: &mut Gpu) -> Result<Self> {

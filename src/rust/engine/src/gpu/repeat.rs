@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use vulkan::{Command, Device, Recording, Slice};
 
 use super::binder::{Binder, check_statuses};
+use super::executable::Timed;
 use super::prepared::prepare;
 use super::{Gpu, split};
 use crate::plan::{Activity, Body, Pinned, Plan, StepInfo, StepKind, Stopwatch, Timing, Turns};
@@ -90,7 +91,7 @@ struct Repeated {
     poisoned: Option<Slice>,
     statuses: Vec<(Slice, usize)>,
     /// By their job and their `Timing`.
-    recordings: FxHashMap<(Job, usize), (Recording, Vec<Option<usize>>)>,
+    recordings: FxHashMap<(Job, usize), Timed>,
 }
 
 impl Gpu {

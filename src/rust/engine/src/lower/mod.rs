@@ -9,6 +9,7 @@ mod recurrence;
 mod region;
 mod repeat;
 mod term;
+mod unrolled;
 mod value;
 
 pub use affine::Span;

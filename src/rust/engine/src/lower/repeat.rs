@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::movement::copy_step;
+use super::unrolled::is_better_unrolled;
 use super::{Builder, Span, Value};
 use crate::program::{Buffer, Carried, Drain, Feed, LoopPorts, Program, Repeat, Step, View};
 use crate::tensor::{DType, Layout};
@@ -61,8 +62,8 @@ pub(super) struct OpenBody {
 }
 
 impl Builder<'_> {
-    /// Runs `body` as a loop, or gives `None` if its turns need plans of their own: where a shape or a branch
-    /// depends on the turn, or `body` itself gives `None`.
+    /// Runs `body` as a loop, or gives `None` if it is to be unrolled: where a shape depends on the turn, where
+    /// that is faster, or where `body` itself gives `None`.
     pub fn repeat(
         &mut self,
         outline: &Loop,
@@ -102,6 +103,9 @@ impl Builder<'_> {
             return Ok(None);
         }
         let Some((ports, ends)) = lowered? else { return Ok(None) };
+        if is_better_unrolled(&steps, &ports) {
+            return Ok(None);
+        }
         self.end_segment(Vec::new())?;
         let drained = ports.drained.iter().map(|port| port.0);
         let exports = ports.carried.iter().map(|value| value.next).chain(drained).collect();
