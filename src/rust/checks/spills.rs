@@ -91,8 +91,8 @@ fn no_variant_spills_on_navi21() {
     );
     let depthwise = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
         .map(|(taps, stride)| conv([8, 96, 56, 56], [96, 1, taps, taps], stride));
-    let attending =
-        [(128, 64), (128, 32), (16, 64), (1, 64)].map(|(queries, features)| attention(queries, features));
+    let attending = [(128, 64), (128, 32), (16, 64), (1, 64), (1, 128), (128, 128), (128, 256)]
+        .map(|(queries, features)| attention(queries, features));
     let rows =
         ["Softmax", "ReduceMean", "Transpose"].map(|op| Sketch::single(op, 18, &[], &[zeros(&[128, 768])]));
     for sketch in [lstm(1, 128), lstm(512, 64), lstm(1, 256), lstm(64, 256)] {
@@ -108,7 +108,7 @@ fn no_variant_spills_on_navi21() {
         "winograd",
         "depthwise",
         "attention_tiled",
-        "attention_direct",
+        "attention_split",
         "recurrent",
         "rows",
         "transpose",

@@ -28,11 +28,11 @@ pub fn hold(value: &Nested, style: Style) -> Result<Robj> {
         }
         _ => return style.value(value),
     };
-    UNSWEPT.set(UNSWEPT.get() + tensor.len() * tensor.dtype().lane().size());
+    UNSWEPT.set(UNSWEPT.get() + tensor.new_bytes());
     let mut handle: Robj = ExternalPtr::new(tensor.clone()).into();
     set(&mut handle, "shape", Vec::from_iter(tensor.shape().iter().map(|&size| size as i32)));
     set(&mut handle, "type", tensor.dtype().to_string());
-    set(&mut handle, "place", if tensor.remote().is_some() { "device memory" } else { "host memory" });
+    set(&mut handle, "place", if tensor.is_on_device() { "device memory" } else { "host memory" });
     set(&mut handle, "class", "vulkonnx_tensor");
     Ok(handle)
 }

@@ -144,8 +144,12 @@ fn engine_run(
         let frequency = PerfLog::requested();
         let mut watch = recording::start(frequency.is_some());
         let names = |names: &Robj| names.as_str_iter().map(|names| names.map(String::from).collect());
-        let request =
-            Request { outputs: names(&outputs), keep: names(&keep).unwrap_or_default(), seed: seed.into() };
+        let request = Request {
+            outputs: names(&outputs),
+            keep: names(&keep).unwrap_or_default(),
+            seed: seed.into(),
+            rows: None,
+        };
         let outcome = from_r::inputs(&inputs, &model.session, &model.pool)
             .and_then(|inputs| model.session.run_timed(inputs, &request, &mut watch))
             .and_then(|answer| {

@@ -1,4 +1,5 @@
-//! Attention and rotary embeddings. The recorded answers are onnxruntime 1.32's, or ONNX's reference's.
+//! Attention and rotary embeddings. The recorded answers are onnxruntime 1.32's, or ONNX's reference's. Those with a
+//! cap and a mask, or with a window, are NumPy's, by the formulas of ONNX 1.24.
 
 use crate::recorded::*;
 use crate::sketch::Attr::{Float, Int};
@@ -61,12 +62,21 @@ fn masks_leave_keys_out() {
         &[("softcap", Float(0.5)), ("qk_matmul_output_mode", Int(2))],
         &inputs,
         &[
-            real(&[1, 1, 1, 1], &[-0.5569]),
+            real(&[1, 1, 1, 1], &[-0.4614]),
             real(&[1, 1, 3, 2], &[0.75, -1., 0.5, -0.25, -0.5, 0.]),
             real(&[1, 1, 3, 1], &[-1., 0., -1.25]),
-            real(&[1, 1, 1, 3], &[-0.4341, 0.4576, -0.1562]),
+            real(&[1, 1, 1, 3], &[-0.4341, 0.7924, -0.1625]),
         ],
     );
+}
+
+#[test]
+fn windows_limit_how_far_a_query_sees() {
+    let inputs = [wave(&[1, 1, 4, 2], 1), wave(&[1, 1, 4, 2], 2), wave(&[1, 1, 4, 1], 3)];
+    let before = [("left_window_size", Int(1)), ("is_causal", Int(1))];
+    check("Attention", &before, &inputs, &[real(&[1, 1, 4, 1], &[-1., -0.6398, -0.3215, -0.6089])]);
+    let after = [("left_window_size", Int(0)), ("right_window_size", Int(1))];
+    check("Attention", &after, &inputs, &[real(&[1, 1, 4, 1], &[-0.3913, -0.6664, 0.4238, 0.75])]);
 }
 
 #[test]

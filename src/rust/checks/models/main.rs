@@ -5,6 +5,7 @@ mod sketch;
 
 mod algebra;
 mod attention;
+mod caches;
 mod cast;
 mod classical;
 mod control;
@@ -23,6 +24,7 @@ mod limits;
 mod loading;
 mod loops;
 mod mutants;
+mod narrow_weights;
 mod normalization;
 mod precision;
 mod quantized;

@@ -55,7 +55,7 @@ fn attention_is_one_step_in_each_variant() {
             [each_simd(), vec![on(Device::Vulkan(None)), on_vulkan(as_gpu()), on_vulkan(tiny)]].concat(),
         );
     }
-    assert_eq!(seen, ["attention_tiled:4", "attention_tiled:2", "attention_tiled:1", "attention_direct:64"]);
+    assert_eq!(seen, ["attention_tiled:4", "attention_tiled:2", "attention_tiled:1", "attention_split:1"]);
 }
 
 #[test]
@@ -66,6 +66,50 @@ fn the_attention_operator_keeps_its_scores_out_of_memory_under_a_mask() {
     for options in [on(Device::Cpu), on_vulkan(as_gpu())] {
         assert!(kinds(&sketch, options.clone()).contains(&"FLASH_ATTN".into()));
         agree(&sketch, vec![options]);
+    }
+}
+
+#[test]
+fn attention_skips_the_keys_outside_its_spans() {
+    let random = &mut fastrand::Rng::with_seed(6);
+    let many_cores = on_vulkan(GpuOptions { cores: Some(16), ..as_gpu() });
+    // Queries, keys, the head size, and the windows.
+    let cases = [
+        (70, 70, 16, -1, 0),
+        (40, 90, 8, 30, 5),
+        (1, 600, 128, -1, 0),
+        (3, 200, 20, 120, -1),
+        (10, 40, 256, 3, 0),
+        (30, 9, 12, 2, 0),
+    ];
+    for (queries, keys, size, left, right) in cases {
+        let lengths = [keys, keys / 2];
+        let q = noise(&[2, 4, queries, size], random);
+        let [k, v] = [(); 2].map(|()| noise(&[2, 2, keys, size], random));
+        let attributes = [("left_window_size", Attr::Int(left)), ("right_window_size", Attr::Int(right))];
+        let sketch = |k: &Tensor, v: &Tensor| {
+            (Sketch::new(25).input("q", q.clone()).input("k", k.clone()).input("v", v.clone()))
+                .input("lengths", ints(&lengths.map(|length| length as i64)))
+                .node("Attention", &["q", "k", "v", "", "", "", "lengths"], &["y"], &attributes)
+                .output("y")
+        };
+        let is_padding = |at: usize| at / size % keys >= lengths[at / size / keys / 2];
+        let spoilt = |x: &Tensor| {
+            floats(
+                x.shape(),
+                x.to_f64s().into_iter().enumerate().map(|(at, x)| if is_padding(at) { f64::NAN } else { x }),
+            )
+        };
+        let expected = sketch(&k, &v).reference().unwrap();
+        let others =
+            vec![on(Device::Reference), on(Device::Vulkan(None)), on_vulkan(as_gpu()), many_cores.clone()];
+        for options in [each_simd(), others].concat() {
+            sketch(&spoilt(&k), &spoilt(&v)).expect_with(options, &expected);
+        }
+        assert_eq!(
+            variants(&sketch(&k, &v), many_cores.clone()).contains(&"attention_split:5".into()),
+            keys == 600
+        );
     }
 }
 

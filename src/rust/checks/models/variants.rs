@@ -171,7 +171,7 @@ fn four_bit_weights_are_read_as_they_are() {
             .weight("s", noise(&[columns * blocks], random))
             .node("com.microsoft:MatMulNBits", &["x", "w", "s"], &["y"], &sizes)
             .output("y");
-        assert!(has_variant(&sketch, on_vulkan(as_gpu()), "nibbles"));
+        assert!(has_variant(&sketch, on_vulkan(as_gpu()), "codes"));
         let tilings = some_tilings().into_iter().take(if columns == 72 || columns == 5 { 4 } else { 0 });
         agree(&sketch, tilings.map(forced).chain(each_simd()));
     }

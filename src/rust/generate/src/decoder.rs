@@ -116,24 +116,15 @@ fn run_for_rows(
     rows: &[usize],
 ) -> Result<(Logits, Vec<Nested>)> {
     let outputs = Some([logits.to_string()].into_iter().chain(keep.iter().cloned()).collect());
-    let answer = decoder.run(inputs, &Request { outputs, keep, ..Request::default() })?;
+    let answer = decoder
+        .run(inputs, &Request { outputs, keep, rows: Some((logits.into(), rows.to_vec())), seed: 0 })?;
     let mut values = answer.outputs.into_iter().map(|(_, value)| value);
     let Some(Nested::Tensor(all)) = values.next() else { bail!(Model, "`{logits}` is not a tensor") };
-    let tokens = rows.iter().max().map_or(0, |last| last + 1);
-    let (given, vocabulary) = match *all.shape() {
-        [batch, given, vocabulary] if batch == rows.len() && given == tokens => (given, vocabulary),
-        // Some exports give only the last row.
-        [batch, 1, vocabulary] | [batch, vocabulary]
-            if batch == rows.len() && rows.iter().all(|row| row + 1 == tokens) =>
-        {
-            (1, vocabulary)
-        }
-        _ => bail!(Model, "`{logits}` has shape {}, for {} x {tokens} tokens", show(all.shape()), rows.len()),
+    let vocabulary = match *all.shape() {
+        [batch, 1, vocabulary] | [batch, vocabulary] if batch == rows.len() && vocabulary > 0 => vocabulary,
+        _ => bail!(Model, "`{logits}` has shape {}, for {} sequences", show(all.shape()), rows.len()),
     };
     ensure!(all.dtype().lane() == Lane::F32, Unsupported, "`{logits}` has the type {}", all.dtype());
     let numbers: &[f32] = all.in_memory()?.as_slice();
-    let pick = |(sequence, row): (usize, &usize)| {
-        numbers[(sequence * given + row % given) * vocabulary..][..vocabulary].to_vec()
-    };
-    Ok((rows.iter().enumerate().map(pick).collect(), values.collect()))
+    Ok((numbers.chunks(vocabulary).map(<[f32]>::to_vec).collect(), values.collect()))
 }

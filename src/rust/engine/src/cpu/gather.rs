@@ -23,7 +23,10 @@ impl Gather {
     pub fn new(step: &Step, simd: Simd) -> Self {
         let data = &step.inputs[0].layout;
         Self {
-            table: step.inputs[0].constant().filter(|table| table.stored().is_some()).cloned(),
+            table: step.inputs[0]
+                .constant()
+                .filter(|table| table.stored().is_some() || table.quantized().is_some())
+                .cloned(),
             epilogue: Epilogue::new(step, simd),
             sources: step.inputs.iter().map(|view| (view.lane(), source_len(view))).collect(),
             axes: (step.output.layout.rank()..data.rank())
@@ -37,6 +40,17 @@ impl Gather {
         context: &Context,
         data: &[S],
         convert: impl Fn(S) -> T + Sync,
+    ) -> Result<()> {
+        self.gather_runs(context, |at, run: &mut [T]| {
+            run.iter_mut().zip(&data[at..]).for_each(|(to, &from)| *to = convert(from))
+        })
+    }
+
+    /// `read` fills a run with the data from an offset on.
+    fn gather_runs<T: bytemuck::Pod>(
+        &self,
+        context: &Context,
+        read: impl Fn(usize, &mut [T]) + Sync,
     ) -> Result<()> {
         let (grid, failure) = (&self.epilogue.grid, OnceLock::<Error>::new());
 
@@ -54,10 +68,7 @@ impl Gather {
                     (0..).zip(results.chunks_mut(if takes_rows { region.columns } else { 1 }))
                 {
                     match self.locate(context, |view| starts[view] + column * strides[view]) {
-                        Ok(at) if takes_rows => {
-                            run.iter_mut().zip(&data[at..]).for_each(|(to, &from)| *to = convert(from))
-                        }
-                        Ok(at) => run[0] = convert(data[at]),
+                        Ok(at) => read(at, run),
                         Err(error) => return drop(failure.set(error)),
                     }
                 }
@@ -91,10 +102,12 @@ impl Kernel for Gather {
 
     fn run(&self, context: &Context) -> Result<()> {
         let (lane, len) = self.sources[0];
+        if let Some(matrix) = self.table.as_ref().and_then(Tensor::quantized) {
+            let codes = matrix.open()?;
+            return self.gather_runs(context, |at, run| codes.dequantize(at, run));
+        }
         let data = match &self.table {
-            Some(table) => {
-                table.stored().map_or_else(|| Elements::Words(table.as_slice()), |stored| stored.elements())
-            }
+            Some(table) => table.elements()?,
             None if lane.size() == 4 => Elements::Words(context.source(0, len)),
             None => Elements::Wide(context.source(0, len)),
         };
@@ -102,6 +115,8 @@ impl Kernel for Gather {
             Elements::Unsigned(data) => self.gather(context, data, i32::from),
             Elements::Signed(data) => self.gather(context, data, i32::from),
             Elements::Words(data) => self.gather(context, data, i32::from_le_bytes),
+            Elements::F16(data) => self.gather(context, data, Elements::widen_f16),
+            Elements::BF16(data) => self.gather(context, data, Elements::widen_bf16),
             Elements::Wide(data) => self.gather(context, data, i64::from_le_bytes),
         }
     }

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use super::Simd;
+use super::compressed::Compressed;
+use super::elementwise::CHUNK;
 use super::epilogue::{Region, with_results};
 use super::head::{Ending, Finish};
 use super::kernel::{Context, Kernel, Resources, source_len};
@@ -27,13 +30,36 @@ const NARROWED: usize = 1 << 13;
 pub struct Gemm {
     product: Product,
     shape: Shape,
-    right: Packed,
+    right: Right,
     /// Of the left source, which for integers is first narrowed into the scratch space.
     left_len: usize,
     windows: Option<Windows>,
     /// What a tap in the padding points to.
     zeros: Vec<f32>,
     ending: Ending,
+}
+
+enum Right {
+    Packed(Packed),
+    /// Each task widens its panel.
+    Compressed(Compressed),
+}
+
+impl Right {
+    fn arithmetic(&self) -> Arithmetic {
+        if let Self::Packed(packed) = self { packed.arithmetic() } else { Arithmetic::Floats }
+    }
+
+    fn depth(&self) -> usize {
+        match self {
+            Self::Packed(packed) => packed.depth(),
+            Self::Compressed(compressed) => compressed.depth,
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        if let Self::Packed(packed) = self { packed.scratch_bytes() } else { 0 }
+    }
 }
 
 /// Whether a product is of int16, as those of quantised operators are, with left rows that can be read in pairs.
@@ -57,20 +83,32 @@ impl Gemm {
         let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
         Ok(Self {
             shape,
-            right: Packed::of_words(
+            right: Right::Packed(Packed::of_words(
                 step,
                 product.right.clone(),
                 shape.width(),
                 arithmetic,
                 product.channels,
                 resources,
-            )?,
+            )?),
             left_len: source_len(&step.inputs[0]),
             zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
             windows,
             ending: Ending::new(step, resources.simd),
             product,
         })
+    }
+
+    pub fn of_compressed(step: &Step, product: Product, right: Compressed, simd: Simd) -> Self {
+        Self {
+            shape: Shape::choose(simd, right.width),
+            right: Right::Compressed(right),
+            left_len: source_len(&step.inputs[0]),
+            zeros: Vec::new(),
+            windows: None,
+            ending: Ending::new(step, simd),
+            product,
+        }
     }
 
     /// Of an element of the left source, in the form that tiles read.
@@ -103,8 +141,34 @@ impl Gemm {
         });
     }
 
-    /// Computes one region, which is within one batch and one panel.
-    fn run_region(&self, context: &Context, region: Region, left: *const f32, panel: Panel) {
+    /// Computes one region, which is within one batch and one panel. `packed` has the panels, unless they are
+    /// compressed.
+    fn run_panel(&self, context: &Context, region: Region, left: *const f32, packed: &[f32], index: usize) {
+        let widened = match &self.right {
+            Right::Packed(_) => 0,
+            Right::Compressed(right) => (right.depth * right.width).next_multiple_of(CHUNK),
+        };
+        with_results(widened + region.len(), |room: &mut [f32]| {
+            let (widened, results) = room.split_at_mut(widened);
+            let panel = match &self.right {
+                Right::Packed(right) => right.panel(packed, index),
+                Right::Compressed(right) => {
+                    right.widen(self.ending.rest.simd, index, widened);
+                    Panel { rows: Rows::new(widened.as_ptr(), right.width), repeated: &[], start: None }
+                }
+            };
+            self.run_region(context, region, left, panel, results);
+        });
+    }
+
+    fn run_region(
+        &self,
+        context: &Context,
+        region: Region,
+        left: *const f32,
+        panel: Panel,
+        results: &mut [f32],
+    ) {
         let Finish { addends, bounds, destination } = self.ending.at(context, region.row, region.column);
         let tile = |output| Tile {
             arithmetic: self.right.arithmetic(),
@@ -118,10 +182,10 @@ impl Gemm {
         };
         match destination.filter(|_| self.ending.is_direct) {
             Some(output) => self.multiply(region.row, left, &tile(output)),
-            None => with_results(region.len(), |results: &mut [f32]| {
+            None => {
                 self.multiply(region.row, left, &tile(Rows::new(results.as_mut_ptr(), region.columns)));
                 self.ending.rest.finish(context, region, results);
-            }),
+            }
         }
     }
 
@@ -267,11 +331,13 @@ impl Kernel for Gemm {
         if self.left_size() < 4 {
             self.narrow_left(context);
         }
-        let (packed, depth, width) = (self.right.get(context), self.right.depth(), self.shape.width());
+        let packed = if let Right::Packed(right) = &self.right { right.get(context) } else { &[] };
+        let depth = self.right.depth();
+        let width = self.shape.width();
         let panels = columns.div_ceil(width);
         // Bands are as equal as whole tiles allow, and small products are cut finer to feed every thread.
         let tiles = rows.div_ceil(self.shape.rows);
-        let is_cached = depth * columns <= CACHED_WORDS;
+        let is_cached = depth * columns <= CACHED_WORDS && matches!(self.right, Right::Packed(_));
         let band =
             if is_cached && (!self.ending.is_direct || depth > 64) && width > 16 { BAND } else { 3 * BAND };
         // Where the batches interleave in the output, as channels do, a thread takes one band of them all. Otherwise
@@ -302,11 +368,10 @@ impl Kernel for Gemm {
                 column: column + if is_grouped { batch * columns } else { 0 },
                 columns: width.min(columns - column),
             };
-            let panel = self.right.panel(packed, batch * panels + panel);
 
             let left =
                 self.shifted(self.left(context), if is_grouped { batch * channels } else { 0 } as isize);
-            self.run_region(context, region, left, panel);
+            self.run_panel(context, region, left, packed, batch * panels + panel);
         };
         let count = batches * bands * panels;
         if batches * rows.max(8) * panels * width * depth < PARALLEL_WORK {

@@ -6,7 +6,8 @@ use super::epilogue::{BLOCK, Epilogue, Region};
 use super::packed::Weights;
 use super::recurrent::RecurrentKernel;
 use super::{
-    Pool, Simd, attention, gather, gemm, lines, nibbles, reduce, region, rows, scatter, sliding, winograd,
+    Pool, Simd, attention, cache, compressed, gather, gemm, lines, reduce, region, rows, scatter, sliding,
+    winograd,
 };
 use crate::Result;
 use crate::plan::{Product, WeightCache, Winograd};
@@ -58,6 +59,17 @@ impl<'a> Context<'a> {
         self.pointers[view].cast()
     }
 
+    /// Calls `f` with a context whose output lies further on.
+    ///
+    /// # Safety
+    /// The output is in bounds there too.
+    pub unsafe fn with_output_moved(&self, bytes: usize, f: impl FnOnce(&Context)) {
+        let mut pointers = smallvec::SmallVec::<[_; 12]>::from_slice(self.pointers);
+        let output = pointers.len() - 1;
+        pointers[output] = pointers[output].wrapping_add(bytes);
+        f(&Context { pointers: &pointers, ..*self });
+    }
+
     pub fn scratch<T>(&self) -> *mut T {
         self.scratch.cast()
     }
@@ -82,6 +94,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
     let fits_windows = step.output.layout.rank() <= super::windows::AXES + 2;
     Ok(match &step.prim {
         Prim::Map => Box::new(Map(Epilogue::new(step, simd))),
+        Prim::Append { stride, most } => Box::new(cache::Append::new(step, *stride, *most, simd)),
         Prim::Gather => Box::new(gather::Gather::new(step, simd)),
         Prim::Scatter(combine) if scatter::suits(step, *combine) => {
             Box::new(scatter::Scatter::new(step, *combine))
@@ -95,7 +108,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         Prim::Pool(op @ (Reduction::Sum | Reduction::Max), window) if is_f32 && fits_windows => {
             Box::new(sliding::Sliding::pool(step, *op, window, simd))
         }
-        Prim::Attention { .. } => Box::new(attention::Attention::new(step, simd)),
+        Prim::Attention { .. } => attention::kernel(step, simd),
         Prim::Recurrent(cell) if is_f32 => Box::new(RecurrentKernel::new(step, cell, resources)?),
         Prim::RegionConv(_) if is_f32 => region::kernel(step, simd)?,
         Prim::Conv(window) if region::takes_conv(step) && !lines::suits(step, window) => {
@@ -109,12 +122,13 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
 
 fn for_product(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
     let (product, is_f32) = (Product::new(step), step.inputs[0].lane() == Lane::F32);
+    if let Some(right) = compressed::Compressed::of(step, &product, resources)? {
+        return Ok(compressed::kernel(step, product, right, resources));
+    }
     let geometry = Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
     Ok(match (&step.prim, geometry) {
         (_, Some(geometry)) => Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?),
-        (Prim::MatMul, _) if nibbles::suits(step, &product) => {
-            Box::new(nibbles::NibbleProduct::new(step, product, resources)?)
-        }
+
         (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => match lines::suits(step, window) {
             true => Box::new(lines::Lines::new(step, &product, window, resources)?),
             false => Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?),

@@ -36,6 +36,19 @@ pub fn clamp(x: f32, low: f32, high: f32) -> f32 {
     if high < x { high } else { x }
 }
 
+/// The float16 with these bits, in a form that becomes vector code.
+#[inline(always)]
+pub fn widen_f16(bits: u16) -> f32 {
+    const LEAST_NORMAL: f32 = 1.0 / 16_384.0;
+    let moved = u32::from(bits & 0x7fff) << 13;
+    let size = match bits & 0x7c00 {
+        0 => f32::from_bits(moved | LEAST_NORMAL.to_bits()) - LEAST_NORMAL,
+        0x7c00 => f32::from_bits(moved | 0x7f80_0000),
+        _ => f32::from_bits(moved + ((127 - 15) << 23)),
+    };
+    f32::from_bits(size.to_bits() | u32::from(bits & 0x8000) << 16)
+}
+
 /// The nearest float16, with ties to even.
 #[inline(always)]
 pub fn round_to_f16(x: f32) -> f32 {
@@ -139,6 +152,17 @@ pub fn erf<V: Vector>(x: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn widens_as_the_half_crate_does() {
+        for bits in 0..=u16::MAX {
+            let expected = half::f16::from_bits(bits).to_f32();
+            assert!(
+                widen_f16(bits).to_bits() == expected.to_bits()
+                    || (widen_f16(bits).is_nan() && expected.is_nan())
+            );
+        }
+    }
 
     #[test]
     fn rounds_as_the_half_crate_does() {

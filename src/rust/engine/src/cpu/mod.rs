@@ -2,6 +2,8 @@
 
 mod access;
 mod attention;
+mod cache;
+mod compressed;
 mod elementwise;
 mod epilogue;
 mod fusion;
@@ -12,7 +14,7 @@ mod kernel;
 mod lines;
 mod lockstep;
 mod math;
-mod nibbles;
+
 mod packed;
 mod packing;
 mod pool;
@@ -154,6 +156,9 @@ impl Compiled {
         }
         let (mut strings, mut encoded) = (Strings::default(), Vec::new());
         let mut borrow = |view: &View| {
+            if let Some(memory) = cache::memory_of(view.source_in(slots)) {
+                return Ok(memory);
+            }
             let mut tensor = view.source_in(slots).in_memory()?;
             if tensor.dtype() == DType::Str {
                 encoded.push(strings.encode(tensor)?);

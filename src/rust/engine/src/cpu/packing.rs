@@ -58,6 +58,8 @@ impl<'a> Packer<'a> {
             Elements::Unsigned(source) => self.fill_with(source, i32::from, index, panel),
             Elements::Signed(source) => self.fill_with(source, i32::from, index, panel),
             Elements::Words(source) => self.fill_with(source, i32::from_le_bytes, index, panel),
+            Elements::F16(source) => self.fill_with(source, Elements::widen_f16, index, panel),
+            Elements::BF16(source) => self.fill_with(source, Elements::widen_bf16, index, panel),
             Elements::Wide(_) => unreachable!("64-bit lanes are packed as they are"),
         }
     }

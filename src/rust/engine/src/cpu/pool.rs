@@ -127,7 +127,18 @@ impl Pool {
     /// Calls `task` with each chunk of `len` elements and its index.
     pub fn for_chunks<T: Send>(&self, data: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
         // Handing out a task costs about as much as copying this many elements.
-        let together = (8192 / len).max(1);
+        self.for_chunks_of(data, len, 8192, task);
+    }
+
+    /// The same, where about `least` elements are worth handing out.
+    pub fn for_chunks_of<T: Send>(
+        &self,
+        data: &mut [T],
+        len: usize,
+        least: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let together = (least / len).max(1);
         let groups: Vec<Mutex<&mut [T]>> = data.chunks_mut(len * together).map(Mutex::new).collect();
         self.run(groups.len(), &|group| {
             lock(&groups[group])

@@ -60,7 +60,8 @@ impl Routine for Row<'_> {
             let others = fold(row, 0.0, |x| if x == 0.0 { 0.0 } else { math::exp_flushed::<V>(x) }, add);
             ((ties - 1.0 + others).ln_1p(), 1.0)
         } else {
-            (0.0, exponentiate::<V>(row).recip())
+            let max = greatest(row);
+            (0.0, exponentiate::<V>(row, max).recip())
         };
         for x in row {
             *x = (*x - shift) * scale;
@@ -70,14 +71,13 @@ impl Routine for Row<'_> {
 
 /// A NaN is skipped here, and spoils the sum of exponentials.
 #[inline(always)]
-fn greatest(row: &[f32]) -> f32 {
+pub fn greatest(row: &[f32]) -> f32 {
     fold(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a })
 }
 
-/// Replaces a row with its softmax times the number that it returns.
+/// Replaces a row, whose greatest element is `max`, with its softmax times the number that it returns.
 #[inline(always)]
-pub fn exponentiate<V: Vector>(row: &mut [f32]) -> f32 {
-    let max = greatest(row);
+pub fn exponentiate<V: Vector>(row: &mut [f32], max: f32) -> f32 {
     // Several vectors at a time hide the latency of the long chain that each is.
     let (long, rest) = row.as_chunks_mut::<64>();
     let (short, rest) = rest.as_chunks_mut::<16>();

@@ -3,13 +3,16 @@
 use minijinja::context;
 
 use super::device::Target;
-use super::launch::{Launch, is_aligned};
+use super::kernels::each;
+use super::launch::{Binding, Launch, is_aligned};
 use crate::plan::Grid;
-use crate::program::{Expr, Step};
+use crate::program::{Blind, Expr, Step};
 use crate::tensor::{Lane, Layout, coalesce};
 
-/// A row of the output, and a query, must fit in an invocation's registers.
-const LARGEST_HEAD: usize = 128;
+const LARGEST_HEAD: usize = 256;
+/// The queries and the keys that `attention_split` takes at a time.
+const SPLIT_QUERIES: usize = 4;
+const SPLIT_KEYS: usize = 128;
 
 pub fn supports(step: &Step) -> bool {
     let fits = |input: usize| {
@@ -19,19 +22,61 @@ pub fn supports(step: &Step) -> bool {
     fits(0) && fits(2)
 }
 
-pub fn launch(step: &Step, grid: &Grid, score: &Expr, zeroes_nan: bool, target: &Target) -> Launch {
-    let last = step.output.layout.rank() - 1;
-    let (queries, keys) = (step.output.shape()[last - 1], step.inputs[1].shape()[last]);
-    let (batches, deep, quads) = (grid.rows / queries, step.inputs[0].shape()[last] / 4, grid.columns / 4);
-    let mut launch = variant(batches, queries, deep, quads, target);
-    launch.epilogue(step, grid, step.inputs.len(), 4);
-    launch.parameter("m", queries);
-    launch.parameter("keys", keys);
-    launch.parameter("batches", batches);
-    launch.fact("deep", deep);
-    launch.fact("quads", quads);
-    launch.fact("zeroes_nan", zeroes_nan);
+/// The sizes that choose a kernel.
+#[derive(Clone, Copy)]
+struct Sizes {
+    batches: usize,
+    queries: usize,
+    keys: usize,
+    /// Vectors of four in a query, and in a value.
+    deep: usize,
+    quads: usize,
+}
 
+pub fn launches(step: &Step, grid: &Grid, score: &Expr, blind: Blind, target: &Target) -> Vec<Launch> {
+    let last = step.output.layout.rank() - 1;
+    let queries = step.output.shape()[last - 1];
+    let sizes = Sizes {
+        batches: grid.rows / queries,
+        queries,
+        keys: step.inputs[1].shape()[last],
+        deep: step.inputs[0].shape()[last] / 4,
+        quads: grid.columns / 4,
+    };
+    let (mut launch, splits) = variant(sizes, target);
+    launch.parameter("m", queries);
+    launch.parameter("keys", sizes.keys);
+    launch.parameter("batches", sizes.batches);
+    launch.fact("deep", sizes.deep);
+    launch.fact("quads", sizes.quads);
+    launch.fact("is_split", splits > 1);
+    bind_inputs(&mut launch, step);
+    launch.formula("score", score, 3);
+    if splits == 1 {
+        launch.epilogue(step, grid, step.inputs.len(), 4);
+        set_blind(&mut launch, blind);
+        return vec![launch];
+    }
+
+    // Each part of the keys leaves its sums in the scratch space, and a second dispatch merges them.
+    let mut merge = each("attention_merge", step, grid, step.inputs.len(), 4);
+    merge.fact("quads", sizes.quads);
+    set_blind(&mut merge, blind);
+    for (own, is_written) in [(&mut launch, true), (&mut merge, false)] {
+        let partial = Binding::Scratch(0..16 * grid.rows * splits * (sizes.quads + 1));
+        own.bind("partial", partial, Lane::F32, true, is_written);
+        own.parameter("splits", splits);
+    }
+    vec![launch, merge]
+}
+
+fn set_blind(launch: &mut Launch, blind: Blind) {
+    launch.fact("zeroes_blind", blind != Blind::Nan);
+    launch.fact("zeroes_nan", blind == Blind::ZeroLikeNan);
+}
+
+fn bind_inputs(launch: &mut Launch, step: &Step) {
+    let last = step.output.layout.rank() - 1;
     let outer = |layout: &Layout, end: usize| {
         let mut outer = [layout.axes(0..end)];
         coalesce(&mut outer);
@@ -52,48 +97,48 @@ pub fn launch(step: &Step, grid: &Grid, score: &Expr, zeroes_nan: bool, target: 
         }
         sides.push(context! { name, as_vectors });
     }
-    let mut masks = Vec::new();
-    for (index, view) in step.inputs.iter().enumerate().skip(3) {
+    launch.fact("sides", sides);
+
+    let (masks, spans) = step.masks_and_spans();
+    let mut names = Vec::new();
+    for (index, view) in (3..).zip(masks) {
         let name = format!("v{index}");
         let start = launch.bind_view(&format!("{name}_data"), view, false, false);
         launch.layout(&format!("{name}_rows"), &outer(&view.layout, last), start);
         launch.parameter(format!("{name}_step"), view.layout.strides[last]);
-        masks.push(context! { name });
+        names.push(context! { name });
     }
-    launch.fact("sides", sides);
-    launch.fact("masks", masks);
-    launch.formula("score", score, 3);
-    launch
+    launch.fact("masks", names);
+    for (view, name) in spans.iter().zip(["starts", "ends"]) {
+        let start = launch.bind_view(name, view, false, false);
+        launch.layout(&format!("{name}_rows"), &outer(&view.layout, last), start);
+    }
+    launch.fact("has_spans", !spans.is_empty());
 }
 
-/// The choice never depends on the number of keys, which grows with each token of a decoder.
-fn variant(batches: usize, queries: usize, deep: usize, quads: usize, target: &Target) -> Launch {
-    let direct = |threads: usize, team: usize| {
-        let mut launch = Launch::new("attention_direct", batches * queries.div_ceil(threads / team));
-        launch.fact("threads", threads);
-        launch.fact("team", team);
-        launch.variant = format!("attention_direct:{team}");
-        launch
-    };
+/// The kernel, and the parts that it cuts the keys into.
+fn variant(sizes: Sizes, target: &Target) -> (Launch, usize) {
+    let Sizes { batches, queries, keys, deep, quads } = sizes;
     if target.info.is_software() {
-        return direct(8, 1);
+        return (Launch::new("attention_direct", batches * queries.div_ceil(8)), 1);
     }
     let room = target.info.max_shared_bytes / 16;
     let groups = |rows: usize| batches * queries.div_ceil(16 * rows);
     let suits = |&rows: &usize| {
         let vectors = (16 * rows + 32) * (deep + 1) + 32 * quads + 16 * rows * 11;
-        vectors <= room && queries > 8 * rows - 4 && (rows == 1 || groups(rows) >= target.cores)
+        vectors <= room && queries > 8 * rows && (rows == 1 || groups(rows) >= target.cores)
     };
-    match [4, 2, 1].into_iter().find(suits) {
-        Some(rows) => {
-            let mut launch = Launch::new("attention_tiled", groups(rows));
-            launch.fact("rows", rows);
-            launch.variant = format!("attention_tiled:{rows}");
-            launch
-        }
-        None => [64, 32]
-            .into_iter()
-            .find(|team| team * (quads + 2) <= room)
-            .map_or_else(|| direct(32, 1), |team| direct(team, team)),
+    if let Some(rows) = [4, 2, 1].into_iter().find(suits) {
+        let mut launch = Launch::new("attention_tiled", groups(rows));
+        launch.fact("rows", rows);
+        launch.variant = format!("attention_tiled:{rows}");
+        return (launch, 1);
     }
+    let groups = batches * queries.div_ceil(SPLIT_QUERIES);
+    // With fewer than four rounds to share out, a second dispatch costs more than it saves.
+    let rounds = if keys > 4 * SPLIT_KEYS { keys.div_ceil(SPLIT_KEYS) } else { 1 };
+    let splits = (2 * target.cores).div_ceil(groups).min(rounds);
+    let mut launch = Launch::new("attention_split", groups * splits);
+    launch.variant = format!("attention_split:{splits}");
+    (launch, splits)
 }

@@ -1,5 +1,6 @@
 //! Gives each binding of a plan its place on the device.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use vulkan::{Buffer, Command, Pipeline, Slice};
@@ -27,6 +28,19 @@ pub struct Binder<'a> {
     staged: usize,
     /// In the staging buffer, with the step that reports there.
     pub statuses: Vec<(Slice, usize)>,
+    caches: Vec<program::Buffer>,
+    /// In the order of the steps, their commands and their bindings.
+    pub cache_bindings: Vec<CacheBinding>,
+}
+
+/// A binding that its command lacks, because a cache's memory comes with each run.
+pub struct CacheBinding {
+    pub step: usize,
+    pub command: usize,
+    pub slot: usize,
+    /// The place among the plan's caches.
+    pub cache: usize,
+    pub bytes: Range<usize>,
 }
 
 impl<'a> Binder<'a> {
@@ -51,7 +65,17 @@ impl<'a> Binder<'a> {
         let arena = gpu.arena.at_least(&gpu.device, memory.size)?;
         let staging = gpu.staging.at_least(&gpu.device, ports + statuses * STAGING_STEP)?;
         gpu.live = gpu.live.max(memory.live);
-        Ok(Self { gpu, memory, arena, staging, staged: 0, statuses: Vec::new() })
+        let caches = plan.caches.clone();
+        Ok(Self {
+            gpu,
+            memory,
+            arena,
+            staging,
+            staged: 0,
+            statuses: Vec::new(),
+            caches,
+            cache_bindings: Vec::new(),
+        })
     }
 
     pub fn in_arena(&self, buffer: program::Buffer) -> Slice {
@@ -73,7 +97,7 @@ impl<'a> Binder<'a> {
         let rounds = prepared.launches[0].rounds;
         let mut commands = reserved(rounds * prepared.launches.len());
         for (launch, pipeline) in prepared.launches.iter().zip(&prepared.pipelines) {
-            commands.push(self.dispatch(step, launch, pipeline.clone())?);
+            commands.push(self.dispatch(step, commands.len(), launch, pipeline.clone())?);
         }
         for round in 1..rounds {
             for index in 0..prepared.launches.len() {
@@ -87,9 +111,22 @@ impl<'a> Binder<'a> {
         Ok(commands)
     }
 
-    fn dispatch(&mut self, step: usize, launch: &Launch, pipeline: Arc<Pipeline>) -> Result<Command> {
-        let mut buffers: Vec<Slice> =
-            launch.bindings.iter().map(|binding| self.bind(step, binding)).collect::<Result<_>>()?;
+    fn dispatch(
+        &mut self,
+        step: usize,
+        command: usize,
+        launch: &Launch,
+        pipeline: Arc<Pipeline>,
+    ) -> Result<Command> {
+        let mut buffers = Vec::with_capacity(launch.bindings.len() + 1);
+        for (slot, binding) in launch.bindings.iter().enumerate() {
+            match self.part_of_cache(binding) {
+                Some((cache, bytes)) => {
+                    self.cache_bindings.push(CacheBinding { step, command, slot, cache, bytes })
+                }
+                None => buffers.push(self.bind(step, binding)?),
+            }
+        }
         let mut pushed = launch.words.clone();
         if !compiler::is_pushed(launch, &self.gpu.device) {
             let words = std::mem::take(&mut pushed);
@@ -104,6 +141,13 @@ impl<'a> Binder<'a> {
             pushed,
             groups: [launch.groups.div_ceil(layers) as u32, layers as u32],
         })
+    }
+
+    fn part_of_cache(&self, binding: &Binding) -> Option<(usize, Range<usize>)> {
+        let Binding::Part(view, range) = binding else { return None };
+        let cache = self.caches.iter().position(|&cache| Some(cache) == view.buffer())?;
+        let size = view.lane().size();
+        Some((cache, range.start * size..range.end * size))
     }
 
     fn bind(&mut self, step: usize, binding: &Binding) -> Result<Slice> {
@@ -130,7 +174,8 @@ impl<'a> Binder<'a> {
 
     fn weight(&mut self, constant: &Tensor, packing: Option<&Packing>) -> Result<Arc<Buffer>> {
         let Gpu { weights, device, pool, .. } = self.gpu;
-        weights.get(constant, packing.map(|packing| (&packing.panels, packing.number())), || {
+        let (source, number) = packing.map_or((constant, 0), |packing| packing.key(constant));
+        weights.get(source, packing.map(|packing| (&packing.panels, number)), || {
             crate::interrupt::check()?;
             let upload = |bytes: &[u8]| Ok(Buffer::with_data(device, bytes)?);
             match packing {

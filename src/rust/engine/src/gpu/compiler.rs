@@ -33,12 +33,13 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_keep_trailing_newline(true);
     let parts = templates! {
-        bindings each epilogue indexing left math operands region right scores staging sums tree window winograd
+        attended bindings codes each epilogue indexing left math operands region right scores staging sums tree
+        window winograd
     };
     let kernels = templates! {
-        attention_direct attention_tiled depthwise gather gemm_direct gemm_matrices gemm_sum gemm_tiled map
-        recurrent reduce region_direct region_tiled rows scan scatter sliding transpose winograd_input
-        winograd_output
+        append attention_direct attention_merge attention_split attention_tiled depthwise gather gemm_direct
+        gemm_matrices gemm_sum gemm_tiled map recurrent reduce region_direct region_tiled rows scan scatter sliding
+        transpose winograd_input winograd_output
     };
     for (name, source) in parts.into_iter().chain(kernels) {
         environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error}"));

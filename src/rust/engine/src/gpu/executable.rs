@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vulkan::{Buffer, Command, Device, Location, Recording, Slice};
 
-use super::binder::{Binder, check_statuses};
+use super::binder::{Binder, CacheBinding, check_statuses};
 use super::prepared::prepare;
 use super::resident::Resident;
 use super::{Gpu, split};
@@ -49,8 +49,26 @@ pub struct Recorded {
     poisoned: Option<Slice>,
     /// In the staging buffer, with the step that reports there.
     statuses: Vec<(Slice, usize)>,
+    cache_bindings: Vec<CacheBinding>,
     /// One for each `Timing`, made when it is first needed.
     recordings: [Option<Timed>; 3],
+    /// What they were made for.
+    outside: Outside,
+}
+
+/// The buffers of a run that are not the plan's own.
+#[derive(Default)]
+struct Outside {
+    /// For each port whose tensor is on the device.
+    ports: Vec<Option<Arc<Buffer>>>,
+    caches: Vec<Arc<Buffer>>,
+}
+
+impl Outside {
+    fn all(&self) -> impl Iterator<Item = Option<*const Buffer>> {
+        let ports = self.ports.iter().map(Option::as_ref);
+        ports.chain(self.caches.iter().map(Some)).map(|buffer| buffer.map(Arc::as_ptr))
+    }
 }
 
 /// Each interval between two timestamps comes with its row, or with none if it is the pause between two submissions.
@@ -89,15 +107,49 @@ impl Recorded {
         }
         rows.extend(plan.exports.iter().map(|_| transfer(usize::MAX)));
         let poisoned = vulkan::is_validating().then(|| binder.whole_arena());
-        let (statuses, recordings) = (binder.statuses, [None, None, None]);
-        Ok(Self { device, pool, plan, rows, ports, work_a_submission, poisoned, statuses, recordings })
+        Ok(Self {
+            device,
+            pool,
+            plan,
+            rows,
+            ports,
+            work_a_submission,
+            poisoned,
+            statuses: binder.statuses,
+            cache_bindings: binder.cache_bindings,
+            recordings: Default::default(),
+            outside: Outside::default(),
+        })
     }
 
-    /// `resident` has the buffer of each port whose tensor is on the device. The rows of a wave overlap, unless
-    /// each is timed.
-    fn record(&self, timing: Timing, resident: &[Option<Arc<Buffer>>]) -> Result<Timed> {
+    /// The buffers that this run's tensors lie in. Each export that stays on the device gets a new one.
+    fn find_outside(&mut self, slots: &Slots) -> Result<Outside> {
+        let mut ports = Vec::with_capacity(self.ports.len());
+        for port in &mut self.ports {
+            let found = if port.row < self.plan.imports.len() {
+                Resident::buffer_of(&slots[&port.buffer], &self.device)
+            } else if port.is_resident {
+                Some(Buffer::new(&self.device, port.buffer.bytes(), Location::Device)?)
+            } else {
+                None
+            };
+            port.is_resident = found.is_some();
+            ports.push(found);
+        }
+        let cache =
+            |buffer| Resident::buffer_of(&slots[buffer], &self.device).expect("a cache is on its device");
+        Ok(Outside { ports, caches: self.plan.caches.iter().map(cache).collect() })
+    }
+
+    /// The commands of each row, for the buffers of this run.
+    fn row_commands(&self) -> Vec<Vec<Command>> {
         let mut rows: Vec<Vec<Command>> = self.rows.iter().map(|row| row.commands.clone()).collect();
-        for (port, resident) in self.ports.iter().zip(resident) {
+        for CacheBinding { step, command, slot, cache, bytes } in &self.cache_bindings {
+            if let Command::Dispatch { buffers, .. } = &mut rows[self.plan.imports.len() + step][*command] {
+                buffers.insert(*slot, self.outside.caches[*cache].slice(bytes.start, bytes.len()));
+            }
+        }
+        for (port, resident) in self.ports.iter().zip(&self.outside.ports) {
             let outside =
                 resident.as_ref().map(|buffer| buffer.slice(0, buffer.size())).or(port.staged.clone());
             let (outside, inside) = (outside.expect("a kept export has a buffer"), port.in_arena.clone());
@@ -105,6 +157,12 @@ impl Recorded {
                 if port.row < self.plan.imports.len() { (outside, inside) } else { (inside, outside) };
             rows[port.row].push(Command::Copy { from, to });
         }
+        rows
+    }
+
+    /// The rows of a wave overlap, unless each is timed.
+    fn record(&self, timing: Timing) -> Result<Timed> {
+        let rows = self.row_commands();
 
         let (mut commands, mut intervals, mut work) = (Vec::new(), Vec::new(), 0.0);
         commands.extend(
@@ -171,25 +229,16 @@ impl Executable for Recorded {
         // An interrupted run may still be writing to the staging buffer.
         self.device.usable()?.settle(interrupt::check)?;
         let (imports, timing) = (self.plan.imports.len(), watch.timing());
-        let mut resident = Vec::with_capacity(self.ports.len());
-        for port in &mut self.ports {
-            let found = match port.row < imports {
-                true => Resident::buffer_of(&slots[&port.buffer], &self.device),
-                false => port
-                    .is_resident
-                    .then(|| Buffer::new(&self.device, port.buffer.bytes(), Location::Device))
-                    .transpose()?,
-            };
-            port.is_resident = found.is_some();
-            resident.push(found);
+        let outside = self.find_outside(slots)?;
+        if !outside.all().eq(self.outside.all()) {
+            self.recordings = Default::default();
         }
-        // Resident tensors are other buffers at each run, and a recording would keep them alive.
-        let is_reusable = resident.iter().all(Option::is_none);
-        let (recording, intervals) = match self.recordings[timing as usize].take_if(|_| is_reusable) {
+        self.outside = outside;
+        let (recording, intervals) = match self.recordings[timing as usize].take() {
             Some(known) => known,
             None => {
                 watch.begin(Activity::Compile);
-                self.record(timing, &resident)?
+                self.record(timing)?
             }
         };
 
@@ -203,15 +252,13 @@ impl Executable for Recorded {
         watch.begin(Activity::Wait);
         let (recording, micros) = recording.run_checking(interrupt::check)?;
         watch.device_ran(&intervals, &micros);
-        if is_reusable {
-            self.recordings[timing as usize] = Some((recording, intervals));
-        }
+        self.recordings[timing as usize] = Some((recording, intervals));
         check_statuses(&self.statuses, &self.plan.steps)?;
 
-        for (port, resident) in self.ports.iter().zip(resident).skip(imports) {
+        for (port, resident) in self.ports.iter().zip(&self.outside.ports).skip(imports) {
             let program::Buffer { dtype, len, .. } = port.buffer;
             let tensor = match resident {
-                Some(buffer) => Tensor::from_remote(dtype, &[len], Resident(buffer)),
+                Some(buffer) => Tensor::from_remote(dtype, &[len], Arc::new(Resident(buffer.clone()))),
                 None => {
                     watch.begin_step(port.row);
                     let mut block = Block::zeroed(port.buffer.bytes())?;
@@ -221,7 +268,18 @@ impl Executable for Recorded {
             };
             slots.insert(port.buffer, tensor);
         }
+        // A kept export is another buffer at each run, so the recording is of no more use.
+        if self.ports[imports..].iter().any(|port| port.is_resident) {
+            self.release();
+        }
         Ok(())
+    }
+
+    fn release(&mut self) {
+        if self.outside.all().any(|buffer| buffer.is_some()) {
+            self.recordings = Default::default();
+            self.outside = Outside::default();
+        }
     }
 
     fn describe(&self) -> Vec<StepInfo> {

@@ -2,6 +2,7 @@
 
 use minijinja::context;
 
+use super::codes;
 use super::device::Target;
 use super::kernels::each;
 use super::launch::{Binding, Launch, is_aligned};
@@ -10,7 +11,7 @@ use super::tiling::{Family, Tiling};
 use super::weights::{Form, Packing};
 use crate::plan::{Grid, Product};
 use crate::program::Step;
-use crate::tensor::{Lane, Tensor, coalesce};
+use crate::tensor::{Tensor, coalesce};
 
 pub fn launches(
     step: &Step,
@@ -90,15 +91,13 @@ fn bind_left(launch: &mut Launch, step: &Step, product: &Product) {
 }
 
 fn bind_weights(launch: &mut Launch, constant: &Tensor, packing: Packing, has_matrices: bool) {
-    launch.fact("panel", packing.width);
-    if let (Form::Nibbles, Some(nibbles)) = (packing.form, constant.nibbles()) {
-        let scales = Packing { form: Form::Scales, ..packing.clone() };
-        launch.bind("scales", Binding::Packed(constant.clone(), scales), Lane::F32, true, false);
-        launch.fact("block", nibbles.block);
+    if let (Form::Codes, Some(matrix)) = (packing.form, constant.quantized()) {
+        return codes::bind(launch, constant, matrix, packing);
     }
+    launch.fact("panel", packing.width);
     let element = match packing.form {
         Form::Halves if has_matrices => "vec4<f16>".into(),
-        Form::Halves | Form::Nibbles => "vec2<u32>".into(),
+        Form::Halves | Form::Bfloats => "vec2<u32>".into(),
         Form::Bytes => "vec4<u32>".into(),
         _ => format!("vec4<{}>", constant.dtype().lane().name()),
     };

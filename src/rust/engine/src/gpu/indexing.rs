@@ -1,14 +1,15 @@
-//! The dispatches of gathers and scatters.
+//! The dispatches of gathers, scatters and appends.
 
 use minijinja::Value;
 
 use super::device::Target;
-use super::formula;
 use super::kernels::{THREADS, each, widest};
 use super::launch::{BINDING_STEP, Binding, Launch, bound_range};
-use crate::plan::Grid;
+use super::weights::{Form, Packing};
+use super::{codes, formula};
+use crate::plan::{Grid, Panels};
 use crate::program::{Binary, Step, View};
-use crate::tensor::Lane;
+use crate::tensor::{Lane, Quantized, Tensor};
 
 /// Declares what `indexing.wgsl` needs. The indexed axes are the last ones of `view`.
 fn indexing(launch: &mut Launch, step: &Step, view: &View) {
@@ -23,6 +24,9 @@ fn indexing(launch: &mut Launch, step: &Step, view: &View) {
 
 /// Data that exceeds the binding range takes a launch for each part, which does the elements in that part.
 pub fn gather(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
+    if let Some((constant, matrix)) = quantized_table(step) {
+        return vec![gather_codes(step, grid, constant, matrix)];
+    }
     let (data, whole) = (&step.inputs[0], bound_range(&step.inputs[0]));
     let part_len = target.info.max_binding_bytes / data.lane().size() / BINDING_STEP * BINDING_STEP;
     let takes_rows = grid.column_strides[1..step.inputs.len()].iter().all(|&stride| stride == 0);
@@ -31,12 +35,42 @@ pub fn gather(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
         let mut launch = each("gather", step, grid, 0, width);
         let range = start..whole.end.min(start + part_len);
         indexing(&mut launch, step, data);
+        launch.fact("is_quantized", false);
         launch.parameter("part_start", start - whole.start);
         launch.parameter("part_len", range.len());
         launch.bindings[0] = Binding::Part(data.clone(), range);
         launch
     };
     whole.clone().step_by(part_len).map(part).collect()
+}
+
+fn quantized_table(step: &Step) -> Option<(&Tensor, &Quantized)> {
+    let constant = step.inputs[0].constant()?;
+    Some((constant, constant.quantized()?))
+}
+
+fn whole_packing(matrix: &Quantized) -> Packing {
+    Packing::of_panels(Panels::of_quantized(matrix), Form::Codes)
+}
+
+/// A quantised table must fit one binding.
+pub fn supports_gather(step: &Step, target: &Target) -> bool {
+    quantized_table(step).is_none_or(|(_, matrix)| {
+        codes::bytes(&whole_packing(matrix), matrix) <= target.info.max_binding_bytes
+            && step.views().count() + 3 <= target.info.max_bindings
+    })
+}
+
+/// It reads the table in the form that a product with it does.
+fn gather_codes(step: &Step, grid: &Grid, constant: &Tensor, matrix: &Quantized) -> Launch {
+    let mut launch = each("gather", step, grid, 0, 1);
+    indexing(&mut launch, step, &step.inputs[0]);
+    launch.fact("is_quantized", true);
+    launch.parameter("table_start", bound_range(&step.inputs[0]).start);
+    // The epilogue declares the table as floats, which nothing reads.
+    launch.bindings[0] = Binding::Packed(constant.clone(), whole_packing(matrix));
+    codes::bind(&mut launch, constant, matrix, whole_packing(matrix));
+    launch
 }
 
 /// The axes of a scatter's updates along which two of them can meet in one element.
@@ -62,5 +96,15 @@ pub fn scatter(step: &Step, combine: Option<Binary>) -> Launch {
     indexing(&mut launch, &step, &step.output);
     launch.parameter("run", run);
     launch.fact("combine", combine.map_or("b".into(), |f| formula::binary(f, step.output.lane(), "a", "b")));
+    launch
+}
+
+pub fn append(step: &Step, grid: &Grid, stride: usize, most: usize) -> Launch {
+    let mut launch = each("append", step, grid, 0, if stride.is_multiple_of(4) { widest(grid) } else { 1 });
+    launch.parameter("token_stride", stride);
+    launch.parameter("most", most);
+    let range = bound_range(&step.output);
+    let output = launch.bindings.len() - 1;
+    launch.bindings[output] = Binding::Part(step.output.clone(), range.start..range.end + most * stride);
     launch
 }

@@ -31,10 +31,16 @@ pub fn supports(step: &Step, target: &Target) -> bool {
         Prim::Attention { .. } => 2 * step.inputs[2].shape()[step.output.layout.rank() - 2],
         Prim::RegionConv(window) if !region::supports(step, window, target) => return false,
         Prim::RegionConv(_) => 0,
+        Prim::Gather if !indexing::supports_gather(step, target) => return false,
         Prim::Recurrent(_) if step.output.lane() == Lane::F64 => return false,
         Prim::Recurrent(_) => row_length(step),
         // Products cut their own depth into parts.
-        Prim::Map | Prim::Gather | Prim::Scatter(None) | Prim::MatMul | Prim::Conv(_) => 0,
+        Prim::Map
+        | Prim::Gather
+        | Prim::Append { .. }
+        | Prim::Scatter(None)
+        | Prim::MatMul
+        | Prim::Conv(_) => 0,
     };
     // A buffer of parameters may join the views, and so may a status word or the scales of packed weights.
     step.views().count() + 2 <= target.info.max_bindings
@@ -60,10 +66,9 @@ pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
         Prim::Rows(op) => vec![reduce::rows(step, &grid, *op, target)],
         Prim::Pool(op, window) => vec![sliding::pool(step, &grid, *op, window)],
         Prim::Gather => indexing::gather(step, &grid, target),
+        Prim::Append { stride, most } => vec![indexing::append(step, &grid, *stride, *most)],
         Prim::Scatter(combine) => vec![indexing::scatter(step, *combine)],
-        Prim::Attention { score, zeroes_nan } => {
-            vec![attention::launch(step, &grid, score, *zeroes_nan, target)]
-        }
+        Prim::Attention { score, blind, .. } => attention::launches(step, &grid, score, *blind, target),
         Prim::RegionConv(_) => region::launches(step, &grid, target),
         Prim::Conv(_) if region::takes_conv(step, target) => region::launches(step, &grid, target),
         Prim::MatMul | Prim::Conv(_) => match (&step.prim, Product::new(step)) {

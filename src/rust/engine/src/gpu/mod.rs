@@ -2,6 +2,7 @@
 
 mod attention;
 mod binder;
+mod codes;
 mod compiler;
 mod cost;
 mod device;

@@ -3,9 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use vulkan::{Buffer, Device};
+use vulkan::{Buffer, Command, Device, Location, Recording};
 
+use super::Gpu;
 use crate::Result;
+use crate::tensor::cache::{Filling, Holder, Part};
 use crate::tensor::{Block, Remote, Tensor};
 
 pub struct Resident(pub Arc<Buffer>);
@@ -13,8 +15,40 @@ pub struct Resident(pub Arc<Buffer>);
 impl Resident {
     /// The tensor's buffer, if it is on this device.
     pub fn buffer_of(tensor: &Tensor, device: &Arc<Device>) -> Option<Arc<Buffer>> {
-        let Self(buffer) = (tensor.remote()? as &dyn Any).downcast_ref()?;
-        buffer.is_on(device).then(|| buffer.clone())
+        Self::on(tensor.remote()?, device).cloned()
+    }
+
+    fn on<'a>(memory: &'a dyn Remote, device: &Arc<Device>) -> Option<&'a Arc<Buffer>> {
+        let Self(buffer) = (memory as &dyn Any).downcast_ref()?;
+        buffer.is_on(device).then_some(buffer)
+    }
+}
+
+impl Holder for Gpu {
+    fn holds(&self, memory: &dyn Remote) -> bool {
+        Resident::on(memory, &self.device).is_some()
+    }
+
+    fn allocate(&self, bytes: usize, filling: Filling, parts: &[Part]) -> Result<Arc<dyn Remote>> {
+        let buffer = match filling {
+            _ if parts.is_empty() => Buffer::new(&self.device, bytes, Location::Device)?,
+            Filling::Host(from) => {
+                let mut image = Block::zeroed(bytes)?;
+                Part::copy_all(parts, from, &mut image);
+                Buffer::with_data(&self.device, &image)?
+            }
+            Filling::Own(from) => {
+                let from = Resident::on(from, &self.device).expect("the memory is this device's");
+                let to = Buffer::new(&self.device, bytes, Location::Device)?;
+                let copy = |part: &Part| Command::Copy {
+                    from: from.slice(part.from, part.len),
+                    to: to.slice(part.to, part.len),
+                };
+                Recording::new(&self.device, parts.iter().map(copy).collect())?.run()?;
+                to
+            }
+        };
+        Ok(Arc::new(Resident(buffer)))
     }
 }
 
@@ -23,6 +57,10 @@ impl Remote for Resident {
         let mut block = Block::zeroed(self.0.size())?;
         self.0.read(&mut block)?;
         Ok(block)
+    }
+
+    fn is_on_device(&self) -> bool {
+        true
     }
 }
 

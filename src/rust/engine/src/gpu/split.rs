@@ -1,5 +1,6 @@
 //! Cuts a step that exceeds the device's binding range, or the time of a submission, into steps that fit.
 
+use super::codes;
 use super::device::Target;
 use super::launch::{BINDING_STEP, bound_range};
 use super::recurrent;
@@ -7,6 +8,7 @@ use super::sliding::is_depthwise;
 use super::weights::{Form, Packing};
 use crate::plan::{Product, Recurrent};
 use crate::program::{Cell, Pass, Prim, Step};
+use crate::tensor::Tensor;
 
 /// `None` if no cut of the output helps, as when one reduction spans more than the range.
 pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
@@ -57,12 +59,19 @@ fn excess(step: &Step, target: &Target) -> usize {
     let bound = step.views().enumerate().map(|(index, view)| match step.prim {
         // Its kernel takes the data a part at a time.
         Prim::Gather if index == 0 => 0,
+        Prim::Append { stride, most } if index == step.reads().count() => {
+            view.lane().size() * (bound_range(view).len() + most * stride)
+        }
         // So do these, with the images that a filter's gradient sums over.
         Prim::RegionConv(window) if window.pass == Pass::Filter && index < step.inputs.len() => {
             4 * (BINDING_STEP + bound_range(&super::region::depths(view, 0..1)).len())
         }
         Prim::MatMul | Prim::Conv(_) if index == 1 && view.constant().is_some() => {
             let product = Product::new(step);
+            let matrix = view.constant().and_then(Tensor::quantized);
+            if let Some(matrix) = matrix.filter(|matrix| product.right.first_column(matrix).is_some()) {
+                return codes::bytes(&Packing::new(&product, Form::Codes), matrix);
+            }
             let padded = product.batches.next_multiple_of(4) * product.depth;
             view.lane().size()
                 * if is_depthwise(step, &product) {

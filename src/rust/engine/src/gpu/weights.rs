@@ -2,12 +2,13 @@
 
 use half::f16;
 
+use super::codes;
 use super::device::Target;
 use super::launch::is_aligned;
 use crate::cpu::{self, Pool};
 use crate::plan::{Panels, Product};
 use crate::program::Step;
-use crate::tensor::{Block, DType, Lane, Nibbles, Tensor};
+use crate::tensor::{Block, DType, Lane, Storage, Tensor};
 use crate::{Result, error};
 
 /// Each is in panels, and `right.wgsl` reads it.
@@ -15,11 +16,12 @@ use crate::{Result, error};
 pub enum Form {
     Plain,
     Halves,
+    /// For float32 weights that all fit it exactly.
+    Bfloats,
     /// A word holds one column at four depths.
     Bytes,
-    /// Two words hold four columns at four depths.
-    Nibbles,
-    /// What goes with nibbles: for each block of the depth and each four columns, their scales and their zeros.
+    /// Quantised weights, in the two parts that `codes.rs` gives.
+    Codes,
     Scales,
 }
 
@@ -28,8 +30,8 @@ impl Form {
         let (left, right) = (&step.inputs[0], &step.inputs[1]);
         let Some(constant) = right.constant() else { return Self::Plain };
         let has_plain_rows = product.window.is_none() && !product.is_grouped && product.left_step == 1;
-        if constant.nibbles().is_some_and(|nibbles| product.right.first_column(nibbles).is_some()) {
-            Self::Nibbles
+        if constant.quantized().is_some_and(|matrix| product.right.first_column(matrix).is_some()) {
+            Self::Codes
         } else if [left.dtype, right.dtype] == [DType::I8; 2]
             && target.info.has.byte_dots
             && has_plain_rows
@@ -39,6 +41,8 @@ impl Form {
             Self::Bytes
         } else if allows_halves(step, target) && !product.right.is_transformed() {
             Self::Halves
+        } else if !product.is_grouped && right.lane() == Lane::F32 && fits_bfloat16(constant) {
+            Self::Bfloats
         } else {
             Self::Plain
         }
@@ -49,10 +53,18 @@ impl Form {
             Self::Plain => "plain",
             Self::Halves => "halves",
             Self::Bytes => "bytes",
-            Self::Nibbles => "nibbles",
+            Self::Codes => "codes",
+            Self::Bfloats => "bfloats",
             Self::Scales => "scales",
         }
     }
+}
+
+/// Small matrices are not worth a shader of their own.
+fn fits_bfloat16(weights: &Tensor) -> bool {
+    weights.len() >= 1 << 15
+        && weights.quantized().is_none()
+        && weights.storage().is_ok_and(|storage| storage == Storage::BF16)
 }
 
 /// Whether the user allows it, or the model's own numbers are half floats.
@@ -72,12 +84,24 @@ pub struct Packing {
 impl Packing {
     /// The width is the same for all tilings, so that all plans share one copy.
     pub fn new(product: &Product, form: Form) -> Self {
-        Self { panels: product.right.clone(), width: product.columns.next_multiple_of(4).min(32), form }
+        Self::of_panels(product.right.clone(), form)
     }
 
-    /// Tells it from the other packings of the same panels.
-    pub fn number(&self) -> usize {
-        self.width * 8 + self.form as usize
+    pub fn of_panels(panels: Panels, form: Form) -> Self {
+        Self { width: panels.columns.next_multiple_of(4).min(32), panels, form }
+    }
+
+    /// The tensor that it is made from, and a number that tells it from that tensor's other packings of the same
+    /// panels. So tied embeddings and the product that they are tied to share one copy.
+    pub fn key<'a>(&self, constant: &'a Tensor) -> (&'a Tensor, usize) {
+        let number = self.width * 8 + self.form as usize;
+        let Some(matrix) = constant.quantized() else { return (constant, number) };
+        let number = (matrix.block * 16 + matrix.bits) << 16 | number;
+        match self.form {
+            Form::Codes => (&matrix.codes, number),
+            Form::Scales if !matrix.has_zeros() => (&matrix.scales, number),
+            _ => (constant, number),
+        }
     }
 
     /// Elements in the plain form, which is the largest.
@@ -87,11 +111,12 @@ impl Packing {
 
     pub fn pack(&self, pool: &Pool, constant: &Tensor) -> Result<Block> {
         let plain = || cpu::packed(pool, constant, &self.panels, self.width);
-        match (self.form, constant.nibbles()) {
+        match (self.form, constant.quantized()) {
             (Form::Halves, _) => halves(bytemuck::cast_slice(&plain()?), pool),
             (Form::Bytes, _) => self.bytes(bytemuck::cast_slice(&plain()?), pool),
-            (Form::Nibbles, Some(nibbles)) => self.codes(nibbles, pool),
-            (Form::Scales, Some(nibbles)) => self.scales(nibbles),
+            (Form::Bfloats, _) => bfloats(bytemuck::cast_slice(&plain()?), pool),
+            (Form::Codes, Some(matrix)) => codes::pack_codes(self, matrix, pool),
+            (Form::Scales, Some(matrix)) => codes::pack_scales(self, matrix),
             _ => plain(),
         }
     }
@@ -104,41 +129,16 @@ impl Packing {
         });
         Ok(block)
     }
+}
 
-    fn codes(&self, nibbles: &Nibbles, pool: &Pool) -> Result<Block> {
-        let (first, columns) = (self.panels.first_column(nibbles).unwrap_or(0), self.panels.columns);
-        let (rows, width) = (nibbles.depth.div_ceil(4), self.width);
-        let mut block = Block::zeroed(columns.div_ceil(width) * rows * width * 2)?;
-        pool.for_chunks(
-            bytemuck::cast_slice_mut::<u8, u64>(&mut block),
-            rows * width / 4,
-            |panel, squares| {
-                for column in panel * width..columns.min((panel + 1) * width) {
-                    for depth in 0..nibbles.depth {
-                        let code = u64::from(nibbles.code(first + column, depth));
-                        squares[(depth / 4 * width + column % width) / 4] |=
-                            code << (16 * (depth % 4) + 4 * (column % 4));
-                    }
-                }
-            },
-        );
-        Ok(block)
-    }
-
-    fn scales(&self, nibbles: &Nibbles) -> Result<Block> {
-        let (first, columns) = (self.panels.first_column(nibbles).unwrap_or(0), self.panels.columns);
-        let (blocks, quads) = (nibbles.blocks(), columns.div_ceil(4));
-        let mut packed = Block::zeroed(blocks * quads * 32)?;
-        let floats: &mut [f32] = bytemuck::cast_slice_mut(&mut packed);
-        for column in 0..columns {
-            for block in 0..blocks {
-                let (from, to) =
-                    ((first + column) * blocks + block, 8 * (block * quads + column / 4) + column % 4);
-                (floats[to], floats[to + 4]) = (nibbles.scales[from], nibbles.zeros[from]);
-            }
-        }
-        Ok(packed)
-    }
+fn bfloats(plain: &[f32], pool: &Pool) -> Result<Block> {
+    const CHUNK: usize = 1 << 14;
+    let mut block = Block::zeroed(2 * plain.len())?;
+    pool.for_chunks(&mut block, 2 * CHUNK, |index, halves| {
+        let floats = &plain[index * CHUNK..][..halves.len() / 2];
+        floats.iter().enumerate().for_each(|(at, &weight)| Storage::BF16.write(halves, at, weight));
+    });
+    Ok(block)
 }
 
 fn halves(plain: &[f32], pool: &Pool) -> Result<Block> {

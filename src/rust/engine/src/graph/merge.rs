@@ -77,10 +77,22 @@ fn opening(tensor: &Tensor) -> (&[u8], Option<&String>) {
 }
 
 fn are_equal(a: &Node, b: &Node) -> bool {
-    (&a.origin.op, &a.domain, a.opset, &a.inputs) == (&b.origin.op, &b.domain, b.opset, &b.inputs)
-        && a.outputs.iter().map(Option::is_some).eq(b.outputs.iter().map(Option::is_some))
-        && a.attributes.len() == b.attributes.len()
-        && a.attributes.iter().zip(&b.attributes).all(|(a, b)| a.0 == b.0 && have_equal_bits(&a.1, &b.1))
+    a.inputs == b.inputs && a.does_the_same_as(b)
+}
+
+impl Node {
+    /// Whether the two give equal outputs for equal inputs, unless they are random.
+    pub fn does_the_same_as(&self, other: &Self) -> bool {
+        let have_same_gaps = |a: &[Option<ValueId>], b: &[Option<ValueId>]| {
+            a.iter().map(Option::is_some).eq(b.iter().map(Option::is_some))
+        };
+        let mut attributes = self.attributes.iter().zip(&other.attributes);
+        (&self.origin.op, &self.domain, self.opset) == (&other.origin.op, &other.domain, other.opset)
+            && have_same_gaps(&self.inputs, &other.inputs)
+            && have_same_gaps(&self.outputs, &other.outputs)
+            && self.attributes.len() == other.attributes.len()
+            && attributes.all(|(a, b)| a.0 == b.0 && have_equal_bits(&a.1, &b.1))
+    }
 }
 
 /// Subgraphs, which may draw random numbers, never do.

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Value;
 use super::repeat::OpenBody;
+use super::{Opening, Value};
 use crate::graph::Origin;
 use crate::program::{Buffer, Program, Repeat, Slots, Source, Step, View, reference};
 use crate::tensor::{DType, Layout, Tensor, check_rank, checked_len};
@@ -24,6 +24,8 @@ pub struct HostCall {
     pub function: Box<HostFunction>,
     /// The id of the buffer for its first result. The others follow.
     pub first_id: usize,
+    /// Whether it is an operator's work, which plans show, and not arithmetic on lengths.
+    pub is_work: bool,
 }
 
 /// Whoever lowers a graph and can run what has been lowered so far.
@@ -38,6 +40,12 @@ pub trait Runner {
     /// Runs a loop, and returns how many turns it took.
     fn repeat(&mut self, repeat: Repeat) -> Result<usize>;
 
+    /// Whether a step that does the work of several may be used. If not, they are spelled out.
+    fn has_kernel(&self, step: &Step) -> bool;
+    /// Has a cache's memory ready before the next segment.
+    fn open(&mut self, cache: Opening) -> Result<()>;
+    /// Takes this run's data for a buffer that no stage fills.
+    fn supply(&mut self, buffer: Buffer, tensor: Tensor);
     /// The buffer and the shape of each result.
     fn host(&mut self, call: HostCall) -> Result<Vec<(Buffer, Vec<usize>)>>;
 }
@@ -45,7 +53,7 @@ pub trait Runner {
 pub struct Builder<'a> {
     pub(super) runner: &'a mut dyn Runner,
     /// Since the last segment ended, in the order of their targets' ids.
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
     /// Those that no segment has declared dead.
     buffers: Vec<(Buffer, Weak<()>)>,
     pub(super) next_id: usize,
@@ -114,6 +122,24 @@ impl<'a> Builder<'a> {
         inputs: &[&Value],
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Result<Vec<Value>> {
+        self.call_host(inputs, Box::new(function), true)
+    }
+
+    /// As `host`, for arithmetic on lengths. Like that on shapes, it is no step of a plan.
+    pub fn count_on_host(
+        &mut self,
+        inputs: &[Value],
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Result<Vec<Value>> {
+        self.call_host(&Vec::from_iter(inputs), Box::new(function), false)
+    }
+
+    fn call_host(
+        &mut self,
+        inputs: &[&Value],
+        function: Box<HostFunction>,
+        is_work: bool,
+    ) -> Result<Vec<Value>> {
         let inputs: Vec<Value> = inputs.iter().map(|value| self.round(value)).collect::<Result<_>>()?;
         if inputs.iter().all(Value::is_constant) {
             let tensors: Vec<Tensor> = inputs.iter().map(Self::known).collect::<Result<_>>()?;
@@ -121,12 +147,7 @@ impl<'a> Builder<'a> {
         }
         self.finish_writing(&inputs)?;
         let inputs = inputs.iter().map(|value| value.view.clone()).collect();
-        let call = HostCall {
-            node: self.node.clone(),
-            inputs,
-            function: Box::new(function),
-            first_id: self.next_id,
-        };
+        let call = HostCall { node: self.node.clone(), inputs, function, first_id: self.next_id, is_work };
         let results = self.runner.host(call)?;
         self.next_id += results.len();
         results.into_iter().map(|(buffer, shape)| self.import(buffer, &shape)).collect()

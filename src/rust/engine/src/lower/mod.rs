@@ -1,8 +1,10 @@
 //! What operators are written with: symbolic values, and a builder that turns work on them into steps.
 
 mod affine;
+mod attention;
 mod branches;
 mod builder;
+mod cache;
 mod compute;
 mod movement;
 mod recurrence;
@@ -14,6 +16,7 @@ mod value;
 
 pub use affine::Span;
 pub use builder::{Builder, HostCall, Runner};
+pub use cache::Opening;
 pub use movement::broadcast_shapes;
 pub use recurrence::{Operands, Recurrence, phase};
 pub use region::Convolution;

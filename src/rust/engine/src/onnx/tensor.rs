@@ -41,7 +41,7 @@ pub fn decode_tensor(proto: &TensorProto, folder: Option<&dyn Folder>) -> Result
         }
     };
     expect(bytes.len(), size, "bytes of data")?;
-    match Stored::find(bytes, dtype) {
+    match Stored::find(bytes, dtype, len) {
         Some(stored) => Ok(Tensor::from_stored(dtype, &shape, stored)),
         None => from_file_bytes(dtype, &shape, bytes),
     }

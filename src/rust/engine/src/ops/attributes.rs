@@ -23,6 +23,7 @@ const READ: &[Row] = &[
     (ONNX, "AffineGrid GridSample", "align_corners"),
     (ONNX, "ArgMax ArgMin", "axis keepdims select_last_index"),
     (ONNX, "Attention", "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision"),
+    (ONNX, "Attention", "left_window_size right_window_size"),
     (ONNX, "AveragePool", "ceil_mode count_include_pad"),
     (ONNX, "AveragePool Conv ConvInteger ConvTranspose DeformConv LpPool MaxPool QLinearConv", WINDOW),
     (ONNX, "BatchNormalization", "epsilon momentum spatial training_mode"),
@@ -160,7 +161,8 @@ const READ: &[Row] = &[
     (MICROSOFT, "GroupQueryAttention", "causal do_rotary k_norm_epsilon k_quant_type kv_num_heads local_window_size"),
     (MICROSOFT, "GroupQueryAttention", "num_heads q_norm_epsilon qk_norm_epsilon rotary_interleaved scale"),
     (MICROSOFT, "GroupQueryAttention", "sliding_window_cache smooth_softmax softcap v_quant_type"),
-    (MICROSOFT, "MatMulNBits", "K N bits block_size weight_prepacked"),
+    (MICROSOFT, "GatherBlockQuantized", "bits block_size gather_axis quantize_axis"),
+    (MICROSOFT, "MatMulNBits", "K N accuracy_level bits block_size weight_prepacked"),
     (MICROSOFT, "QLinearAveragePool", "ceil_mode channels_last count_include_pad"),
     (MICROSOFT, "QLinearGlobalAveragePool", "channels_last"),
     (MICROSOFT, "QLinearLeakyRelu QuickGelu", "alpha"),
@@ -188,7 +190,6 @@ const HARMLESS: &[Row] = &[
     // They allow less precision, or less order, than the result has.
     (ONNX, "GroupNormalization RMSNormalization Range", "stash_type"),
     (ONNX, "TopK", "sorted"),
-    (MICROSOFT, "MatMulNBits", "accuracy_level"),
     // They bear only on a form that is refused.
     (ONNX, "Dropout", "seed"),
     (MICROSOFT, "Attention", "rotary_embedding_dim"),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::caches::Growth;
 use super::node::Node;
 use super::schedule::{Schedule, Visit};
 use super::table::{self, Operator};
@@ -51,7 +52,7 @@ impl Folded {
     }
 }
 
-type Outputs = SmallVec<[Rc<Item>; 2]>;
+pub(super) type Outputs = SmallVec<[Rc<Item>; 2]>;
 
 /// What stays the same while a graph and its subgraphs are lowered for one set of shapes.
 pub struct Lowering<'a> {
@@ -60,6 +61,8 @@ pub struct Lowering<'a> {
     pub optimize: bool,
     /// An int64 scalar, for a model with random operators.
     pub seed: Option<Value>,
+    /// Where caches grow in place.
+    pub growth: Option<&'a Growth<'a>>,
 }
 
 #[derive(Clone)]
@@ -107,6 +110,7 @@ impl Lowering<'_> {
 
         let returned = if outer.is_empty() { wanted } else { &[] };
         let caller = b.node.take();
+        let growth = self.growth.filter(|growth| std::ptr::eq(growth.graph, graph));
         for visit in &schedule.visits {
             let is_fixed =
                 visit.reads.iter().all(|(id, _)| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
@@ -115,13 +119,20 @@ impl Lowering<'_> {
                 Some(outputs) => (outputs, true),
                 None => {
                     interrupt::check()?;
-                    let node = &graph.nodes[visit.index];
-                    b.node = Some(node.origin.clone());
-                    let forks = Cell::new(0);
-                    let taken = Cell::new(take_input(visit, &mut scope));
-                    let seen = Node { node, scope: &scope, lowering: self, path, forks, returned, taken };
-                    catching(|| self.lower_node(b, &seen, visit.operator, is_fixed))
-                        .map_err(|error| error.at(&node.origin))?
+                    let grown = growth.map(|growth| growth.lower(self, b, visit, &mut scope, returned));
+                    match grown.transpose()?.flatten() {
+                        Some(outputs) => (outputs, false),
+                        None => {
+                            let taken = Cell::new(take_input(visit, &mut scope));
+                            let node = Node::new(&graph.nodes[visit.index], &scope, self);
+                            self.lower_node(
+                                b,
+                                &Node { path, returned, taken, ..node },
+                                visit.operator,
+                                is_fixed,
+                            )?
+                        }
+                    }
                 }
             };
             for &(place, id) in &visit.outputs {
@@ -138,7 +149,19 @@ impl Lowering<'_> {
     }
 
     /// The node's outputs, and whether they are fixed.
-    fn lower_node(
+    pub(super) fn lower_node(
+        &self,
+        b: &mut Builder,
+        seen: &Node,
+        operator: Option<&Operator>,
+        is_fixed: bool,
+    ) -> Result<(Outputs, bool)> {
+        let origin = &seen.node.origin;
+        b.node = Some(origin.clone());
+        catching(|| self.apply_operator(b, seen, operator, is_fixed)).map_err(|error| error.at(origin))
+    }
+
+    fn apply_operator(
         &self,
         b: &mut Builder,
         seen: &Node,

@@ -2,9 +2,11 @@
 
 mod activation;
 mod arithmetic;
+mod attend;
 mod attention;
 mod attributes;
 mod blocks;
+mod caches;
 mod carried;
 mod cast;
 mod constant;
@@ -37,6 +39,7 @@ mod padding;
 mod pooling;
 mod predictors;
 mod quantization;
+mod quantized_gather;
 mod quantized_layer;
 mod quantized_product;
 mod random;
@@ -52,6 +55,7 @@ mod schedule;
 mod scores;
 mod selection;
 mod sequence;
+mod sequence_lengths;
 mod shape;
 mod slicing;
 mod softmax;
@@ -65,6 +69,7 @@ mod trees;
 mod unrolling;
 mod window;
 
+pub use caches::{Caches, Growth, Link, Prelude, unsuited};
 pub use graph::{Folded, Lowering};
 pub use table::{Operator, check_support, is_random, newest_opset, operators};
 
@@ -107,6 +112,7 @@ const TABLES: &[&[Operator]] = &[
     pooling::OPERATORS,
     predictors::OPERATORS,
     quantization::OPERATORS,
+    quantized_gather::OPERATORS,
     quantized_layer::OPERATORS,
     quantized_product::OPERATORS,
     random::OPERATORS,

@@ -1,23 +1,15 @@
 //! onnxruntime's attention operators whose heads each have their own keys.
 
-use super::attention::{add_to_scores, after_past, join_heads, mask_future, per_head, scores, split_heads};
+use super::attend::{Reach, Scoring, after_past, attend, join_heads, split_heads, stages};
 use super::linear::plus;
 use super::prelude::*;
 use super::quantized_product::{product, to_float};
-use crate::program::RowOp;
 
-/// What the scores depend on besides queries and keys.
-struct Masks<'a> {
-    padding: Option<&'a Value>,
-    bias: Option<&'a Value>,
-    /// The keys that came before the first query.
-    past: usize,
-}
-
-/// Adds `mask_filter_value` to the scores of padding. The mask is 0 for padding, or else it lists where each
-/// sequence ends and then, if it has two entries a sequence, where each starts.
-fn mask_padding(node: &Node, b: &mut Builder, scores: &Value, mask: &Value) -> Result<Value> {
-    let (filter, batch) = (node.attr_or("mask_filter_value", -10000.0)?, scores.shape()[0]);
+/// The bias that adds `mask_filter_value` to the scores of padding. The mask is 0 for padding, or else it lists
+/// where each sequence ends and then, if it has two entries a sequence, where each starts.
+fn padding_bias(node: &Node, b: &mut Builder, k: &Value, mask: &Value) -> Result<Value> {
+    let filter = node.attr_or("mask_filter_value", -10000.0)?;
+    let batch = k.shape()[0];
     let mask = match *mask.shape() {
         [len] if [batch, 2 * batch, 3 * batch + 2].contains(&len) => {
             let ends = mask.slice(0, 0, batch, 1);
@@ -26,7 +18,7 @@ fn mask_padding(node: &Node, b: &mut Builder, scores: &Value, mask: &Value) -> R
             } else {
                 Value::filled(mask.dtype(), &[1], 0)?
             };
-            let keys = Value::iota(DType::I32, scores.shape()[3])?;
+            let keys = Value::iota(DType::I32, k.shape()[2])?;
             b.map([&keys, &starts.aligned(0, 4), &ends.aligned(0, 4)], |[key, start, end]| {
                 key.ge(start.cast(DType::I32)) & key.lt(end.cast(DType::I32))
             })?
@@ -36,25 +28,27 @@ fn mask_padding(node: &Node, b: &mut Builder, scores: &Value, mask: &Value) -> R
         [_, _, _, _] => bail!(Unsupported, "a padding mask with four axes is not supported"),
         _ => bail!(Model, "a mask of shape {} does not fit a batch of {batch}", show(mask.shape())),
     };
-    b.map([scores, &mask.broadcast_to(scores.shape())?], |[score, mask]| {
-        mask.gt(0).select(score, score + filter)
-    })
+    let zero = Value::filled(k.dtype().lane().dtype(), &[], 0)?;
+    b.map([&zero, &mask], |[zero, mask]| mask.gt(0).select(zero, filter))
 }
 
-/// The output, and the scores that its softmax took.
-fn attend(node: &Node, b: &mut Builder, [q, k, v]: [&Value; 3], masks: Masks) -> Result<(Value, Value)> {
-    let mut logits = scores(b, q, k, node.attr_opt("scale")?.filter(|&scale| scale != 0.0))?;
-    logits = add_to_scores(b, &logits, masks.bias)?;
-    if let Some(padding) = masks.padding {
-        logits = mask_padding(node, b, &logits, padding)?;
-    }
+/// The node's inputs `padding` and `past` are as their names say.
+fn scoring(
+    node: &Node,
+    b: &mut Builder,
+    [q, k]: [&Value; 2],
+    [padding, past]: [usize; 2],
+    bias: Option<&Value>,
+) -> Result<Scoring> {
+    let padding = node.optional(padding)?.map(|mask| padding_bias(node, b, k, mask)).transpose()?;
     // A lone query sees every key, even where they come from another sequence.
-    if node.attr_or("unidirectional", false)? && q.shape()[2] > 1 {
-        logits = mask_future(b, &logits, masks.past)?;
-    }
-    let weights = b.rows(RowOp::Softmax, &logits, 3)?;
-    let y = per_head(b, &weights, v)?;
-    Ok((join_heads(b, &y)?, logits))
+    let is_causal = node.attr_or("unidirectional", false)? && q.shape()[2] > 1;
+    Ok(Scoring {
+        scale: node.attr_opt("scale")?.filter(|&scale| scale != 0.0),
+        biases: bias.cloned().into_iter().chain(padding).collect(),
+        spans: if is_causal { Reach::CAUSAL.after_past(node, b, past, q, k)? } else { None },
+        ..Scoring::default()
+    })
 }
 
 /// Self-attention, given queries, keys and values side by side. Input `past` stacks earlier keys on values.
@@ -77,10 +71,10 @@ fn self_attention(
         |index: usize| split_heads(b, &qkv.slice(2, sizes[..index].iter().sum(), sizes[index], 1), heads);
     let (q, mut k, mut v) = (part(0)?, part(1)?, part(2)?);
 
-    let (past, mut outputs) = (node.optional(past)?, Vec::new());
-    if past.is_some() || node.wants(1) {
+    let mut outputs = Vec::new();
+    if node.item(past).is_some() || node.wants(1) {
         let mut present = b.concat(&[k.unsqueeze(0), v.unsqueeze(0)], 0)?;
-        if let Some(past) = past {
+        if let Some(past) = node.optional(past)? {
             ensure!(
                 past.rank() == 5,
                 Model,
@@ -92,8 +86,9 @@ fn self_attention(
         (k, v) = (present.select(0, 0), present.select(0, 1));
         outputs.push(present.into());
     }
-    let masks = Masks { padding: node.optional(mask)?, bias, past: k.shape()[2] - q.shape()[2] };
-    outputs.insert(0, attend(node, b, [&q, &k, &v], masks)?.0.into());
+    let scoring = scoring(node, b, [&q, &k], [mask, past], bias)?;
+    let y = attend(b, [&q, &k, &v], &scoring)?;
+    outputs.insert(0, join_heads(b, &y)?.into());
     Ok(outputs)
 }
 
@@ -149,11 +144,12 @@ fn multi_head_attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
         "a cache that is shared in place is not supported"
     );
     let [q, new_k, new_v] = &unpack(node, b)?[..] else { bail!(Model, "it needs queries, keys and values") };
-    let (k, v) = (after_past(b, node.optional(6)?, new_k)?, after_past(b, node.optional(7)?, new_v)?);
-    let masks =
-        Masks { padding: node.optional(4)?, bias: node.optional(5)?, past: k.shape()[2] - new_k.shape()[2] };
-    let (y, logits) = attend(node, b, [q, &k, &v], masks)?;
-    Ok(vec![y.into(), k.into(), v.into(), logits.into()])
+    let k = after_past(node, b, [6, 1], new_k)?;
+    let v = after_past(node, b, [7, 2], new_v)?;
+    let scoring = scoring(node, b, [q, &k], [4, 6], node.optional(5)?)?;
+    let y = attend(b, [q, &k, &v], &scoring)?;
+    let logits = if node.wants(3) { stages(b, q, &k, &scoring)?[2].clone().into() } else { Item::Absent };
+    Ok(vec![join_heads(b, &y)?.into(), k.into(), v.into(), logits])
 }
 
 pub const OPERATORS: &[Operator] = &[

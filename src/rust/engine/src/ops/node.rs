@@ -25,6 +25,11 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    /// A node outside any loop, whose outputs the graph does not return.
+    pub(super) fn new(node: &'a graph::Node, scope: &'a Scope, lowering: &'a Lowering<'a>) -> Self {
+        Self { node, scope, lowering, path: 0, forks: Cell::new(0), returned: &[], taken: Cell::new(None) }
+    }
+
     pub fn opset(&self) -> i64 {
         self.node.opset
     }

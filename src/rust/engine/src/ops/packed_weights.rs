@@ -3,7 +3,7 @@
 use super::linear::plus;
 use super::prelude::*;
 use crate::interrupt;
-use crate::tensor::{Elements, Nibbles, Tensor, checked_len, listed, reserved};
+use crate::tensor::{Quantized, Tensor, checked_len, listed};
 
 /// The weights are `columns` runs of `depth` values, each run padded to whole blocks.
 #[derive(Clone, Copy)]
@@ -12,6 +12,7 @@ struct Packing {
     depth: usize,
     bits: usize,
     block: usize,
+    allows_int8: bool,
 }
 
 impl Packing {
@@ -57,7 +58,28 @@ impl Packing {
         Ok([weights.clone(), scales.clone(), zeros, groups])
     }
 
-    /// `[columns, depth]` in float32, from what `checked_inputs` gives.
+    /// `[columns, depth]`, from what `checked_inputs` gives. Codes of 4 or 8 bits in plain blocks stay codes.
+    fn matrix(self, inputs: &[Tensor], has_zeros: bool) -> Result<Tensor> {
+        let Self { columns, depth, bits, block, allows_int8 } = self;
+        let plain_groups = (0..depth).map(|row| (row / block) as i32);
+        if bits == 2 || !inputs[3].as_slice::<i32>().iter().copied().eq(plain_groups) {
+            return self.unpack(inputs);
+        }
+        let [codes, scales] = [inputs[0].clone(), inputs[1].clone()];
+        let zeros = has_zeros.then(|| inputs[2].clone());
+        Ok(Tensor::from_quantized(Quantized {
+            columns,
+            depth,
+            block,
+            bits,
+            codes,
+            scales,
+            zeros,
+            allows_int8,
+        }))
+    }
+
+    /// The same in float32.
     fn unpack(self, inputs: &[Tensor]) -> Result<Tensor> {
         let (blocks, zeros, groups) = (self.blocks(), &inputs[2], inputs[3].as_slice::<i32>());
         let is_block = |&group: &i32| (0..blocks as i32).contains(&group);
@@ -72,16 +94,7 @@ impl Packing {
         };
         let scales = inputs[1].as_slice::<f32>();
         let zeros = listed(scales.len(), (0..scales.len()).map(zero));
-        let Self { depth, block, bits, .. } = self;
-        if bits == 4 && groups.iter().copied().eq((0..depth).map(|row| (row / block) as i32)) {
-            let mut bytes = reserved(inputs[0].len());
-            inputs[0].with_elements(|codes| match codes {
-                Elements::Unsigned(codes) => bytes.extend_from_slice(codes),
-                _ => bytes.extend(inputs[0].as_slice::<i32>().iter().map(|&byte| byte as u8)),
-            })?;
-            let scales = listed(scales.len(), scales.iter().copied());
-            return Ok(Tensor::from_nibbles(Nibbles { depth, block, bytes, scales, zeros }));
-        }
+        let Self { depth, block, .. } = self;
         let runs = inputs[0].as_slice::<i32>().chunks(self.bytes(blocks * block));
         Tensor::build(DType::F32, &[self.columns, depth], |out: &mut [f32]| {
             for (column, (out, bytes)) in out.chunks_mut(depth).zip(runs).enumerate() {
@@ -96,8 +109,7 @@ impl Packing {
     }
 }
 
-/// Weights of 4 bits stay codes, and others are unpacked once. The product is in float32, which meets any
-/// `accuracy_level`.
+/// An `accuracy_level` of 4 allows the input to be rounded to int8. At any other the product is in float32.
 fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
     let (columns, depth) = (node.attr("N")?, node.attr("K")?);
     let (bits, block) = (node.attr_or("bits", 4)?, node.attr::<usize>("block_size")?);
@@ -112,14 +124,16 @@ fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
         Unsupported,
         "weights packed for CUDA are not supported"
     );
-    let packing = Packing { columns, depth, bits, block };
+    let allows_int8 = node.attr_or("accuracy_level", 0i64)? == 4;
+    let packing = Packing { columns, depth, bits, block, allows_int8 };
+    let has_zeros = node.item(3).is_some();
     let weights = node.derived(b, 0, &[1, 2, 3, 4], |b| {
         // Empty weights stand for a projection that was left out.
         if checked_len(&[columns, depth])? == 0 || node.input(1)?.is_empty() {
             return Value::filled(DType::F32, &[columns, depth], 0);
         }
 
-        let unpack = move |inputs: &[Tensor]| Ok(vec![packing.unpack(inputs)?]);
+        let unpack = move |inputs: &[Tensor]| Ok(vec![packing.matrix(inputs, has_zeros)?]);
         Ok(b.host(&packing.checked_inputs(node)?.each_ref(), unpack)?.remove(0))
     })?;
     let y = b.matmul(node.input(0)?, &weights.permute(&[1, 0]))?;

@@ -1,6 +1,6 @@
 //! Rotary position embeddings, which turn pairs of features by an angle that depends on the token.
 
-use super::attention::{four_axes, join_heads, split_heads};
+use super::attend::{four_axes, join_heads, split_heads};
 use super::indexing::take;
 use super::prelude::*;
 

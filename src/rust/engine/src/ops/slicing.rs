@@ -101,6 +101,9 @@ fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 }
 
 fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
+    if node.is_cache(0) {
+        return node.append(b, 0, node.input(1)?, node.input(0)?.axis(node.attr_or("axis", 1)?)?);
+    }
     let parts: Vec<Value> = node.inputs()?.iter().map(|x| node.part_of(b, 0, x)).collect::<Result<_>>()?;
     b.concat(&parts, parts[0].axis(node.attr_or("axis", 1)?)?)
 }

@@ -15,7 +15,10 @@ pub fn inline_maps(mut program: Program) -> Program {
         let (earlier, [map, ..]) = program.steps.split_at_mut(position) else { continue };
         let buffers: SmallVec<[_; 4]> = map.operands.iter().filter_map(|view| view.buffer()).collect();
         for buffer in buffers {
-            let (Prim::Map, &[writer]) = (&map.prim, &usage[&buffer].writers[..]) else { continue };
+            let (Prim::Map | Prim::Append { .. }, &[writer]) = (&map.prim, &usage[&buffer].writers[..])
+            else {
+                continue;
+            };
             let producer = &earlier[writer];
             let reads: SmallVec<[usize; 4]> =
                 (0..map.operands.len()).filter(|&i| map.operands[i].buffer() == Some(buffer)).collect();

@@ -155,7 +155,7 @@ fn parts_of(step: &Step) -> Option<[Part; 3]> {
     // A constant that is the same for all indices of the axes before its last `own`.
     let shared = |view: &View, own: usize| {
         let tensor =
-            view.constant().filter(|tensor| view.dtype == DType::F32 && tensor.nibbles().is_none())?;
+            view.constant().filter(|tensor| view.dtype == DType::F32 && tensor.quantized().is_none())?;
         let matrix = view.layout.axes(rank - 2..rank).slice(
             0,
             0,

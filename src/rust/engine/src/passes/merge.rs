@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::graph::Origin;
-use crate::program::{Expr, Op, Step, View};
+use crate::program::{Expr, Op, Prim, Step, View};
 
 /// Each operand takes a Vulkan binding, of which some devices have only 16.
 const MAX_OPERANDS: usize = 8;
@@ -11,7 +11,7 @@ const MAX_OPERANDS: usize = 8;
 const MAX_INSTRUCTIONS: usize = 96;
 
 /// `producer`, followed by `map` with the producer's value in place of operand `index`. Both must walk the
-/// same shape already.
+/// same shape already. An append may stand for the map, if the producer is a map.
 pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
     let mut operands: Vec<View> = Vec::new();
     let mut load = |expr: &mut Expr, view: &View| {
@@ -35,7 +35,8 @@ pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
     }
 
     let nodes = joined_nodes([&producer.nodes[..], &map.nodes]);
-    let (prim, inputs) = (producer.prim.clone(), producer.inputs.clone());
+    let lead = if map.prim == Prim::Map { producer } else { map };
+    let (prim, inputs) = (lead.prim.clone(), lead.inputs.clone());
     Some(Step { prim, inputs, expr: expr.finish(root), operands, output: map.output.clone(), nodes })
 }
 
@@ -48,12 +49,13 @@ pub fn joined_nodes<'a>(lists: impl IntoIterator<Item = &'a [Arc<Origin>]>) -> V
     nodes
 }
 
-/// A step's operands and output through other layouts, in that order.
+/// A step's views through other layouts.
 pub fn with_layouts(step: &Step, layouts: impl IntoIterator<Item = crate::tensor::Layout>) -> Step {
     let mut moved = step.clone();
     moved
-        .operands
+        .inputs
         .iter_mut()
+        .chain(&mut moved.operands)
         .chain([&mut moved.output])
         .zip(layouts)
         .for_each(|(view, layout)| view.layout = layout);

@@ -3,6 +3,7 @@
 //! Constants are folded, and views made, while a graph is lowered, because shapes depend on both.
 
 mod attention;
+mod cache_ends;
 mod epilogue;
 mod in_place;
 mod inline;
@@ -15,6 +16,7 @@ mod prune;
 mod usage;
 
 pub use attention::fuse_attention;
+pub use cache_ends::stop_at_cache_ends;
 pub use in_place::{close_loop, write_in_place};
 pub use join::Joiner;
 pub use place::place;

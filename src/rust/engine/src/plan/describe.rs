@@ -73,8 +73,8 @@ impl StepInfo {
             Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..) => shape[1..].rotate_right(1),
             _ => {}
         }
-        let moves =
-            matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None)) && step.expr.is_move();
+        let moves = matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None) | Prim::Append { .. })
+            && step.expr.is_move();
         let elements = |(index, view): (usize, &View)| match step.prim {
             Prim::Gather if index == 0 => step.output.layout.len(),
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
@@ -198,6 +198,7 @@ fn compute_label(step: &Step) -> String {
         }
         Prim::Recurrent(_) => format!("{} gates={}", plain("RECURRENT"), step.inputs[1].shape()[1]),
         Prim::Gather => plain("GET_ROWS"),
+        Prim::Append { .. } => plain("SET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),
         Prim::MatMul | Prim::Conv(_) => {
             // As in ggml, m counts the weights' outputs and n the rows or pixels.

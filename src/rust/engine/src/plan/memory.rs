@@ -48,6 +48,9 @@ impl Memory {
         }
         plan.imports.iter().for_each(|buffer| lifetimes[indices[buffer]].first_wave = 0);
         plan.exports.iter().for_each(|buffer| lifetimes[indices[buffer]].last_wave = usize::MAX);
+        for index in plan.caches.iter().filter_map(|buffer| indices.remove(buffer)) {
+            lifetimes[index].bytes = 0;
+        }
         if !with_ports {
             let ports = plan.imports.iter().chain(&plan.exports).filter_map(|buffer| indices.remove(buffer));
             ports.for_each(|index| lifetimes[index].bytes = 0);

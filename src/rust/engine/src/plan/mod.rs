@@ -38,6 +38,8 @@ pub(crate) trait Executable {
     /// Takes its imports from `slots` and leaves its exports there. It tells `watch` of each row of `describe`.
     fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()>;
     fn describe(&self) -> Vec<StepInfo>;
+    /// Lets go of the caller's tensors, which it may hold for its next run.
+    fn release(&mut self) {}
 }
 
 /// A program in the order that it runs.
@@ -47,13 +49,22 @@ pub(crate) struct Plan {
     pub waves: Vec<usize>,
     pub imports: Vec<Buffer>,
     pub exports: Vec<Buffer>,
+    /// The buffers that steps append to. They are neither imported nor exported, but used where they lie.
+    pub caches: Vec<Buffer>,
 }
 
 impl Plan {
     /// One step at a time, each soon after its inputs, while they are still in the cache.
     pub fn serial(program: Program) -> Self {
         let waves = (1..=program.steps.len()).collect();
-        Self { imports: program.imports(), steps: program.steps, waves, exports: program.exports }
+        Self::new(program.imports(), program.steps, waves, program.exports)
+    }
+
+    fn new(imports: Vec<Buffer>, steps: Vec<Step>, waves: Vec<usize>, mut exports: Vec<Buffer>) -> Self {
+        let appends = steps.iter().filter(|step| matches!(step.prim, Prim::Append { .. }));
+        let caches = Vec::from_iter(appends.map(Step::target));
+        exports.retain(|buffer| !caches.contains(buffer));
+        Self { steps, waves, imports, exports, caches }
     }
 
     /// Each step in the first wave after those that write what it reads or the same elements, or that read what it writes.
@@ -83,6 +94,6 @@ impl Plan {
         }
         steps.sort_by_key(|entry| entry.1);
         let (steps, waves) = steps.into_iter().unzip();
-        Self { steps, waves, imports, exports: program.exports }
+        Self::new(imports, steps, waves, program.exports)
     }
 }

@@ -1,7 +1,7 @@
 //! The right matrices of a product, and how they are packed.
 
 use super::winograd::PRODUCTS;
-use crate::tensor::{Layout, Nibbles, coalesce};
+use crate::tensor::{Layout, Quantized, coalesce};
 
 /// Packed, they are `[matrix][panel][depth][width]`, with zeros after the last column.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -32,6 +32,11 @@ impl Panels {
         }
     }
 
+    /// All of a quantised matrix.
+    pub fn of_quantized(matrix: &Quantized) -> Self {
+        Self::new(&Layout::dense(&[matrix.columns, matrix.depth]).permute(&[1, 0]), 0, 0)
+    }
+
     /// A depthwise convolution's weights as one matrix, with a row for each tap and a column for each channel.
     pub fn depthwise(&self) -> Self {
         let column_stride = self.batches.strides.first().copied().unwrap_or(0);
@@ -57,9 +62,9 @@ impl Panels {
         matrices * self.depth() * self.columns.next_multiple_of(width)
     }
 
-    /// Where the columns start among those of 4-bit weights, if they are whole neighbouring columns.
-    pub fn first_column(&self, nibbles: &Nibbles) -> Option<usize> {
-        let (offset, depth) = (self.batches.offset as usize, nibbles.depth);
+    /// Where the columns start among those of quantised weights, if they are whole neighbouring columns.
+    pub fn first_column(&self, matrix: &Quantized) -> Option<usize> {
+        let (offset, depth) = (self.batches.offset as usize, matrix.depth);
         let is_whole = self.batches.len() == 1
             && self.depths.is_dense()
             && self.depths.len() == depth

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use cell::{Cell, CellOperand, Phase};
 pub use expr::{Expr, Op, Reg};
 pub use function::{Binary, Unary};
-pub use prim::{Prim, Reduction, RowOp, WindowAxis};
+pub use prim::{Blind, Prim, Reduction, RowOp, WindowAxis};
 pub use region::{Pass, RegionWindow};
 pub use repeat::{Carried, Drain, Feed, LoopPorts, Repeat};
 use rustc_hash::FxHashMap;
@@ -157,6 +157,13 @@ impl Step {
     pub fn formulas(&self) -> impl Iterator<Item = &Expr> {
         let score = if let Prim::Attention { score, .. } = &self.prim { Some(score) } else { None };
         score.into_iter().chain([&self.expr])
+    }
+
+    /// Attention's masks, and the starts and ends of its spans.
+    pub fn masks_and_spans(&self) -> (&[View], &[View]) {
+        let has_spans = matches!(self.prim, Prim::Attention { has_spans: true, .. });
+        let after_sides = &self.inputs[3..];
+        after_sides.split_at(after_sides.len() - if has_spans { 2 } else { 0 })
     }
 
     pub fn target(&self) -> Buffer {

@@ -18,8 +18,12 @@ pub enum Prim {
     MatMul,
     /// `softmax(score(queries x keys, masks)) x values`, from queries `[batch.., m, d]`, keys `[batch.., d, n]`,
     /// values `[batch.., n, e]` and any masks `[batch.., m, n]`, which are the formula's operands, to
-    /// `[batch.., m, e]`. With `zeroes_nan`, a weight that is NaN counts as 0.
-    Attention { score: Expr, zeroes_nan: bool },
+    /// `[batch.., m, e]`.
+    ///
+    /// With `has_spans`, two int32 inputs `[batch.., m, 1]` come last: the first key that each query sees, and the
+    /// end of those keys. Neither falls from one query to the next. A key that no query of its batch sees is never
+    /// read, so it may hold anything.
+    Attention { score: Expr, blind: Blind, has_spans: bool },
     /// `[batch, space.., channels]`, with the channels adjacent in memory, and
     /// `[groups, taps.., channels / groups, filters / groups]` to `[batch, space.., filters]`.
     Conv(Vec<WindowAxis>),
@@ -35,11 +39,25 @@ pub enum Prim {
     /// Updates `[outer..]`, and an index `[outer..]` for each indexed axis, into `[outer.., indexed..]`,
     /// in row-major order. An update replaces the element, or is combined with it. There is no epilogue.
     Scatter(Option<Binary>),
+    /// A map into a cache, whose memory the run is given and which keeps what else it holds. Each element lands
+    /// further on than the output says, by `stride` times its one input, an int32 that is held between 0 and `most`.
+    /// That input is the same along the last axis.
+    Append { stride: usize, most: usize },
     /// Inputs `[turns, groups, rows, gates, units]`, weights `[groups, gates, units, units]`, initial states
     /// `[states, groups, rows, units]` and parameters `[any, groups, units]`, to the states after each turn,
     /// `[turns, states, groups, rows, units]`. Units are adjacent in all but the weights. Flags `[turns, groups, rows]`
     /// may follow, and a row keeps its states where they are false. There is no epilogue.
     Recurrent(Arc<Cell>),
+}
+
+/// What attention gives for a query whose scores are all minus infinity, or which sees no key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blind {
+    /// As a softmax does.
+    Nan,
+    Zero,
+    /// So does a query with a NaN among its scores.
+    ZeroLikeNan,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,9 @@ use std::cell::Cell;
 
 use rustc_hash::FxHashMap;
 
-use super::{Binary, Buffer, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis};
+use super::{
+    Binary, Blind, Buffer, Expr, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis,
+};
 use crate::tensor::{Block, Lane, Layout, Scalar, listed};
 use crate::{Error, Result, error, interrupt};
 
@@ -120,29 +122,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                 Ok(dot(lane, (0..depth as isize).map(pair)))
             })
         }
-        Prim::Attention { score, zeroes_nan } => {
-            let (y, v, rank) = (&inputs[1], &inputs[2], shape.len());
-            let (rows, depth, keys) = (shape[rank - 2], x.view.shape()[rank - 1], y.view.shape()[rank - 1]);
-            let (mut weights, mut values) = (Vec::new(), Vec::new());
-            Box::new(move |position| {
-                let (row, batch) = (position / columns, position / columns / rows);
-                let mut scored = |key| {
-                    let pair = |k| (x.at(row * depth + k), y.at((batch * depth + k) * keys + key));
-                    let product = dot(lane, (0..depth).map(pair));
-                    let mask = |index: usize| inputs[3 + index].at(row * keys + key);
-                    score.value(
-                        &mut values,
-                        |op| if let Op::Operand(index) = op { mask(index) } else { product },
-                    )
-                };
-                if position % columns == 0 {
-                    weights = whole_row(RowOp::Softmax, lane, listed(keys, (0..keys).map(&mut scored)));
-                    weights.iter_mut().filter(|x| *zeroes_nan && x.is_nan()).for_each(|x| *x = 0.0.into());
-                }
-                let value = |key| v.at((batch * keys + key) * columns + position % columns);
-                Ok(dot(lane, weights.iter().copied().zip((0..keys).map(value))))
-            })
-        }
+        Prim::Attention { score, blind, has_spans } => attention(inputs, shape, score, *blind, *has_spans),
         Prim::Conv(window) => {
             let w = &inputs[1];
             let (depth, filters) = (w.view.shape()[shape.len() - 1], w.view.shape()[shape.len()]);
@@ -183,12 +163,62 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
             Ok(reduce(*op, x.view, pixels.map(|(_, pixel)| x.at(pixel * columns + position % columns))))
         }),
+        Prim::Append { .. } => unreachable!("only the back ends hold caches"),
         Prim::Gather => {
             let outer = x.view.layout.axes(0..shape.len());
             Box::new(move |position| Ok(x.load(indexed(&x.view.layout, &outer, &inputs[1..], position)?)))
         }
         Prim::Map | Prim::Scatter(_) | Prim::Recurrent(_) => unreachable!("`run_step` handles {prim:?}"),
     }
+}
+
+fn attention<'a>(
+    inputs: &'a [Data],
+    shape: &'a [usize],
+    score: &'a Expr,
+    blind: Blind,
+    has_spans: bool,
+) -> Kernel<'a> {
+    let [q, k, v] = [&inputs[0], &inputs[1], &inputs[2]];
+    let last = shape.len() - 1;
+    let [rows, columns] = [shape[last - 1], shape[last]];
+    let depth = q.view.shape()[last];
+    let keys = k.view.shape()[last];
+    let lane = q.view.lane();
+    let mut weights = Vec::new();
+    let mut values = Vec::new();
+    Box::new(move |position| {
+        let row = position / columns;
+        let batch = row / rows;
+        let bound = |from_end: usize| inputs[inputs.len() - from_end].at(row).to_i64().clamp(0, keys as i64);
+        let span = if has_spans { bound(2) as usize..bound(1) as usize } else { 0..keys };
+        if position % columns == 0 {
+            let scored = |key| {
+                let pair = |at| (q.at(row * depth + at), k.at((batch * depth + at) * keys + key));
+                let product = dot(lane, (0..depth).map(pair));
+                let mask = |index: usize| inputs[3 + index].at(row * keys + key);
+                score.value(&mut values, |op| if let Op::Operand(index) = op { mask(index) } else { product })
+            };
+            weights = attention_weights(listed(span.len(), span.clone().map(scored)), lane, blind);
+        }
+        if span.is_empty() && blind == Blind::Nan {
+            return Ok(f64::NAN.into());
+        }
+        let value = |key| v.at((batch * keys + key) * columns + position % columns);
+        Ok(dot(lane, weights.iter().copied().zip(span.map(value))))
+    })
+}
+
+/// None stand for zeros.
+fn attention_weights(scores: Vec<Scalar>, lane: Lane, blind: Blind) -> Vec<Scalar> {
+    let is_blind = scores.iter().all(|score| score.to_f64() == f64::NEG_INFINITY);
+    let weights = whole_row(RowOp::Softmax, lane, scores);
+    let gives_zero = match blind {
+        Blind::Nan => false,
+        Blind::Zero => is_blind,
+        Blind::ZeroLikeNan => weights.iter().any(|weight| weight.is_nan()),
+    };
+    if gives_zero { Vec::new() } else { weights }
 }
 
 fn reduce(op: Reduction, view: &View, values: impl Iterator<Item = Scalar>) -> Scalar {

@@ -10,7 +10,8 @@ use crate::error::catching;
 use crate::gpu::{Gpu, Statistics};
 use crate::passes::{self, Joiner};
 use crate::plan::{Backend, Executable, StepInfo, Stopwatch};
-use crate::program::{Program, Slots, reference};
+use crate::program::{Program, Slots, Step, reference};
+use crate::tensor::cache::Holder;
 
 pub struct Backends {
     /// Without it, the reference primitives.
@@ -40,16 +41,24 @@ impl Backends {
         }
     }
 
-    pub fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
-        let program = self.optimized(program)?;
-        self.placed(program)
+    /// Whether a fused step may be made, and would stay on the model's device.
+    pub fn has_kernel(&self, step: &Step) -> bool {
+        self.optimize && self.gpu.as_ref().is_none_or(|gpu| gpu.can_run(step))
+    }
+
+    /// What holds the model's caches, unless they cannot grow in place.
+    pub fn holder(&self) -> Option<&dyn Holder> {
+        match (&self.gpu, &self.cpu) {
+            _ if !self.optimize || self.statistics.is_some() => None,
+            (Some(gpu), _) => Some(gpu),
+            (None, cpu) => cpu.as_ref().map(|cpu| cpu as &dyn Holder),
+        }
     }
 
     pub fn optimized(&mut self, program: Program) -> Result<Program> {
         let mut program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
         if self.optimize {
-            program =
-                passes::fuse_attention(program, |step| self.gpu.as_ref().is_none_or(|gpu| gpu.can_run(step)));
+            program = passes::fuse_attention(program, |step| self.has_kernel(step));
         }
         if self.optimize && self.gpu.is_some() {
             program = self.joiner.join_products(program)?;

@@ -1,8 +1,10 @@
 //! A loaded model, ready to run: it checks inputs, and keeps a trace for each set of shapes it has seen.
 
 mod backends;
+mod caches;
 mod options;
 mod placement;
+mod plans;
 mod repeat;
 mod signature;
 mod trace;
@@ -11,23 +13,22 @@ mod tuning;
 use std::sync::Arc;
 
 use backends::Backends;
+use caches::{RunCaches, Way};
 pub use options::{Device, Options};
 pub use placement::Placement;
+use plans::Plans;
 use signature::Signature;
-use trace::Trace;
+use trace::{Call, Trace};
 pub use tuning::{Trial, Tuning, USUAL_TRIALS};
 
 use crate::cpu::{Cpu, Pool, Simd};
 use crate::error::catching;
 use crate::gpu::{DeviceMemory, Gpu, GpuOptions, Statistics};
 use crate::graph::{Model, Port, ValueId};
-use crate::ops::{self, Folded};
+use crate::ops::{self, Caches, Folded};
 use crate::plan::{Activity, StepInfo, Stopwatch};
 use crate::tensor::{DType, Nested, Tensor};
-use crate::{Error, Result, ensure, error};
-
-/// The most sets of input shapes whose plans are kept. The one used longest ago goes first.
-const MAX_TRACES: usize = 32;
+use crate::{Error, ErrorKind, Result, ensure, error};
 
 pub struct Session {
     model: Model,
@@ -37,8 +38,8 @@ pub struct Session {
     backends: Backends,
     folded: Folded,
     is_random: bool,
-    /// The one used last is last.
-    traces: Vec<(Signature, Trace)>,
+    caches: Caches,
+    plans: Plans,
     latest_run: Option<Signature>,
 }
 
@@ -51,6 +52,9 @@ pub struct Request {
     pub keep: Vec<String>,
     /// For a model with random operators.
     pub seed: i64,
+    /// An output, and a row for each index of its first axis. If it is `[batch, tokens, columns]` with several tokens,
+    /// it comes as `[batch, 1, columns]`, and as little as may be is computed for the other rows.
+    pub rows: Option<(String, Vec<usize>)>,
 }
 
 pub struct Answer {
@@ -72,7 +76,8 @@ impl Session {
             backends: Backends::new(cpu, gpu, &options),
             folded: Folded::new(Arc::new(move |count, task| pool.run(count, task))),
             is_random: ops::is_random(&model.graph),
-            traces: Vec::new(),
+            caches: Caches::of(&model.graph),
+            plans: Plans::default(),
             latest_run: None,
             model,
             options,
@@ -137,23 +142,29 @@ impl Session {
             Some(names) => names.clone(),
             None => self.model.graph.outputs.iter().map(|port| port.name.clone()).collect(),
         };
-        Ok(Answer { outputs: names.into_iter().zip(outputs).collect() })
+        let outputs = Vec::from_iter(names.into_iter().zip(outputs));
+        // One may be the same value as another that is kept.
+        for (_, value) in outputs.iter().filter(|(name, _)| !request.keep.contains(name)) {
+            value.leaves().into_iter().try_for_each(|tensor| tensor.on_host().map(drop))?;
+        }
+        Ok(Answer { outputs })
     }
 
     /// The steps for `inputs`, or else those of the latest run, or else those for placeholder inputs.
     /// Only steps that shapes depend on are run to find them.
     pub fn plan(&mut self, inputs: Option<Vec<(String, Nested)>>) -> Result<Vec<StepInfo>> {
-        let latest = self.traces.iter().find(|entry| Some(&entry.0) == self.latest_run.as_ref());
+        let latest =
+            self.latest_run.as_ref().and_then(|signature| self.plans.find(signature)?.trace.as_ref());
         let placeholder = |port: &Port| {
             Ok((port.name.clone(), catching(|| port.spec.placeholder(self.preferred_shape(&port.name)))?))
         };
         let inputs = match (inputs, latest) {
             (Some(inputs), _) => inputs,
-            (None, Some((_, trace))) => return Ok(trace.describe()),
+            (None, Some(trace)) => return Ok(trace.describe()),
             (None, None) => self.model.graph.inputs.iter().map(placeholder).collect::<Result<_>>()?,
         };
         self.advance(inputs, &Request::default(), false, &mut Stopwatch::default())?;
-        Ok(self.traces[self.traces.len() - 1].1.describe())
+        Ok(self.plans.latest().map(Trace::describe).unwrap_or_default())
     }
 
     pub fn placement(&mut self) -> Result<Placement> {
@@ -166,7 +177,8 @@ impl Session {
 
     /// What the driver says of each dispatch for these inputs. Nothing is allocated or run on the device.
     pub fn shader_statistics(mut self, inputs: Vec<(String, Nested)>) -> Result<Vec<Statistics>> {
-        (self.traces, self.backends.statistics) = (Vec::new(), Some(Vec::new()));
+        self.plans.clear();
+        self.backends.statistics = Some(Vec::new());
         self.plan(Some(inputs))?;
         Ok(self.backends.statistics.unwrap_or_default())
     }
@@ -183,40 +195,50 @@ impl Session {
         if let Some(gpu) = &mut self.backends.gpu
             && gpu.recover()?
         {
-            self.traces.clear();
+            self.plans.clear();
         }
         let wanted = self.wanted(request)?;
-        let kept = request.keep.iter().map(|name| {
-            let found = self.model.graph.find(name).filter(|id| wanted.contains(id));
-            found.ok_or_else(|| {
-                error!(Input, "`keep` names `{name}`, which is not among the outputs")
-                    .hint(format!("The graph's are {}.", list(&self.model.graph.outputs)))
-            })
-        });
-        let kept = kept.collect::<Result<_>>()?;
-        let signature = Signature::new(&inputs, wanted, kept)?;
-        let known = self.traces.iter().rposition(|entry| entry.0 == signature);
-        let mut trace = known.map_or_else(Trace::default, |index| self.traces.remove(index).1);
-
+        let kept: Vec<ValueId> =
+            request.keep.iter().map(|name| self.among(&wanted, name, "keep")).collect::<Result<_>>()?;
         let seed =
             self.is_random.then(|| Tensor::from_values(DType::I64, &[], [request.seed])).transpose()?;
-        let call = trace::Call {
-            graph: &self.model.graph,
-            folded: &self.folded,
-            inputs,
-            seed,
-            wanted: &signature.outputs,
-            kept: &signature.kept,
-            to_the_end,
-        };
-        let answer = catching(|| trace.run(call, &mut self.backends, watch))
-            .map_err(|error| signature.explain(&self.model.graph, error));
-        if to_the_end && answer.is_ok() {
-            self.latest_run = Some(signature.clone());
+        let picked = self.picked(request, &wanted)?;
+
+        for way in [Way::Bucket, Way::Exact, Way::Plain] {
+            let caches = self
+                .backends
+                .holder()
+                .and_then(|_| RunCaches::new(way, &self.caches, &inputs, &wanted, &kept));
+            if caches.is_none() && way != Way::Plain {
+                continue;
+            }
+            let taken = Vec::from_iter(caches.iter().flat_map(RunCaches::lowered).map(|input| input.0));
+            let call = Call {
+                graph: &self.model.graph,
+                folded: &self.folded,
+                inputs: inputs.iter().filter(|input| !taken.contains(&input.0)).collect(),
+                caches: caches.as_ref(),
+                seed: seed.as_ref(),
+                picked: picked.as_ref(),
+                wanted: &wanted,
+                kept: &kept,
+                to_the_end,
+            };
+            let signature = Signature::new(&call, way)?;
+            let Some(mut trace) = self.plans.take(&signature) else { continue };
+            let answer = catching(|| trace.run(&call, &mut self.backends, watch));
+            // A plainer way either works, or says what is wrong in terms of the true inputs.
+            let kind = answer.as_ref().err().filter(|_| way != Way::Plain).map(|error| error.kind);
+            let answer = answer.map_err(|error| signature.explain(call.graph, error));
+            if to_the_end && answer.is_ok() && self.latest_run.as_ref() != Some(&signature) {
+                self.latest_run = Some(signature.clone());
+            }
+            self.plans.put(signature, Some(trace).filter(|_| kind != Some(ErrorKind::Unsupported)));
+            if !matches!(kind, Some(ErrorKind::Unsupported | ErrorKind::Model)) {
+                return answer;
+            }
         }
-        self.traces.drain(..(self.traces.len() + 1).saturating_sub(MAX_TRACES));
-        self.traces.push((signature, trace));
-        answer
+        unreachable!("the plain way always answers")
     }
 
     /// The inputs in the graph's order. An optional that is left out is empty.
@@ -254,7 +276,32 @@ impl Session {
             error!(Input, "the graph has no tensor `{name}`")
                 .hint(format!("Its outputs are {}.", list(&graph.outputs)))
         };
-        names.iter().map(|name| graph.find(name).ok_or_else(|| unknown(name))).collect()
+        names.iter().map(|name| self.value_named(name).ok_or_else(|| unknown(name))).collect()
+    }
+
+    /// Outputs that are computed alike are one value.
+    fn value_named(&self, name: &str) -> Option<ValueId> {
+        let graph = &self.model.graph;
+        graph
+            .outputs
+            .iter()
+            .find(|port| port.name == name)
+            .map(|port| port.value)
+            .or_else(|| graph.find(name))
+    }
+
+    /// The output that an argument of a request names.
+    fn among(&self, wanted: &[ValueId], name: &str, argument: &str) -> Result<ValueId> {
+        self.value_named(name).filter(|id| wanted.contains(id)).ok_or_else(|| {
+            error!(Input, "`{argument}` names `{name}`, which is not among the outputs")
+                .hint(format!("The graph's are {}.", list(&self.model.graph.outputs)))
+        })
+    }
+
+    fn picked(&self, request: &Request, wanted: &[ValueId]) -> Result<Option<(ValueId, Tensor)>> {
+        let Some((name, rows)) = &request.rows else { return Ok(None) };
+        let rows = Tensor::from_values(DType::I32, &[rows.len()], rows.iter().copied())?;
+        Ok(Some((self.among(wanted, name, "rows")?, rows)))
     }
 
     fn list_inputs(&self) -> String {

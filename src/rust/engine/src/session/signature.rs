@@ -1,5 +1,7 @@
 //! The types and shapes of a call, which decide what it is lowered to.
 
+use super::caches::{RunCaches, Way};
+use super::trace::Call;
 use crate::graph::{Dim, Graph, ValueId};
 use crate::tensor::{DType, Nested, Tensor};
 use crate::{Error, ErrorKind, Result, error};
@@ -8,19 +10,27 @@ use crate::{Error, ErrorKind, Result, error};
 #[derive(Clone, PartialEq)]
 pub struct Signature {
     inputs: Vec<(ValueId, Outline)>,
-    pub outputs: Vec<ValueId>,
-    pub kept: Vec<ValueId>,
+    outputs: Vec<ValueId>,
+    kept: Vec<ValueId>,
+    /// The output of which one row is asked for, and the number of such rows.
+    picked: Option<(ValueId, usize)>,
+    way: Way,
 }
 
 /// With whether each tensor is on a device.
 type Outline = Nested<(DType, Vec<usize>, bool)>;
 
 impl Signature {
-    pub fn new(inputs: &[(ValueId, Nested)], outputs: Vec<ValueId>, kept: Vec<ValueId>) -> Result<Self> {
+    pub fn new(call: &Call, way: Way) -> Result<Self> {
         let mut outline =
-            |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec(), tensor.remote().is_some()));
-        let inputs = inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut outline)?)));
-        Ok(Self { inputs: inputs.collect::<Result<_>>()?, outputs, kept })
+            |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec(), tensor.is_on_device()));
+        let plain = call.inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut outline)?)));
+        let mut inputs: Vec<_> = plain.collect::<Result<_>>()?;
+        let of_caches = call.caches.into_iter().flat_map(RunCaches::lowered);
+        inputs
+            .extend(of_caches.map(|(id, dtype, shape)| (id, Nested::Tensor((dtype, shape.to_vec(), false)))));
+        let picked = call.picked.map(|(id, rows)| (*id, rows.len()));
+        Ok(Self { inputs, outputs: call.wanted.to_vec(), kept: call.kept.to_vec(), picked, way })
     }
 
     /// Blames the inputs for a node's failure where free axes of one name have different sizes. That alone is

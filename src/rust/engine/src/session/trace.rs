@@ -6,14 +6,17 @@
 //! deterministic, so it asks for the same stages up to that point, and those are neither compiled nor run twice.
 
 use super::backends::{Backends, Part};
+use super::caches::RunCaches;
+use super::plans::Footprint;
 use super::repeat::Repeated;
 
 use crate::error::catching;
 use crate::graph::{Graph, ValueId};
-use crate::lower::{Builder, HostCall, Item, Runner, Value};
-use crate::ops::{Folded, Lowering};
+use crate::lower::{Builder, HostCall, Item, Opening, Runner, Value};
+use crate::ops::{Folded, Growth, Lowering, Prelude, unsuited};
+use crate::passes;
 use crate::plan::{Activity, Handle, StepInfo, Stopwatch};
-use crate::program::{Buffer, Program, Repeat, Slots, View};
+use crate::program::{Buffer, Program, Repeat, Slots, Step, View};
 use crate::tensor::{Nested, Tensor};
 use crate::{Error, Result, interrupt};
 
@@ -34,14 +37,19 @@ enum Stage {
     },
     /// The later stages hold only while it takes as many turns, if they depend on that.
     Repeat(Repeated),
+    Cache(Opening),
 }
 
 /// One run of a graph.
 pub struct Call<'a> {
     pub graph: &'a Graph,
     pub folded: &'a Folded,
-    pub inputs: Vec<(ValueId, Nested)>,
-    pub seed: Option<Tensor>,
+    /// All but those that `caches` has.
+    pub inputs: Vec<&'a (ValueId, Nested)>,
+    pub caches: Option<&'a RunCaches>,
+    pub seed: Option<&'a Tensor>,
+    /// An output, and the one row of each of its matrices that is wanted.
+    pub picked: Option<&'a (ValueId, Tensor)>,
     pub wanted: &'a [ValueId],
     /// Those of them that stay where they are computed.
     pub kept: &'a [ValueId],
@@ -54,6 +62,9 @@ pub struct Trace {
     stages: Vec<Stage>,
     /// Known once the graph has been lowered to its end. Until then, the next run goes on from the stages there are.
     outputs: Option<Vec<Nested<View>>>,
+    /// For a plan that serves a bucket of lengths.
+    prelude: Option<Prelude>,
+    pub footprint: Footprint,
 }
 
 /// The state of a run.
@@ -68,18 +79,36 @@ struct Progress<'a> {
     watch: &'a mut Stopwatch,
     /// A stage's error, before lowering has added the node that happened to be waiting for it.
     failure: Option<Error>,
-    to_the_end: bool,
+    call: &'a Call<'a>,
+    /// What each of the run's caches becomes.
+    presents: Vec<Option<Tensor>>,
+    /// Stages that no longer hold. They keep the weights as kernels hold them until the new ones do.
+    retired: Vec<Stage>,
+    footprint: &'a mut Footprint,
+}
+
+impl Call<'_> {
+    /// The tensors that are the first buffers.
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let inputs = self.inputs.iter().flat_map(|input| input.1.leaves());
+        inputs.chain(self.seed).chain(self.picked.map(|picked| &picked.1))
+    }
+
+    /// The cache that an output is.
+    fn link_of(&self, output: ValueId) -> Option<usize> {
+        self.caches?.links.iter().position(|link| link.present == output)
+    }
 }
 
 impl Trace {
-    pub fn run(&mut self, call: Call, backends: &mut Backends, watch: &mut Stopwatch) -> Result<Vec<Nested>> {
-        let tensors: Vec<&Tensor> =
-            call.inputs.iter().flat_map(|input| input.1.leaves()).chain(&call.seed).collect();
-        let slots: Slots = tensors
-            .iter()
-            .enumerate()
-            .map(|(id, &tensor)| (buffer_for(id, tensor), tensor.clone()))
-            .collect();
+    pub fn run(
+        &mut self,
+        call: &Call,
+        backends: &mut Backends,
+        watch: &mut Stopwatch,
+    ) -> Result<Vec<Nested>> {
+        let slots: Slots =
+            call.tensors().enumerate().map(|(id, tensor)| (buffer_for(id, tensor), tensor.clone())).collect();
         watch.note_inputs(slots.keys().copied());
         let mut progress = Progress {
             stages: &mut self.stages,
@@ -89,27 +118,33 @@ impl Trace {
             lowered: 0,
             watch,
             failure: None,
-            to_the_end: call.to_the_end,
+            call,
+            presents: vec![None; call.caches.map_or(0, |caches| caches.links.len())],
+            retired: Vec::new(),
+            footprint: &mut self.footprint,
         };
 
-        let last_guard = progress.stages.iter().rposition(|stage| !matches!(stage, Stage::Segment { .. }));
-        let holds = progress.run_until(last_guard.map_or(0, |last| last + 1))?;
-        let outputs = match self.outputs.take().filter(|_| holds) {
-            Some(outputs) => outputs,
-            None => lower(&call, tensors.len(), &mut progress)
-                .map_err(|error| progress.failure.take().unwrap_or(error))?,
-        };
-        let outputs = self.outputs.insert(outputs);
+        if !progress.replay(self.prelude.as_mut())? || self.outputs.is_none() {
+            self.outputs = None;
+            self.prelude = None;
+            let (outputs, prelude) =
+                lower(call, &mut progress).map_err(|error| progress.failure.take().unwrap_or(error))?;
+            self.outputs = Some(outputs);
+            self.prelude = prelude;
+        }
         if !call.to_the_end {
             return Ok(Default::default());
         }
         progress.run_until(progress.stages.len())?;
-        progress.watch.begin_outputs(outputs.iter().flat_map(Nested::leaves).filter_map(View::buffer));
-        let read = |(output, id): (&Nested<View>, &ValueId)| {
-            let read = if call.kept.contains(id) { View::pick } else { View::read };
-            output.try_map(&mut |view| read(view, &progress.slots))
-        };
-        outputs.iter().zip(call.wanted).map(read).collect()
+        progress.outputs(self.outputs.as_deref().unwrap_or_default())
+    }
+
+    pub fn release(&mut self) {
+        for stage in &mut self.stages {
+            if let Stage::Segment { parts, .. } = stage {
+                parts.iter_mut().for_each(|part| part.executable.release());
+            }
+        }
     }
 
     pub fn describe(&self) -> Vec<StepInfo> {
@@ -121,43 +156,127 @@ fn buffer_for(id: usize, tensor: &Tensor) -> Buffer {
     Buffer { id, len: tensor.len(), dtype: tensor.dtype() }
 }
 
-fn lower(call: &Call, inputs: usize, progress: &mut Progress) -> Result<Vec<Nested<View>>> {
+/// The outputs, and the prelude of a plan that serves a bucket of lengths.
+fn lower(call: &Call, progress: &mut Progress) -> Result<(Vec<Nested<View>>, Option<Prelude>)> {
     progress.watch.begin(Activity::Compile);
     let optimize = progress.backends.optimize;
-    let mut b = Builder::new(progress, inputs);
+    let mut b = Builder::new(progress, call.tensors().count());
     let mut ids = 0..;
     let mut import =
         |tensor: &Tensor| b.import(buffer_for(ids.next().unwrap_or_default(), tensor), tensor.shape());
-    let inputs = call
-        .inputs
-        .iter()
-        .map(|(id, value)| Ok((*id, value.try_map(&mut import)?)))
-        .collect::<Result<_>>()?;
-    let seed = call.seed.as_ref().map(import).transpose()?;
+    let inputs = call.inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut import)?)));
+    let mut inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+    let seed = call.seed.map(&mut import).transpose()?;
+    let rows = call.picked.map(|picked| import(&picked.1)).transpose()?;
+    let growth = call.caches.map(|caches| Growth::new(call.graph, &caches.links, caches.bucket));
+    if let Some((growth, caches)) = growth.as_ref().zip(call.caches) {
+        inputs.extend(growth.inputs(&mut b, &caches.outlines, &caches.sides, &caches.side_shapes)?);
+    }
 
-    let items =
-        Lowering { folded: call.folded, optimize, seed }.lower(&mut b, call.graph, inputs, call.wanted)?;
-    let outputs: Vec<Item> = items.iter().map(|item| b.dense_item(item)).collect::<Result<_>>()?;
+    let lowering = Lowering { folded: call.folded, optimize, seed, growth: growth.as_ref() };
+    let items = lowering.lower(&mut b, call.graph, inputs, call.wanted)?;
+    let prelude = growth.map(|growth| growth.finish(call.wanted)).transpose()?.flatten();
+    let output = |(item, &id)| as_output(call, &mut b, id, item, rows.as_ref());
+    let outputs: Vec<Item> = items.into_iter().zip(call.wanted).map(output).collect::<Result<_>>()?;
     let kept = outputs.iter().zip(call.wanted).filter(|(_, id)| call.kept.contains(id));
     b.end_segment(
         kept.flat_map(|(item, _)| item.leaves()).filter_map(|value| value.view().buffer()).collect(),
     )?;
-    outputs.iter().map(|item| item.try_map(&mut |value: &Value| Ok(value.view().clone()))).collect()
+    let views = outputs.iter().map(|item| item.try_map(&mut |value: &Value| Ok(value.view().clone())));
+    Ok((views.collect::<Result<_>>()?, prelude))
+}
+
+/// A value in the form that the caller gets.
+fn as_output(call: &Call, b: &mut Builder, id: ValueId, item: Item, rows: Option<&Value>) -> Result<Item> {
+    let rows = rows.filter(|_| call.picked.is_some_and(|picked| picked.0 == id));
+    match (&item, rows) {
+        _ if call.link_of(id).is_some() => Ok(item),
+        (Nested::Tensor(x), Some(rows))
+            if matches!(*x.shape(), [batch, tokens, _] if batch == rows.len() && tokens > 1)
+                && !x.is_empty() =>
+        {
+            let picked = b.pick_rows(x, rows)?;
+            b.dense_item(&picked.into())
+        }
+        _ => b.dense_item(&item),
+    }
 }
 
 impl Progress<'_> {
+    /// Runs all that decides whether the stages hold, and returns whether they do.
+    fn replay(&mut self, prelude: Option<&mut Prelude>) -> Result<bool> {
+        if !self.run_prelude(prelude)? {
+            self.retire_from(0);
+            return Ok(false);
+        }
+        let last_guard = self.stages.iter().rposition(|stage| !matches!(stage, Stage::Segment { .. }));
+        self.run_until(last_guard.map_or(0, |last| last + 1))
+    }
+
+    /// Returns whether the stages have all that they need of one.
+    fn run_prelude(&mut self, prelude: Option<&mut Prelude>) -> Result<bool> {
+        let Call { graph, folded, caches, .. } = *self.call;
+        let Some((sides, bucket)) = caches.and_then(|caches| Some((&caches.sides, caches.bucket?))) else {
+            return Ok(true);
+        };
+        let Some(prelude) = prelude else { return Ok(false) };
+        let lowering = Lowering { folded, optimize: true, seed: None, growth: None };
+        let filled = prelude.run(&lowering, &mut Builder::new(self, 0), graph, sides, bucket)?;
+        Ok(filled.map(|filled| self.slots.extend(filled)).is_some())
+    }
+
+    fn outputs(&mut self, outputs: &[Nested<View>]) -> Result<Vec<Nested>> {
+        let call = self.call;
+        self.watch.begin_outputs(outputs.iter().flat_map(Nested::leaves).filter_map(View::buffer));
+        let read = |(output, &id): (&Nested<View>, &ValueId)| {
+            if let Some(link) = call.link_of(id) {
+                return self.presents[link].clone().map(Nested::Tensor).ok_or_else(unsuited);
+            }
+            let read = if call.kept.contains(&id) { View::pick } else { View::read };
+            output.try_map(&mut |view| read(view, &self.slots))
+        };
+        outputs.iter().zip(call.wanted).map(read).collect()
+    }
+
     /// Runs the stages before `end`. If one finds something new, it drops those after it and returns false.
     fn run_until(&mut self, end: usize) -> Result<bool> {
         while self.done < end {
             interrupt::check()?;
-            let holds = self.stages[self.done].run(&mut self.slots, self.watch, self.to_the_end)?;
+            if let (Stage::Cache(opening), Some(caches)) = (&self.stages[self.done], self.call.caches) {
+                let holder = self.backends.holder().ok_or_else(unsuited)?;
+                self.presents[opening.link] = Some(caches.open(opening, &mut self.slots, holder)?);
+            }
+            let holds = self.stages[self.done].run(&mut self.slots, self.watch, self.call.to_the_end)?;
             self.done += 1;
             if !holds {
-                self.stages.truncate(self.done);
+                self.retire_from(self.done);
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    fn retire_from(&mut self, first: usize) {
+        if first < self.stages.len() {
+            self.retired.extend(self.stages.drain(first..));
+            *self.footprint = Footprint::default();
+        }
+    }
+
+    fn compile(&mut self, program: Program) -> Result<Vec<Part>> {
+        let mut program = self.backends.optimized(program)?;
+        if self.call.caches.is_some_and(|caches| caches.bucket.is_some()) {
+            let end = |stage: &Stage| match stage {
+                Stage::Cache(opening) => Some((opening.buffer, opening.total.clone())),
+                _ => None,
+            };
+            if !passes::stop_at_cache_ends(&mut program, &Vec::from_iter(self.stages.iter().filter_map(end)))?
+            {
+                return Err(unsuited());
+            }
+        }
+        self.footprint.add(&program.steps);
+        self.backends.placed(program)
     }
 
     /// The next stage that lowering asks for: one that has run already, or else a new one, run now.
@@ -180,7 +299,8 @@ impl Runner for Progress<'_> {
     fn segment(&mut self, program: Program, dead: Vec<Buffer>) -> Result<()> {
         self.lowered += 1;
         if self.lowered > self.stages.len() {
-            self.stages.push(Stage::Segment { parts: self.backends.compile(program)?, dead });
+            let parts = self.compile(program)?;
+            self.stages.push(Stage::Segment { parts, dead });
         }
         Ok(())
     }
@@ -189,11 +309,23 @@ impl Runner for Progress<'_> {
         self.backends.on_host(program)?.run(slots, &mut Stopwatch::default())
     }
 
+    fn has_kernel(&self, step: &Step) -> bool {
+        self.backends.has_kernel(step)
+    }
+
     fn read(&mut self, view: &View) -> Result<Tensor> {
         match self.ask(Stage::Guard { view: view.clone(), seen: None })? {
             Stage::Guard { seen: Some(seen), .. } => Ok(seen.clone()),
             _ => unreachable!("lowering is deterministic"),
         }
+    }
+
+    fn open(&mut self, cache: Opening) -> Result<()> {
+        self.ask(Stage::Cache(cache)).map(drop)
+    }
+
+    fn supply(&mut self, buffer: Buffer, tensor: Tensor) {
+        self.slots.insert(buffer, tensor);
     }
 
     fn repeat(&mut self, repeat: Repeat) -> Result<usize> {
@@ -225,6 +357,10 @@ impl Stage {
                 watch.begin(Activity::Guard(view.buffer().map(Handle::from)));
                 Ok(seen.replace(view.read(slots)?) == *seen)
             }
+            Self::Cache(_) => Ok(true),
+            Self::Host { call, results } if !call.is_work => {
+                run_host(call, slots).map(|found| std::mem::replace(results, found) == *results)
+            }
             Self::Host { call, results } => {
                 watch.begin_step(0);
                 let holds = run_host(call, slots).map(|found| std::mem::replace(results, found) == *results);
@@ -238,7 +374,8 @@ impl Stage {
     fn describe(&self) -> Vec<StepInfo> {
         match self {
             Self::Segment { parts, .. } => parts.iter().flat_map(|part| part.executable.describe()).collect(),
-            Self::Guard { .. } => Vec::new(),
+            Self::Guard { .. } | Self::Cache(_) => Vec::new(),
+            Self::Host { call, .. } if !call.is_work => Vec::new(),
             Self::Repeat(repeated) => repeated.describe(),
             Self::Host { call, results } => {
                 let read: usize = call.inputs.iter().map(|view| view.layout.len() * view.lane().size()).sum();

@@ -48,13 +48,13 @@ impl Session {
         let mut outcome = Ok(true);
         for rank in 0..trials {
             self.backends.gpu.iter_mut().for_each(|gpu| gpu.set_trial(Some(rank)));
-            let _earlier = std::mem::take(&mut self.traces);
+            let _earlier = std::mem::take(&mut self.plans);
             outcome = self.try_variants(inputs, &mut found);
             if !matches!(outcome, Ok(true)) {
                 break;
             }
         }
-        let _earlier = std::mem::take(&mut self.traces);
+        let _earlier = std::mem::take(&mut self.plans);
         self.backends.gpu.iter_mut().for_each(|gpu| gpu.set_trial(None));
         outcome?;
 

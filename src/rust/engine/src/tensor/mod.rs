@@ -1,13 +1,15 @@
 //! Tensors in host memory, their element types, and strided layouts.
 
 mod block;
+pub mod cache;
 mod dtype;
 mod layout;
 mod minifloat;
 mod nested;
-mod nibbles;
+mod quantized;
 mod remap;
 mod scalar;
+mod storage;
 mod stored;
 
 use std::any::Any;
@@ -18,9 +20,10 @@ pub use dtype::{DType, Lane};
 pub use layout::{Axes, Layout, coalesce};
 pub use minifloat::Minifloat;
 pub use nested::Nested;
-pub use nibbles::Nibbles;
+pub use quantized::{Codes, Quantized};
 pub use remap::Remap;
 pub use scalar::Scalar;
+pub use storage::Storage;
 pub use stored::{Elements, Stored, lasting_bytes};
 
 use crate::{Result, ensure, error, interrupt};
@@ -68,14 +71,16 @@ struct Data {
     /// Unset while they are only on a device, in a file or in codes.
     numbers: OnceLock<Block>,
     strings: Vec<String>,
-    remote: Option<Box<dyn Remote>>,
+    remote: Option<Arc<dyn Remote>>,
     stored: Option<Box<Stored>>,
-    nibbles: Option<Box<Nibbles>>,
+    quantized: Option<Box<Quantized>>,
+    storage: OnceLock<Storage>,
 }
 
-/// Numbers that lie on a device.
+/// Numbers that lie on a device, or in a cache.
 pub trait Remote: Any + Send + Sync + std::fmt::Debug {
     fn download(&self) -> Result<Block>;
+    fn is_on_device(&self) -> bool;
 }
 
 impl Tensor {
@@ -108,13 +113,17 @@ impl Tensor {
     }
 
     /// Its elements can be read only after `on_host`.
-    pub fn from_remote(dtype: DType, shape: &[usize], remote: impl Remote) -> Self {
-        let data = Data { remote: Some(Box::new(remote)), ..Data::default() };
+    pub fn from_remote(dtype: DType, shape: &[usize], remote: Arc<dyn Remote>) -> Self {
+        let data = Data { remote: Some(remote), ..Data::default() };
         Self { dtype, shape: Axes::from_slice(shape), data: Arc::new(data) }
     }
 
     pub fn remote(&self) -> Option<&dyn Remote> {
         self.data.remote.as_deref()
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        self.remote().is_some_and(Remote::is_on_device)
     }
 
     /// Downloads its elements, the first time, if they are on a device.
@@ -131,9 +140,9 @@ impl Tensor {
         Self { dtype, shape: Axes::from_slice(shape), data: Arc::new(data) }
     }
 
-    pub fn from_nibbles(nibbles: Nibbles) -> Self {
-        let shape = Axes::from_slice(&[nibbles.columns(), nibbles.depth]);
-        let data = Data { nibbles: Some(Box::new(nibbles)), ..Data::default() };
+    pub fn from_quantized(matrix: Quantized) -> Self {
+        let shape = Axes::from_slice(&[matrix.columns, matrix.depth]);
+        let data = Data { quantized: Some(Box::new(matrix)), ..Data::default() };
         Self { dtype: DType::F32, shape, data: Arc::new(data) }
     }
 
@@ -149,12 +158,39 @@ impl Tensor {
     /// The elements in their lane, unless they are in memory already.
     fn unfolded(&self) -> Option<Result<Block>> {
         let data = Some(&self.data).filter(|data| data.numbers.get().is_none())?;
-        data.stored.as_ref().map(|stored| stored.load()).or_else(|| Some(data.nibbles.as_ref()?.unpack()))
+        data.stored.as_ref().map(|stored| stored.load()).or_else(|| Some(data.quantized.as_ref()?.unpack()))
     }
 
-    /// Its elements in its model's file, if that is the only place where they are.
-    pub fn stored(&self) -> Option<&Stored> {
-        self.data.stored.as_deref().filter(|_| self.data.numbers.get().is_none())
+    /// Its bytes in its model's file, if that is the only place where they are.
+    fn file_bytes(&self) -> Option<&[u8]> {
+        self.data.stored.as_deref().filter(|_| self.data.numbers.get().is_none()).map(Stored::bytes)
+    }
+
+    /// Its elements in its model's file, if that is the only place where they are and kernels can read them there.
+    pub fn stored(&self) -> Option<Elements<'_>> {
+        self.file_bytes().and(self.data.stored.as_ref()?.elements())
+    }
+
+    /// Its elements in its model's file, or else in memory.
+    pub fn elements(&self) -> Result<Elements<'_>> {
+        match self.stored() {
+            Some(elements) => Ok(elements),
+            None => Ok(Elements::in_lane(self.in_memory()?.bytes(), self.dtype.lane())),
+        }
+    }
+
+    /// Gives back the pages of its model's file that reading brought in.
+    fn release(&self) {
+        self.data.stored.iter().for_each(|stored| stored.release());
+    }
+
+    /// The narrowest format that holds its floats exactly. They are read once to find it.
+    pub fn storage(&self) -> Result<Storage> {
+        if let Some(&known) = self.data.storage.get() {
+            return Ok(known);
+        }
+        let found = self.with_elements(Storage::of)?;
+        Ok(*self.data.storage.get_or_init(|| found))
     }
 
     /// Lets `read` see the elements in their lane, and keeps no copy of them.
@@ -167,19 +203,16 @@ impl Tensor {
 
     /// Lets `read` see the elements where they lie, and keeps no copy of them.
     pub fn with_elements<R>(&self, read: impl FnOnce(Elements) -> R) -> Result<R> {
-        let Some(stored) = self.stored() else {
-            return self.with_bytes(|bytes| match self.dtype.lane().size() {
-                4 => read(Elements::Words(bytemuck::cast_slice(bytes))),
-                _ => read(Elements::Wide(bytemuck::cast_slice(bytes))),
-            });
+        let Some(elements) = self.stored() else {
+            return self.with_bytes(|bytes| read(Elements::in_lane(bytes, self.dtype.lane())));
         };
-        let result = read(stored.elements());
-        stored.release();
+        let result = read(elements);
+        self.release();
         Ok(result)
     }
 
-    pub fn nibbles(&self) -> Option<&Nibbles> {
-        self.data.nibbles.as_deref()
+    pub fn quantized(&self) -> Option<&Quantized> {
+        self.data.quantized.as_deref()
     }
 
     /// Whether another tensor has the same data.

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use half::{bf16, f16};
 use memmap2::Mmap;
 use prost::bytes::Bytes;
 
-use super::{Block, DType};
+use super::{Block, DType, Lane};
 use crate::{Result, interrupt};
 
 /// A smaller tensor is not worth a page of its own.
@@ -39,6 +40,43 @@ pub enum Elements<'a> {
     Signed(&'a [i8]),
     Words(&'a [[u8; 4]]),
     Wide(&'a [[u8; 8]]),
+    F16(&'a [[u8; 2]]),
+    BF16(&'a [[u8; 2]]),
+}
+
+impl<'a> Elements<'a> {
+    pub fn in_lane(bytes: &'a [u8], lane: Lane) -> Self {
+        if lane.size() == 4 { Self::Words(bytes.as_chunks().0) } else { Self::Wide(bytes.as_chunks().0) }
+    }
+
+    /// The bits of a float16 as those of a float32.
+    #[inline]
+    pub fn widen_f16(half: [u8; 2]) -> i32 {
+        f16::from_le_bytes(half).to_f32().to_bits() as i32
+    }
+
+    #[inline]
+    pub fn widen_bf16(half: [u8; 2]) -> i32 {
+        i32::from(bf16::from_le_bytes(half).to_bits()) << 16
+    }
+
+    /// One element of a 32-bit lane.
+    #[inline]
+    pub fn word(self, index: usize) -> i32 {
+        match self {
+            Self::Unsigned(all) => all[index].into(),
+            Self::Signed(all) => all[index].into(),
+            Self::Words(all) => i32::from_le_bytes(all[index]),
+            Self::F16(all) => Self::widen_f16(all[index]),
+            Self::BF16(all) => Self::widen_bf16(all[index]),
+            Self::Wide(_) => unreachable!("the lane has 32 bits"),
+        }
+    }
+
+    #[inline]
+    pub fn float(self, index: usize) -> f32 {
+        f32::from_bits(self.word(index) as u32)
+    }
 }
 
 #[derive(Debug)]
@@ -49,9 +87,13 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// `None` unless the bytes are part of [`lasting_bytes`], and kernels can read their type as it is.
-    pub fn find(bytes: &[u8], dtype: DType) -> Option<Self> {
-        if bytes.len() < LEAST_BYTES || !matches!(dtype, DType::F32 | DType::I8 | DType::U8) {
+    /// `None` unless the bytes are part of [`lasting_bytes`], and weights are commonly of their type. `len` is the
+    /// number of elements.
+    pub fn find(bytes: &[u8], dtype: DType, len: usize) -> Option<Self> {
+        use DType::*;
+        let is_common = matches!(dtype, F32 | F16 | BF16 | I8 | U8)
+            || (matches!(dtype, I4 | U4) && len.is_multiple_of(2));
+        if bytes.len() < LEAST_BYTES || !is_common {
             return None;
         }
         let maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -61,28 +103,31 @@ impl Stored {
         Some(Self { map, range: start..start + bytes.len(), dtype })
     }
 
-    pub fn elements(&self) -> Elements<'_> {
-        let bytes = &self.map[self.range.clone()];
-        match self.dtype {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.map[self.range.clone()]
+    }
+
+    /// `None` for a 4-bit type.
+    pub(super) fn elements(&self) -> Option<Elements<'_>> {
+        let bytes = self.bytes();
+        Some(match self.dtype {
             DType::U8 => Elements::Unsigned(bytes),
             DType::I8 => Elements::Signed(bytemuck::cast_slice(bytes)),
-            _ => Elements::Words(bytemuck::cast_slice(bytes)),
-        }
+            DType::F16 => Elements::F16(bytes.as_chunks().0),
+            DType::BF16 => Elements::BF16(bytes.as_chunks().0),
+            DType::F32 => Elements::Words(bytes.as_chunks().0),
+            _ => return None,
+        })
     }
 
     /// The elements in their lane.
     pub fn load(&self) -> Result<Block> {
-        let size = self.dtype.bits() / 8;
-        let mut block = Block::lasting(self.range.len() / size * 4)?;
-        for (start, to) in self.range.clone().step_by(STRETCH).zip(block.chunks_mut(STRETCH / size * 4)) {
+        let widening = 32 / self.dtype.bits();
+        let mut block = Block::lasting(self.range.len() * widening)?;
+        for (start, to) in self.range.clone().step_by(STRETCH).zip(block.chunks_mut(STRETCH * widening)) {
             interrupt::check()?;
             let range = start..self.range.end.min(start + STRETCH);
-            let (from, to): (_, &mut [i32]) = (&self.map[range.clone()], bytemuck::cast_slice_mut(to));
-            match self.dtype {
-                DType::U8 => to.iter_mut().zip(from).for_each(|(to, &from)| *to = from.into()),
-                DType::I8 => to.iter_mut().zip(from).for_each(|(to, &from)| *to = (from as i8).into()),
-                _ => bytemuck::cast_slice_mut(to).copy_from_slice(from),
-            }
+            widen(self.dtype, &self.map[range.clone()], bytemuck::cast_slice_mut(to));
             self.release_part(range);
         }
         Ok(block)
@@ -101,5 +146,22 @@ impl Stored {
         };
         #[cfg(not(unix))]
         let _ = range;
+    }
+}
+
+fn widen(dtype: DType, from: &[u8], to: &mut [i32]) {
+    fn each<T>(from: impl Iterator<Item = T>, to: &mut [i32], convert: impl Fn(T) -> i32) {
+        to.iter_mut().zip(from).for_each(|(to, from)| *to = convert(from));
+    }
+    let nibbles = from.iter().flat_map(|&byte| [byte & 15, byte >> 4]);
+    let halves = from.as_chunks().0.iter().copied();
+    match dtype {
+        DType::U8 => each(from.iter(), to, |&byte| byte.into()),
+        DType::I8 => each(from.iter(), to, |&byte| (byte as i8).into()),
+        DType::U4 => each(nibbles, to, i32::from),
+        DType::I4 => each(nibbles, to, |nibble| i32::from(nibble ^ 8) - 8),
+        DType::F16 => each(halves, to, Elements::widen_f16),
+        DType::BF16 => each(halves, to, Elements::widen_bf16),
+        _ => bytemuck::cast_slice_mut(to).copy_from_slice(from),
     }
 }

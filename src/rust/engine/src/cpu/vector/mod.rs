@@ -146,7 +146,10 @@ pub trait Vector: Copy {
     /// The first `len` lanes, and zeros after them.
     unsafe fn load(from: *const f32, len: usize) -> Self;
     unsafe fn store(self, to: *mut f32, len: usize);
+    unsafe fn load_f16(from: *const u16) -> Self;
+    unsafe fn load_bf16(from: *const u16) -> Self;
     unsafe fn add(self, other: Self) -> Self;
+    unsafe fn mul(self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// `self + a * b` if the two labels are equal, and else `self`. It has no branch only where there are 16 lanes.
@@ -160,6 +163,12 @@ pub trait Vector: Copy {
     /// The same for four unsigned bytes of `a` and four signed ones of `b`. Without `DOTS`, which only
     /// `run_with_dots` allows, each two neighbouring products must add up to an int16.
     unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self;
+    /// For codes below 16 and signed bytes. Without `DOTS`, each lane holds two sums in int16, each of two products.
+    unsafe fn add_code_products<const DOTS: bool>(self, codes: Self, bytes: Self) -> Self;
+    /// What `add_code_products` has summed in each lane.
+    unsafe fn sums_as_floats<const DOTS: bool>(self) -> Self;
+    /// The high or the low four bits of each byte.
+    unsafe fn half_bytes(self, high: bool) -> Self;
     /// The four bits of each lane from bit `first` on, as a float.
     unsafe fn nibbles(self, first: u32) -> Self;
     /// NaN if `self` is. `bound` is never NaN.
@@ -167,6 +176,8 @@ pub trait Vector: Copy {
     unsafe fn at_most(self, bound: Self) -> Self;
     /// NaN if either is.
     unsafe fn max(self, other: Self) -> Self;
+    /// The sum of each one's lanes.
+    unsafe fn totals(four: [Self; 4]) -> [f32; 4];
 }
 
 /// Asks for a cache line ahead of its use. The address need not be valid.
@@ -238,6 +249,36 @@ impl Vector for [f32; 4] {
     }
 
     #[inline(always)]
+    unsafe fn mul(self, other: Self) -> Self {
+        zip(self, other, |a, b| a * b)
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u16) -> Self {
+        from.cast::<[u16; 4]>().read_unaligned().map(super::math::widen_f16)
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        from.cast::<[u16; 4]>().read_unaligned().map(|bits| f32::from_bits(u32::from(bits) << 16))
+    }
+
+    #[inline(always)]
+    unsafe fn add_code_products<const DOTS: bool>(self, _: Self, _: Self) -> Self {
+        unreachable!("this level multiplies codes as floats")
+    }
+
+    #[inline(always)]
+    unsafe fn sums_as_floats<const DOTS: bool>(self) -> Self {
+        unreachable!("this level multiplies codes as floats")
+    }
+
+    #[inline(always)]
+    unsafe fn half_bytes(self, _: bool) -> Self {
+        unreachable!("this level multiplies codes as floats")
+    }
+
+    #[inline(always)]
     unsafe fn add_product(self, a: Self, b: Self) -> Self {
         let lane = |i: usize| super::math::multiply_add::<Self>(a[i], b[i], self[i]);
         [lane(0), lane(1), lane(2), lane(3)]
@@ -274,5 +315,10 @@ impl Vector for [f32; 4] {
     #[inline(always)]
     unsafe fn max(self, other: Self) -> Self {
         zip(self, other, super::math::max)
+    }
+
+    #[inline(always)]
+    unsafe fn totals(four: [Self; 4]) -> [f32; 4] {
+        four.map(|[a, b, c, d]| (a + b) + (c + d))
     }
 }

@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 use super::{Routine, Vector};
 
 #[inline(never)]
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,f16c,fma")]
 pub unsafe fn enter_avx2<R: Routine>(routine: R) {
     routine.run::<__m256>();
 }
@@ -20,7 +20,7 @@ pub unsafe fn enter_avx512<R: Routine>(routine: R) {
 }
 
 #[inline(never)]
-#[target_feature(enable = "avx2,fma,avxvnni")]
+#[target_feature(enable = "avx2,f16c,fma,avxvnni")]
 pub unsafe fn enter_avx2_dots<R: Routine>(routine: R) {
     routine.run::<__m256>();
 }
@@ -32,7 +32,7 @@ pub unsafe fn enter_avx512_dots<R: Routine>(routine: R) {
 }
 
 pub fn has_avx2() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") && is_x86_feature_detected!("fma")
 }
 
 pub fn has_avx512() -> bool {
@@ -41,7 +41,7 @@ pub fn has_avx512() -> bool {
 
 /// The methods that differ only in the names of their intrinsics.
 macro_rules! arithmetic {
-    ($splat:ident, $add:ident, $fmadd:ident, $max:ident, $min:ident) => {
+    ($splat:ident, $add:ident, $mul:ident, $fmadd:ident, $max:ident, $min:ident) => {
         const FUSES: bool = true;
 
         #[inline(always)]
@@ -52,6 +52,11 @@ macro_rules! arithmetic {
         #[inline(always)]
         unsafe fn add(self, other: Self) -> Self {
             $add(self, other)
+        }
+
+        #[inline(always)]
+        unsafe fn mul(self, other: Self) -> Self {
+            $mul(self, other)
         }
 
         #[inline(always)]
@@ -80,7 +85,7 @@ impl Vector for __m256 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
 
-    arithmetic!(_mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
+    arithmetic!(_mm256_set1_ps, _mm256_add_ps, _mm256_mul_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
 
     #[inline(always)]
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
@@ -103,6 +108,39 @@ impl Vector for __m256 {
     }
 
     #[inline(always)]
+    unsafe fn add_code_products<const DOTS: bool>(self, codes: Self, bytes: Self) -> Self {
+        let [sums, codes, bytes] =
+            [_mm256_castps_si256(self), _mm256_castps_si256(codes), _mm256_castps_si256(bytes)];
+        _mm256_castsi256_ps(match DOTS {
+            true => _mm256_dpbusd_avx_epi32(sums, codes, bytes),
+            false => _mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, bytes)),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn sums_as_floats<const DOTS: bool>(self) -> Self {
+        let sums = _mm256_castps_si256(self);
+        _mm256_cvtepi32_ps(if DOTS { sums } else { _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) })
+    }
+
+    #[inline(always)]
+    unsafe fn half_bytes(self, high: bool) -> Self {
+        let bytes = _mm256_castps_si256(self);
+        let shifted = if high { _mm256_srli_epi16::<4>(bytes) } else { bytes };
+        _mm256_castsi256_ps(_mm256_and_si256(shifted, _mm256_set1_epi8(15)))
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u16) -> Self {
+        _mm256_cvtph_ps(_mm_loadu_si128(from.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))))
+    }
+
+    #[inline(always)]
     unsafe fn nibbles(self, first: u32) -> Self {
         let shifted = _mm256_srlv_epi32(_mm256_castps_si256(self), _mm256_set1_epi32(first as i32));
         _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(15)))
@@ -122,13 +160,19 @@ impl Vector for __m256 {
     unsafe fn max(self, other: Self) -> Self {
         _mm256_or_ps(_mm256_max_ps(self, other), _mm256_cmp_ps(self, self, _CMP_UNORD_Q))
     }
+
+    #[inline(always)]
+    unsafe fn totals([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        let halves = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+        bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves)))
+    }
 }
 
 impl Vector for __m512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
 
-    arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
+    arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
 
     #[inline(always)]
     unsafe fn add_product_if_equal(self, labels: [i32; 2], a: Self, b: Self) -> Self {
@@ -157,6 +201,39 @@ impl Vector for __m512 {
     }
 
     #[inline(always)]
+    unsafe fn add_code_products<const DOTS: bool>(self, codes: Self, bytes: Self) -> Self {
+        let [sums, codes, bytes] =
+            [_mm512_castps_si512(self), _mm512_castps_si512(codes), _mm512_castps_si512(bytes)];
+        _mm512_castsi512_ps(match DOTS {
+            true => _mm512_dpbusd_epi32(sums, codes, bytes),
+            false => _mm512_add_epi16(sums, _mm512_maddubs_epi16(codes, bytes)),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn sums_as_floats<const DOTS: bool>(self) -> Self {
+        let sums = _mm512_castps_si512(self);
+        _mm512_cvtepi32_ps(if DOTS { sums } else { _mm512_madd_epi16(sums, _mm512_set1_epi16(1)) })
+    }
+
+    #[inline(always)]
+    unsafe fn half_bytes(self, high: bool) -> Self {
+        let bytes = _mm512_castps_si512(self);
+        let shifted = if high { _mm512_srli_epi16::<4>(bytes) } else { bytes };
+        _mm512_castsi512_ps(_mm512_and_si512(shifted, _mm512_set1_epi8(15)))
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u16) -> Self {
+        _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))))
+    }
+
+    #[inline(always)]
     unsafe fn nibbles(self, first: u32) -> Self {
         let shifted = _mm512_srlv_epi32(_mm512_castps_si512(self), _mm512_set1_epi32(first as i32));
         _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32(15)))
@@ -176,4 +253,15 @@ impl Vector for __m512 {
     unsafe fn max(self, other: Self) -> Self {
         _mm512_mask_max_ps(self, _mm512_cmp_ps_mask(self, self, _CMP_ORD_Q), self, other)
     }
+
+    #[inline(always)]
+    unsafe fn totals([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        __m256::totals([add_halves(a), add_halves(b), add_halves(c), add_halves(d)])
+    }
+}
+
+#[inline(always)]
+unsafe fn add_halves(x: __m512) -> __m256 {
+    let high = _mm256_castpd_ps(_mm512_extractf64x4_pd::<1>(_mm512_castps_pd(x)));
+    _mm256_add_ps(_mm512_castps512_ps256(x), high)
 }

@@ -26,11 +26,13 @@ fn main(id: Invocation) {
     let query_start = query_batches(batch);
     let key_start = key_batches(batch);
     let value_start = value_batches(batch);
+    let band_span = span_of(batch, first, ${16 * rows});
 #for i in range(rows)
     for (var quad = x; quad < ${deep}; quad += 8) {
         queries[(y + ${16 * i}) * PITCH + quad] = load_query(query_start, first + y + ${16 * i}, quad);
     }
     let marks${i} = marks_of(batch, first + y + ${16 * i});
+    let span${i} = span_of(batch, first + y + ${16 * i}, 1);
     var top${i} = LOWEST;
     var total${i} = 0.0;
 #for j in range(own_quads)
@@ -38,7 +40,7 @@ fn main(id: Invocation) {
 #endfor
 #endfor
 
-    for (var start = 0; start < p.keys; start += 32) {
+    for (var start = band_span.x; start < band_span.y; start += 32) {
 #for half in [0, 16]
 #for quad in range(0, deep, 8)
         let key${half}_${quad} = load_key(key_start, start + y + ${half}, min(x + ${quad}, ${deep - 1}));
@@ -56,7 +58,7 @@ fn main(id: Invocation) {
 #endfor
 #for quad in range(0, quads, 8)
         if x + ${quad} < ${quads} {
-            values[(y + ${half}) * ${quads} + x + ${quad}] = select(vec4(0.0), value${half}_${quad}, start + y + ${half} < p.keys);
+            values[(y + ${half}) * ${quads} + x + ${quad}] = select(vec4(0.0), value${half}_${quad}, start + y + ${half} < band_span.y);
         }
 #endfor
 #endfor
@@ -77,9 +79,9 @@ fn main(id: Invocation) {
 #endfor
         }
         let own = start + x + vec4(0, 8, 16, 24);
-        let exists = own < vec4(p.keys);
 #for i in range(rows)
-        scores${i} = select(vec4(LOWEST), vec4({% for j in range(4) %}score(scores${i}[${j}], marks${i}, own[${j}]), {% endfor %}), exists);
+        let is_seen${i} = (own >= vec4(span${i}.x)) & (own < vec4(span${i}.y));
+        scores${i} = select(vec4(LOWEST), vec4({% for j in range(4) %}score(scores${i}[${j}], marks${i}, own[${j}]), {% endfor %}), is_seen${i});
         posted[${128 * i}u + id.thread] = max(max(scores${i}.x, scores${i}.y), max(scores${i}.z, scores${i}.w));
 #endfor
         workgroupBarrier();
@@ -89,7 +91,7 @@ fn main(id: Invocation) {
 #for other in range(8)
         top${i} = max(top${i}, posted[${128 * i} + 8 * y + ${other}]);
 #endfor
-        let weight${i} = select(vec4(0.0), exp(scores${i} - top${i}), exists);
+        let weight${i} = select(vec4(0.0), exp(scores${i} - top${i}), is_seen${i});
         weights[(y + ${16 * i}) * 9 + x] = weight${i};
         let fade${i} = exp(old${i} - top${i});
         total${i} = total${i} * fade${i} + dot(weight${i}, vec4(1.0));

@@ -1,7 +1,7 @@
 // The columns of a product's right matrix: packed weights in one of the forms of `weights.rs`, or a strided view.
 
 #if panel
-#set packed_rows = (k + 3) // 4 if form == "nibbles" else k
+#set packed_rows = (k + 3) // 4 if form == "codes" else k
 // Where four columns start in their panel, and their number.
 alias Columns = vec2<i32>;
 
@@ -12,26 +12,21 @@ fn right_columns(job: Job, column: i32) -> Columns {
     return vec2(start, 0) + (within >> 2u);
 }
 
-#if form == "nibbles"
-// Four columns at the four depths from `k`, a multiple of four.
+#if form == "codes"
+#include "codes"
+
 fn right_square(columns: Columns, k: i32) -> array<Quad, 4> {
-    let codes = right[columns.x + (k >> 2u) * ${panel // 4}];
-    let at = 2 * (quotient(k, ${block}) * ${(n + 3) // 4} + columns.y);
-    let scale = scales[at];
-    let zero = scales[at + 1];
-    return array<Quad, 4>(
-#for step in range(4)
-        Quad((vec4<f32>((vec4(codes[${step // 2}]) >> (vec4(0u, 4u, 8u, 12u) + ${16 * (step % 2)}u)) & vec4(15u)) - zero) * scale),
-#endfor
-    );
+    let square = code_square(columns.x, columns.y, k);
+    return array<Quad, 4>(Quad(square[0]), Quad(square[1]), Quad(square[2]), Quad(square[3]));
 }
 #endif
 
 fn right_quad(columns: Columns, k: i32) -> Quad {
-#if form == "nibbles"
-    let square = right_square(columns, k & -4);
-    let is_odd = (k & 1) == 1;
-    return select(select(square[0], square[1], is_odd), select(square[2], square[3], is_odd), (k & 2) == 2);
+#if form == "codes"
+    return Quad(one_of_four(code_square(columns.x, columns.y, k & -4), k));
+#elif form == "bfloats"
+    let words = right[columns.x + k * ${panel // 4}];
+    return bitcast<vec4<f32>>((words.xxyy << vec4(16u, 0u, 16u, 0u)) & vec4(0xffff0000u));
 #elif form == "halves" and element != "f16"
     let words = right[columns.x + k * ${panel // 4}];
     return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
@@ -63,7 +58,7 @@ fn load_right(columns: Columns, k: i32) -> Quad {
 
 // As four calls of `load_right`, for a `k` within the depth that is a multiple of four.
 fn load_square(columns: Columns, k: i32) -> array<Quad, 4> {
-#if form == "nibbles"
+#if form == "codes"
     return right_square(columns, k);
 #else
 #set load = "right_quad" if panel and k % 4 == 0 else "load_right"

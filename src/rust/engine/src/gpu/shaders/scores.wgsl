@@ -3,9 +3,24 @@
 // score of minus infinity never meets another.
 
 #include "bindings"
-#include "epilogue"
+#if is_split
+#include "math"
+#else
+#include "attended"
+#endif
 
 const LOWEST = -3.4028234663852886e38;
+
+// The first key that any of `count` queries from `first` sees, and the end of those keys.
+fn span_of(batch: i32, first: i32, count: i32) -> vec2<i32> {
+#if has_spans
+    let start = clamp(starts[starts_rows(batch * p.m + min(first, p.m - 1))], 0, p.keys);
+    let end = ends[ends_rows(batch * p.m + min(first + count, p.m) - 1)];
+    return vec2(start, clamp(end, start, p.keys));
+#else
+    return vec2(0, p.keys);
+#endif
+}
 
 #for side in sides
 fn load_${side.name}(start: i32, token: i32, quad: i32) -> vec4<f32> {
@@ -38,9 +53,4 @@ fn score(result: f32, marks: Marks, key: i32) -> f32 {
 #for statement in score
     ${statement}
 #endfor
-}
-
-fn finish_query(row: i32, quad: i32, sums: vec4<f32>, total: f32) {
-    let has_weights = total > 0.0 && !is_nan_f32(total);
-    finish(locate(row), 4 * quad, select(vec4(from_bits(${"0u" if zeroes_nan else "0x7fc00000u"})), sums / total, has_weights));
 }

@@ -1,0 +1,365 @@
+//! Decoders whose caches grow in place. Each step is compared with the plain reference, which copies its caches.
+
+use vulkonnx_engine::gpu::GpuOptions;
+use vulkonnx_engine::plan::{Activity, Stopwatch, Timing};
+use vulkonnx_engine::session::{Device, Options, Request, Session};
+
+use crate::sketch::Attr::{Int, Ints};
+use crate::sketch::*;
+use crate::variants::as_gpu;
+
+const HEADS: usize = 4;
+const GROUPS: usize = 2;
+const SIZE: usize = 8;
+const PRESENT: [&str; 2] = ["present_k", "present_v"];
+
+/// One layer, from `x` and `mask` to `y`, with `q`, `k` and `v` as `[batch, tokens, features]` in between.
+fn layer(attend: impl FnOnce(Sketch) -> Sketch) -> Sketch {
+    let random = &mut fastrand::Rng::with_seed(1);
+    let mut sketch = ["x", "mask", "past_k", "past_v"].into_iter().fold(Sketch::new(24), Sketch::parameter);
+    for (name, heads) in [("q", HEADS), ("k", GROUPS), ("v", GROUPS)] {
+        let weights = format!("{name}_weights");
+        sketch = sketch.weight(&weights, noise(&[6, heads * SIZE], random));
+        sketch = sketch.node("MatMul", &["x", &weights], &[name], &[]);
+    }
+    let sketch = sketch.weight("one", ints(&[1])).weight("two", ints(&[2])).weight("middle", ints(&[1, 2]));
+    attend(sketch).output("y").output(PRESENT[0]).output(PRESENT[1])
+}
+
+/// As onnxruntime-genai writes it.
+fn grouped_query(window: i64) -> Sketch {
+    let random = &mut fastrand::Rng::with_seed(2);
+    let attributes = [
+        ("num_heads", Int(HEADS as i64)),
+        ("kv_num_heads", Int(GROUPS as i64)),
+        ("do_rotary", Int(1)),
+        ("local_window_size", Int(window)),
+    ];
+    let inputs = ["q", "k", "v", "past_k", "past_v", "lasts", "total", "cos", "sin"];
+    layer(|sketch| {
+        (sketch.weight("cos", noise(&[800, SIZE / 2], random)).weight("sin", noise(&[800, SIZE / 2], random)))
+            .node("ReduceSum", &["mask", "one"], &["lengths"], &[("keepdims", Int(0))])
+            .node("Sub", &["lengths", "one"], &["wide_lasts"], &[])
+            .node("Cast", &["wide_lasts"], &["lasts"], &[("to", Int(6))])
+            .node("Shape", &["mask"], &["width"], &[("start", Int(1))])
+            .node("Cast", &["width"], &["total"], &[("to", Int(6))])
+            .node("com.microsoft:GroupQueryAttention", &inputs, &["y", PRESENT[0], PRESENT[1]], &attributes)
+    })
+}
+
+fn with_seen_keys(sketch: Sketch) -> Sketch {
+    (sketch.node("Cast", &["mask"], &["flags"], &[("to", Int(9))])).node(
+        "Unsqueeze",
+        &["flags", "middle"],
+        &["seen"],
+        &[],
+    )
+}
+
+fn attention_operator(window: i64) -> Sketch {
+    let attributes = [
+        ("q_num_heads", Int(HEADS as i64)),
+        ("kv_num_heads", Int(GROUPS as i64)),
+        ("is_causal", Int(1)),
+        ("left_window_size", Int(window)),
+    ];
+    let inputs = ["q", "k", "v", "seen", "past_k", "past_v"];
+    layer(|sketch| {
+        with_seen_keys(sketch).node("Attention", &inputs, &["y", PRESENT[0], PRESENT[1]], &attributes)
+    })
+}
+
+/// As PyTorch exports it: Concat, repeated heads, and shape arithmetic on the length.
+fn spelled_out() -> Sketch {
+    layer(|sketch| {
+        let mut sketch = with_seen_keys(sketch)
+            .weight("split", ints(&[0, 0, -1, SIZE as i64]))
+            .weight("repeats", ints(&[(HEADS / GROUPS) as i64]))
+            .weight("heads", ints(&[-1, HEADS as i64]))
+            .weight("scale", floats(&[], [0.4]))
+            .weight("zero", floats(&[], [0]))
+            .weight("hidden", floats(&[], [f32::NEG_INFINITY]));
+        for name in ["q", "k", "v"] {
+            let [split, new] = ["split", "new"].map(|part| format!("{name}_{part}"));
+            sketch = (sketch.node("Reshape", &[name, "split"], &[&split], &[])).node(
+                "Transpose",
+                &[&split],
+                &[&new],
+                &[("perm", Ints(&[0, 2, 1, 3]))],
+            );
+        }
+        for name in ["k", "v"] {
+            let [past, present] = ["past", "present"].map(|part| format!("{part}_{name}"));
+            let [new, outer, inner, five, wide, four, repeated, all] =
+                ["new", "outer", "inner", "five", "wide", "four", "repeated", "all"]
+                    .map(|part| format!("{name}_{part}"));
+            sketch = (sketch.node("Concat", &[&past, &new], &[&present], &[("axis", Int(-2))]))
+                .node("Shape", &[&present], &[&outer], &[("end", Int(2))])
+                .node("Shape", &[&present], &[&inner], &[("start", Int(2))])
+                .node("Concat", &[&outer, "repeats", &inner], &[&five], &[("axis", Int(0))])
+                .node("Concat", &["heads", &inner], &[&four], &[("axis", Int(0))])
+                .node("Unsqueeze", &[&present, "two"], &[&wide], &[])
+                .node("Expand", &[&wide, &five], &[&repeated], &[])
+                .node("Reshape", &[&repeated, &four], &[&all], &[]);
+        }
+        (sketch.node("Transpose", &["k_all"], &["kt"], &[("perm", Ints(&[0, 1, 3, 2]))]))
+            .node("Mul", &["kt", "scale"], &["scaled"], &[])
+            .node("MatMul", &["q_new", "scaled"], &["products"], &[])
+            .node("Where", &["seen", "zero", "hidden"], &["bias"], &[])
+            .node("Add", &["products", "bias"], &["scores"], &[])
+            .node("Softmax", &["scores"], &["weights"], &[])
+            .node("MatMul", &["weights", "v_all"], &["y"], &[])
+    })
+}
+
+fn devices() -> [Options; 3] {
+    [on(Device::Cpu), on(Device::Vulkan(None)), on_vulkan(GpuOptions { cores: Some(8), ..as_gpu() })]
+}
+
+/// A model on a back end and on the reference.
+struct Decoder {
+    tested: Session,
+    reference: Session,
+    random: fastrand::Rng,
+    /// The steps at which the back end has planned or recorded.
+    planned: usize,
+}
+
+#[derive(Clone)]
+struct Sequences {
+    kept: Vec<Nested>,
+    expected: Vec<Nested>,
+    /// The padding that follows each one.
+    padding: Vec<usize>,
+    width: usize,
+}
+
+impl Sequences {
+    fn new(padding: &[usize]) -> Self {
+        let empty =
+            || vec![Nested::from(Tensor::zeros(DType::F32, &[padding.len(), GROUPS, 0, SIZE]).unwrap()); 2];
+        Self { kept: empty(), expected: empty(), padding: padding.into(), width: 0 }
+    }
+
+    #[track_caller]
+    fn check(&self) {
+        for (kept, expected) in self.kept.iter().zip(&self.expected) {
+            assert_close(kept.leaves()[0].on_host().unwrap(), expected.leaves()[0], "a cache");
+        }
+    }
+}
+
+impl Decoder {
+    fn new(sketch: &Sketch, options: Options) -> Self {
+        Self {
+            tested: sketch.session(options).unwrap(),
+            reference: sketch.session(Options { optimize: false, ..on(Device::Reference) }).unwrap(),
+            random: fastrand::Rng::with_seed(3),
+            planned: 0,
+        }
+    }
+
+    #[track_caller]
+    fn step(&mut self, sequences: Sequences, tokens: usize) -> Sequences {
+        let Sequences { kept, expected, padding, width } = sequences;
+        let width = width + tokens;
+        let mask =
+            padding.iter().flat_map(|padding| (0..width).map(move |at| i64::from(at + padding < width)));
+        let shared = [
+            noise(&[padding.len(), tokens, 6], &mut self.random),
+            tensor(DType::I64, &[padding.len(), width], mask),
+        ];
+        let inputs = |caches: Vec<Nested>| {
+            let values = shared.iter().cloned().map(Nested::from).chain(caches);
+            Vec::from_iter(["x", "mask", "past_k", "past_v"].map(String::from).into_iter().zip(values))
+        };
+        let request = Request { keep: PRESENT.map(String::from).into(), ..Request::default() };
+        let mut watch = Stopwatch::start(Timing::Steps);
+        let got = self.tested.run_timed(inputs(kept), &request, &mut watch).unwrap().outputs;
+        self.planned += usize::from(watch.laps().iter().any(|lap| lap.activity == Activity::Compile));
+        let wanted = self.reference.run(inputs(expected), &Request::default()).unwrap().outputs;
+        for ((name, got), (_, wanted)) in
+            got.iter().zip(&wanted).filter(|(got, _)| !got.0.starts_with("present"))
+        {
+            assert_close(
+                got.leaves()[0],
+                wanted.leaves()[0],
+                &format!("{name} at {width} on {:?}", self.tested.options()),
+            );
+        }
+        let caches = |outputs: Vec<(String, Nested)>| {
+            outputs.into_iter().skip(1).take(2).map(|output| output.1).collect()
+        };
+        Sequences { kept: caches(got), expected: caches(wanted), padding, width }
+    }
+}
+
+fn all_forms() -> [Sketch; 5] {
+    [grouped_query(-1), grouped_query(100), attention_operator(-1), attention_operator(20), spelled_out()]
+}
+
+#[test]
+fn one_plan_serves_a_bucket_and_the_cache_grows_in_place() {
+    for sketch in all_forms() {
+        for options in devices() {
+            let mut decoder = Decoder::new(&sketch, options);
+            let mut sequences = decoder.step(Sequences::new(&[0]), 186);
+            let mut moves = 0;
+            for _ in 0..12 {
+                sequences = decoder.step(sequences, 1);
+                moves += usize::from(sequences.kept[0].leaves()[0].new_bytes() > 0);
+            }
+            sequences.check();
+            // The prompt, its bucket and the next.
+            assert_eq!((decoder.planned, moves), (3, 1));
+        }
+    }
+}
+
+#[test]
+fn several_tokens_and_padded_sequences_are_appended() {
+    for sketch in all_forms() {
+        for options in devices() {
+            let mut decoder = Decoder::new(&sketch, options);
+            let mut sequences = decoder.step(Sequences::new(&[0, 0]), 3);
+            for tokens in [1, 5, 1, 70, 2] {
+                sequences = decoder.step(sequences, tokens);
+            }
+            sequences.check();
+            let mut sequences = decoder.step(Sequences::new(&[0, 4, 2]), 7);
+            for _ in 0..3 {
+                sequences = decoder.step(sequences, 1);
+                sequences.check();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_handle_never_changes() {
+    for sketch in [grouped_query(-1), spelled_out()] {
+        for options in devices() {
+            let mut decoder = Decoder::new(&sketch, options);
+            let prompt = decoder.step(Sequences::new(&[0, 3]), 6);
+            let first = decoder.step(prompt.clone(), 1);
+            let later = decoder.step(first.clone(), 1);
+            let fork = decoder.step(first.clone(), 1);
+            let ends = [later.clone(), fork.clone(), prompt.clone()].map(|from| decoder.step(from, 1));
+            [prompt, first, later, fork].iter().chain(&ends).for_each(Sequences::check);
+        }
+    }
+}
+
+#[test]
+fn a_cache_may_come_from_another_back_end_and_be_long() {
+    let sketch = grouped_query(-1);
+    let mut sequences = Sequences::new(&[0]);
+    sequences.width = 700;
+    sequences.kept = (0..2)
+        .map(|seed| noise(&[1, GROUPS, 700, SIZE], &mut fastrand::Rng::with_seed(seed)).into())
+        .collect();
+    sequences.expected = sequences.kept.clone();
+    for options in devices().into_iter().chain([on(Device::Cpu)]) {
+        sequences = Decoder::new(&sketch, options).step(sequences, 1);
+    }
+    sequences.check();
+}
+
+/// The spare room of a cache must not reach any of these, so they are planned for each length.
+#[test]
+fn other_uses_of_the_length_are_exact() {
+    let extras: [fn(Sketch) -> Sketch; 5] = [
+        |sketch| sketch.node("Identity", &["weights"], &["extra"], &[]),
+        |sketch| sketch.node("ReduceMean", &["present_v", "two"], &["extra"], &[]),
+        |sketch| sketch.node("ReduceMin", &["scores"], &["extra"], &[]),
+        |sketch| sketch.node("Shape", &["present_k"], &["extra"], &[]),
+        |sketch| {
+            (sketch.node("Softmax", &["bias"], &["shares"], &[])).node(
+                "MatMul",
+                &["shares", "present_v"],
+                &["extra"],
+                &[],
+            )
+        },
+    ];
+    for extra in extras {
+        for options in [on(Device::Cpu), on(Device::Vulkan(None))] {
+            let mut decoder = Decoder::new(&extra(spelled_out()).output("extra"), options);
+            let mut sequences = decoder.step(Sequences::new(&[0]), 4);
+            for _ in 0..3 {
+                sequences = decoder.step(sequences, 1);
+                assert_eq!(sequences.kept[0].leaves()[0].new_bytes(), 0);
+            }
+            sequences.check();
+        }
+    }
+}
+
+#[test]
+fn either_of_two_equal_outputs_may_be_kept() {
+    let sketch = (Sketch::new(18).input("x", floats(&[2], [1, -1])))
+        .node("Relu", &["x"], &["a"], &[])
+        .node("Relu", &["x"], &["b"], &[])
+        .output("a")
+        .output("b");
+    for (options, kept) in devices().into_iter().zip(["b", "a", "b"]) {
+        let request = Request { keep: vec![kept.into()], ..Request::default() };
+        for (name, value) in
+            sketch.session(options).unwrap().run(sketch.inputs.clone(), &request).unwrap().outputs
+        {
+            let tensor = if name == kept { value.leaves()[0].on_host().unwrap() } else { value.leaves()[0] };
+            assert_close(tensor, &floats(&[2], [1, 0]), &name);
+        }
+    }
+}
+
+#[test]
+fn only_the_rows_that_are_asked_for_are_multiplied() {
+    let random = &mut fastrand::Rng::with_seed(4);
+    let sketch = (Sketch::new(18).input("x", noise(&[2, 5, 6], random)))
+        .weight("w", noise(&[6, 12], random))
+        .weight("bias", noise(&[12], random))
+        .node("MatMul", &["x", "w"], &["product"], &[])
+        .node("Add", &["product", "bias"], &["sum"], &[])
+        .node("Tanh", &["sum"], &["y"], &[])
+        .output("y");
+    let all = sketch.reference().unwrap().remove(0);
+    let expected =
+        floats(&[2, 1, 12], [4, 5 + 1].into_iter().flat_map(|row| all.values().skip(12 * row).take(12)));
+    for options in devices() {
+        let mut session = sketch.session(options).unwrap();
+        let request = Request { rows: Some(("y".into(), vec![4, 1])), ..Request::default() };
+        assert_close(
+            session.run(sketch.inputs.clone(), &request).unwrap().outputs[0].1.leaves()[0],
+            &expected,
+            "y",
+        );
+        assert_eq!(
+            session.plan(None).unwrap().iter().map(|step| step.flops).sum::<f64>(),
+            2.0 * 2.0 * 6.0 * 12.0
+        );
+    }
+}
+
+#[test]
+fn plans_are_dropped_by_their_bytes() {
+    // Each length folds a constant of its own, of 16 MiB or more.
+    let sketch =
+        (Sketch::new(18).parameter("x").weight("zero", floats(&[], [0])).weight("step", floats(&[], [1])))
+            .node("Size", &["x"], &["size"], &[])
+            .node("Cast", &["size"], &["end"], &[("to", Int(1))])
+            .node("Range", &["zero", "end", "step"], &["ramp"], &[])
+            .node("Add", &["x", "ramp"], &["y"], &[])
+            .output("y");
+    let mut session = sketch.session(on(Device::Cpu)).unwrap();
+    let mut is_planned = |len: usize| {
+        let inputs = vec![("x".into(), Tensor::zeros(DType::F32, &[len]).unwrap().into())];
+        let mut watch = Stopwatch::start(Timing::Steps);
+        session.run_timed(inputs, &Request::default(), &mut watch).unwrap();
+        watch.laps().iter().any(|lap| lap.activity == Activity::Compile)
+    };
+    assert!((2..100).all(&mut is_planned) && !is_planned(2));
+    let large = 4 << 20;
+    assert!((large..large + 6).all(&mut is_planned));
+    assert!(!is_planned(large + 4) && is_planned(large));
+}

@@ -1,0 +1,162 @@
+//! Attention: what its two kernels share. `blocks` is for many queries, and `chunks` for a decoder's few.
+
+mod blocks;
+mod chunks;
+mod matrices;
+
+use std::ops::Range;
+
+use matrices::Matrices;
+
+use super::Simd;
+use super::epilogue::{Epilogue, Region};
+use super::kernel::{Context, Kernel};
+use super::rows::exponentiate;
+use super::vector::{Routine, Vector};
+use crate::program::{Binary, Blind, Expr, Op, Prim, Step};
+use crate::tensor::{Lane, Layout};
+
+pub fn kernel(step: &Step, simd: Simd) -> Box<dyn Kernel> {
+    let attention = Attention::new(step, simd);
+    if chunks::suits(&attention) {
+        Box::new(chunks::Chunks(attention))
+    } else {
+        Box::new(blocks::Blocks(attention))
+    }
+}
+
+struct Attention {
+    /// The formula of a score, unless that is the product itself.
+    score: Option<Epilogue>,
+    epilogue: Epilogue,
+    blind: Blind,
+    queries: Matrices,
+    /// Transposed.
+    keys: Matrices,
+    values: Matrices,
+    /// The place among the views, and the layout, of the starts and of the ends.
+    spans: Option<[(usize, Layout); 2]>,
+}
+
+/// What a softmax knows of one query's scores, or of some of them.
+#[derive(Clone, Copy)]
+struct Weighed {
+    greatest: f32,
+    /// Of `exp(score - greatest)`. It is 0 if all scores are minus infinity.
+    total: f32,
+}
+
+impl Weighed {
+    const NOTHING: Self = Self { greatest: f32::NEG_INFINITY, total: 0.0 };
+}
+
+impl Attention {
+    fn new(step: &Step, simd: Simd) -> Self {
+        let Prim::Attention { score, blind, has_spans } = &step.prim else {
+            unreachable!("the step is attention")
+        };
+        let sides = &step.inputs[..3];
+        let (masks, spans) = step.masks_and_spans();
+        let mut shape = step.output.shape().to_vec();
+        let last = shape.len() - 1;
+        shape[last] = sides[1].shape()[last];
+        let scoring = Step {
+            inputs: sides.to_vec(),
+            operands: masks.to_vec(),
+            expr: with_products(score),
+            output: step.output.with_layout(Layout::dense(&shape)),
+            ..step.clone()
+        };
+        let bound = |index: usize| (3 + masks.len() + index, spans[index].layout.clone());
+        Self {
+            score: (score.code[score.code.len() - 1].op != Op::Result).then(|| Epilogue::new(&scoring, simd)),
+            epilogue: Epilogue::new(step, simd),
+            blind: *blind,
+            queries: Matrices::new(&sides[0].layout, simd),
+            keys: Matrices::new(&sides[1].layout, simd),
+            values: Matrices::new(&sides[2].layout, simd),
+            spans: has_spans.then(|| [bound(0), bound(1)]),
+        }
+    }
+
+    /// The keys that any of these rows of the output sees. They are within one batch.
+    fn span(&self, context: &Context, rows: Range<usize>) -> Range<usize> {
+        let keys = self.keys.columns;
+        let Some([starts, ends]) = &self.spans else { return 0..keys };
+        let bound = |(view, layout): &(usize, Layout), row: usize| {
+            // SAFETY: the view has an int32 for each row of the output.
+            let key = unsafe { *context.pointer::<i32>(*view).offset(layout.offset_of(row)) };
+            (key.max(0) as usize).min(keys)
+        };
+        let start = bound(starts, rows.start);
+        start..bound(ends, rows.end - 1).max(start)
+    }
+
+    /// Turns the products of a region of rows and keys into weights, which have yet to be divided by their totals.
+    fn weigh(&self, context: &Context, region: Region, products: &mut [f32], weighed: &mut [Weighed]) {
+        if let Some(score) = &self.score {
+            score.evaluate(context, region, products);
+        }
+        let rows = (region.row..).zip(products[..region.len()].chunks_mut(region.columns));
+        for ((row, scores), weighed) in rows.zip(weighed) {
+            let span = self.span(context, row..row + 1);
+            let within = |key: usize| key.saturating_sub(region.column).min(region.columns);
+            let seen = within(span.start)..within(span.end);
+            scores[..seen.start].fill(0.0);
+            scores[seen.end..].fill(0.0);
+            // SAFETY: the routine checks all its accesses.
+            unsafe { self.epilogue.simd.run(Weigh { scores: &mut scores[seen], weighed }) };
+        }
+    }
+
+    /// Divides one query's sum of weighted values by the total of its weights.
+    fn divide(&self, sums: &mut [f32], total: f32) {
+        let gives_zero = match self.blind {
+            Blind::Nan => false,
+            Blind::Zero => total == 0.0,
+            Blind::ZeroLikeNan => total == 0.0 || total.is_nan(),
+        };
+        if gives_zero {
+            return sums.fill(0.0);
+        }
+        let scale = total.recip();
+        sums.iter_mut().for_each(|sum| *sum *= scale);
+    }
+}
+
+/// The formula with a product in the place of each division by a number. Scores need not keep their last bit.
+fn with_products(score: &Expr) -> Expr {
+    let (mut changed, mut moved) = (Expr::default(), Vec::new());
+    for instr in &score.code {
+        let mut op = instr.op.map_args(|reg| moved[reg]);
+        if let Op::Binary(Binary::Div, x, divisor) = op
+            && let Op::Literal(divisor) = changed.code[divisor].op
+            && instr.lane == Lane::F32
+            && (divisor.to_f64() as f32).recip().is_normal()
+        {
+            let factor = f64::from((divisor.to_f64() as f32).recip());
+            op = Op::Binary(Binary::Mul, x, changed.push(Op::Literal(factor.into()), Lane::F32));
+        }
+        moved.push(changed.push(op, instr.lane));
+    }
+    changed.finish(moved[moved.len() - 1])
+}
+
+/// Replaces scores with their exponentials, counted from the greatest.
+struct Weigh<'a> {
+    scores: &'a mut [f32],
+    weighed: &'a mut Weighed,
+}
+
+impl Routine for Weigh<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        let greatest = super::rows::greatest(self.scores);
+        if greatest == f32::NEG_INFINITY && !self.scores.iter().any(|score| score.is_nan()) {
+            self.scores.fill(0.0);
+            *self.weighed = Weighed::NOTHING;
+        } else {
+            *self.weighed = Weighed { greatest, total: exponentiate::<V>(self.scores, greatest) };
+        }
+    }
+}
