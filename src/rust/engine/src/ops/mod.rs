@@ -1,73 +1,26 @@
-//! ONNX's operators, each a function that emits primitives. Each file ends with its rows of the table.
+//! ONNX's operators, each a function that emits primitives. A folder holds a family, and each of its files ends with its
+//! rows of the table.
 
-mod activation;
-mod arithmetic;
-mod attend;
-mod attention;
+mod algebra;
+mod arrays;
 mod attributes;
-mod blocks;
 mod caches;
-mod carried;
-mod cast;
-mod constant;
-mod control;
-mod convolution;
-mod deconvolution;
 mod derived;
-mod detection;
-mod determinant;
-mod einsum;
-mod features;
-mod forest;
-mod fourier;
-mod fused;
-mod fused_normalization;
+mod elementwise;
+mod flow;
 mod graph;
-mod grouped_query;
-mod indexing;
-mod iteration;
-mod linear;
-mod logic;
-mod lookup;
-mod multi_head;
-mod named_activation;
-mod ngrams;
+mod images;
+mod learning;
 mod node;
-mod normalization;
-mod packed_weights;
-mod padding;
-mod pooling;
-mod predictors;
-mod quantization;
-mod quantized_gather;
-mod quantized_layer;
-mod quantized_product;
-mod random;
-mod recurrent;
-mod reduction;
-mod region;
-mod resize;
-mod resize_axis;
-mod rotary;
-mod sampling;
+mod quantized;
 mod scalars;
 mod schedule;
-mod scores;
-mod selection;
-mod sequence;
-mod sequence_lengths;
-mod shape;
-mod slicing;
-mod softmax;
-mod sorting;
-mod spectrum;
-mod suppression;
+mod signals;
+mod statistics;
+mod strings;
 mod table;
-mod text;
-mod training;
-mod trees;
+mod transformers;
 mod unrolling;
-mod window;
 
 pub use caches::{Caches, Growth, Link, Prelude, unsuited};
 pub use graph::{Folded, Lowering};
@@ -82,55 +35,16 @@ mod prelude {
     pub use crate::{Result, bail, ensure};
 }
 
-const TABLES: &[&[Operator]] = &[
-    activation::OPERATORS,
-    arithmetic::OPERATORS,
-    attention::OPERATORS,
-    blocks::OPERATORS,
-    cast::OPERATORS,
-    constant::OPERATORS,
-    control::OPERATORS,
-    convolution::OPERATORS,
-    deconvolution::OPERATORS,
-    detection::OPERATORS,
-    determinant::OPERATORS,
-    einsum::OPERATORS,
-    features::OPERATORS,
-    fourier::OPERATORS,
-    fused::OPERATORS,
-    fused_normalization::OPERATORS,
-    grouped_query::OPERATORS,
-    indexing::OPERATORS,
-    linear::OPERATORS,
-    logic::OPERATORS,
-    lookup::OPERATORS,
-    multi_head::OPERATORS,
-    ngrams::OPERATORS,
-    normalization::OPERATORS,
-    packed_weights::OPERATORS,
-    padding::OPERATORS,
-    pooling::OPERATORS,
-    predictors::OPERATORS,
-    quantization::OPERATORS,
-    quantized_gather::OPERATORS,
-    quantized_layer::OPERATORS,
-    quantized_product::OPERATORS,
-    random::OPERATORS,
-    recurrent::OPERATORS,
-    reduction::OPERATORS,
-    region::OPERATORS,
-    resize::OPERATORS,
-    rotary::OPERATORS,
-    sampling::OPERATORS,
-    selection::OPERATORS,
-    sequence::OPERATORS,
-    shape::OPERATORS,
-    slicing::OPERATORS,
-    softmax::OPERATORS,
-    sorting::OPERATORS,
-    spectrum::OPERATORS,
-    suppression::OPERATORS,
-    text::OPERATORS,
-    training::OPERATORS,
-    trees::OPERATORS,
+const FAMILIES: &[&[&[Operator]]] = &[
+    algebra::TABLES,
+    arrays::TABLES,
+    elementwise::TABLES,
+    flow::TABLES,
+    images::TABLES,
+    learning::TABLES,
+    quantized::TABLES,
+    signals::TABLES,
+    statistics::TABLES,
+    strings::TABLES,
+    transformers::TABLES,
 ];

@@ -97,7 +97,7 @@ impl Operator {
 }
 
 pub fn operators() -> impl Iterator<Item = &'static Operator> {
-    super::TABLES.iter().copied().flatten()
+    super::FAMILIES.iter().copied().flatten().copied().flatten()
 }
 
 pub(super) fn find(node: &graph::Node) -> Option<&'static Operator> {

@@ -1,0 +1,34 @@
+//! Matrix products, and the factors and terms around them.
+
+use crate::ops::prelude::*;
+
+/// `alpha * A' B' + beta * C`, where a prime is an optional transpose.
+pub fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
+    let matrix = |index, flag| {
+        let x = node.input(index)?;
+        ensure!(x.rank() == 2, Model, "input {index} has shape {}, not a matrix's", show(x.shape()));
+        Ok(if node.attr_or(flag, false)? { x.permute(&[1, 0]) } else { x.clone() })
+    };
+    let (alpha, beta) = (node.attr_or("alpha", 1.0)?, node.attr_or("beta", 1.0)?);
+    let product = b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?;
+    let product = scale(b, &product, alpha)?;
+    let c = node.optional(2)?.filter(|_| beta != 0.0).map(|c| scale(b, c, beta)).transpose()?;
+    plus(b, &product, c.as_ref())
+}
+
+/// `x` plus a term that broadcasts to it, if there is one.
+pub fn plus(b: &mut Builder, x: &Value, term: Option<&Value>) -> Result<Value> {
+    let Some(term) = term else { return Ok(x.clone()) };
+    b.map([x, &term.broadcast_to(x.shape())?], |[x, term]| x + term)
+}
+
+pub fn scale(b: &mut Builder, x: &Value, factor: f64) -> Result<Value> {
+    match x.dtype() {
+        _ if factor == 1.0 => Ok(x.clone()),
+        dtype if dtype.is_float() || factor.fract() == 0.0 => b.map([x], |[x]| x * factor),
+        dtype => b.map([x], |[x]| (x.cast(DType::F64) * factor).cast(dtype)),
+    }
+}
+
+pub const OPERATORS: &[Operator] =
+    &[one("Gemm", 1, gemm), one("MatMul", 1, |node, b| b.matmul(node.input(0)?, node.input(1)?))];

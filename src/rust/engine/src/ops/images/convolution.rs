@@ -1,0 +1,26 @@
+//! Convolution.
+
+use super::window::Window;
+use crate::ops::arrays::shape::require_shape;
+use crate::ops::prelude::*;
+
+/// `x` convolved with `w` as the node's attributes say, with no bias.
+pub fn convolve(node: &Node, b: &mut Builder, x: &Value, w: &Value) -> Result<Value> {
+    ensure!(x.rank() > 2 && w.rank() > 2, Model, "its input and weights need three axes or more");
+    let window = Window::new(node, &x.shape()[2..], &w.shape()[2..])?;
+    b.conv(x, w, node.attr_or("group", 1)?, &window.axes, &window.outputs)
+}
+
+/// Adds a value for each channel, if there is one.
+pub fn add_bias(b: &mut Builder, y: Value, bias: Option<&Value>) -> Result<Value> {
+    let Some(bias) = bias else { return Ok(y) };
+    require_shape("its bias", bias, &y.shape()[1..2])?;
+    b.map([&y, &bias.aligned(1, y.rank())], |[y, bias]| y + bias)
+}
+
+fn conv(node: &Node, b: &mut Builder) -> Result<Value> {
+    let y = convolve(node, b, node.input(0)?, node.input(1)?)?;
+    add_bias(b, y, node.optional(2)?)
+}
+
+pub const OPERATORS: &[Operator] = &[one("Conv", 1, conv)];

@@ -1,0 +1,166 @@
+//! Pooling over windows, and over whole images.
+
+use super::window::{Window, per_axis};
+use crate::ops::arrays::indexing::{look_up, spread};
+use crate::ops::arrays::padding::{pad_with, zero};
+use crate::ops::arrays::shape::sizes;
+use crate::ops::prelude::*;
+use crate::program::{Binary, Reduction, WindowAxis};
+use crate::tensor::checked_len;
+
+fn window(node: &Node, x: &Value) -> Result<Window> {
+    Window::new(node, &x.shape()[2..], &node.attr::<Vec<usize>>("kernel_shape")?)
+}
+
+fn max_pool(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+    let x = node.input_from_rank(0, 3)?;
+    let window = window(node, x)?;
+    let mut outputs = vec![b.pool(Reduction::Max, x, &window.axes, &window.outputs)?.into()];
+    if node.wants(1) {
+        outputs.push(max_positions(b, x, &window, node.attr_or("storage_order", false)?)?.into());
+    }
+    Ok(outputs)
+}
+
+/// `[outputs, taps]`: the position that each tap reads. One in the padding repeats its window's nearest tap
+/// that is not, so that it can win no maximum for itself.
+fn tap_positions(axis: WindowAxis, size: usize, outputs: usize) -> Result<Value> {
+    let (last, dilation) = (size as isize - 1, axis.dilation as isize);
+    let position = |at: usize| match axis.position(at / axis.taps, at % axis.taps) {
+        at @ ..0 => at.rem_euclid(dilation).min(last),
+        at if at > last => (last - (last - at).rem_euclid(dilation)).max(0),
+        at => at,
+    };
+    let shape = [outputs, axis.taps];
+    Value::constant(DType::I32, &shape, (0..checked_len(&shape)?).map(|at| position(at) as i64))
+}
+
+/// Where in all of `x` the first maximum of each window lies. `column_major` applies within an image.
+fn max_positions(b: &mut Builder, x: &Value, window: &Window, column_major: bool) -> Result<Value> {
+    let (rank, sizes) = (x.rank(), &x.shape()[2..]);
+    if x.is_empty() {
+        return Value::filled(DType::I64, &[&x.shape()[..2], &window.outputs].concat(), 0);
+    }
+    let (mut tables, mut indices) = (Vec::new(), Vec::new());
+    for (index, &axis) in window.axes.iter().enumerate() {
+        let table = tap_positions(axis, sizes[index], window.outputs[index])?;
+        indices.push((index + 2, spread(&table, index + 2, rank + index, 2 * rank - 2)));
+        tables.push(spread(&table, index + 2, rank, rank + 1));
+    }
+    let windows = look_up(b, &x.aligned(0, 2 * rank - 2), &indices)?;
+    let best = b.reduce(Reduction::ArgMax, &windows, &(rank..2 * rank - 2).collect::<Vec<_>>())?;
+    let best = best.permute(&(0..rank).collect::<Vec<_>>());
+
+    let pixels: usize = sizes.iter().product();
+    let mut position =
+        Value::constant(DType::I32, &x.shape()[..2], (0..x.len()).step_by(pixels))?.aligned(0, rank);
+    for (index, table) in tables.iter().enumerate() {
+        let inner: usize = window.axes[index + 1..].iter().map(|axis| axis.taps).product();
+        let tap = b.map([&best], |[best]| best / inner % window.axes[index].taps)?;
+        let along = b.gather(table, &[tap])?;
+        let stride: usize =
+            (if column_major { &sizes[..index] } else { &sizes[index + 1..] }).iter().product();
+        position = b.map([&along, &position], |[along, position]| along * stride + position)?;
+    }
+    b.cast(&position, DType::I64)
+}
+
+/// The indices count through the shape that the window implies. A larger `output_shape` pads that at its end,
+/// as in ONNX's own example.
+fn max_unpool(node: &Node, b: &mut Builder) -> Result<Value> {
+    let (x, indices) = (node.input_from_rank(0, 3)?, node.input(1)?);
+    ensure!(
+        indices.shape() == x.shape(),
+        Model,
+        "indices of shape {} do not fit {}",
+        show(indices.shape()),
+        show(x.shape())
+    );
+    let space = x.rank() - 2;
+    let (taps, strides) = (per_axis(node, "kernel_shape", space, 1)?, per_axis(node, "strides", space, 1)?);
+    let pads = per_axis(node, "pads", 2 * space, 0)?;
+    let size = |axis: usize| {
+        (x.shape()[axis + 2] * strides[axis] + taps[axis])
+            .saturating_sub(strides[axis] + pads[axis] + pads[space + axis])
+    };
+    let shape: Vec<usize> = x.shape()[..2].iter().copied().chain((0..space).map(size)).collect();
+    let zeros = Value::filled(x.dtype(), &[checked_len(&shape)?], 0)?;
+    let flat = b.scatter(&zeros, Clone::clone, std::slice::from_ref(indices), x, None)?;
+    let y = b.reshape(&flat, &shape)?;
+    if node.item(2).is_none() {
+        return Ok(y);
+    }
+    let asked = sizes(&node.ints(b, 2)?)?;
+    let fits = asked.len() == shape.len() && asked.iter().zip(&shape).all(|(asked, size)| asked >= size);
+    ensure!(fits, Model, "an output of shape {} cannot hold {}", show(&asked), show(&shape));
+    let margins: Vec<_> = asked.iter().zip(&shape).map(|(asked, size)| (0, (asked - size) as i64)).collect();
+    pad_with(b, &y, &margins, &zero(x.dtype())?)
+}
+
+/// The `p`-norm, where `add_up` sums the powers. `p` is a float in opset 1.
+fn norm(
+    node: &Node,
+    b: &mut Builder,
+    add_up: impl FnOnce(&mut Builder, &Value) -> Result<Value>,
+) -> Result<Value> {
+    let p = if node.opset() < 2 { node.attr_or("p", 2.0)? } else { node.attr_or("p", 2i64)? as f64 };
+    ensure!(p.is_finite() && p > 0.0, Model, "`p` is {p}");
+    let powers =
+        b.map([node.input(0)?], |[x]| if p == 2.0 { x * x } else { x.abs().binary(Binary::Pow, p) })?;
+    let sum = add_up(b, &powers)?;
+    b.map([&sum], |[sum]| if p == 2.0 { sum.sqrt() } else { sum.binary(Binary::Pow, p.recip()) })
+}
+
+fn lp_pool(node: &Node, b: &mut Builder) -> Result<Value> {
+    let window = window(node, node.input_from_rank(0, 3)?)?;
+    norm(node, b, |b, x| b.pool(Reduction::Sum, x, &window.axes, &window.outputs))
+}
+
+/// Each sum is divided by the taps that lie in the input or, with `count_include_pad`, in its padding.
+fn average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
+    let x = node.input_from_rank(0, 3)?;
+    let window = window(node, x)?;
+    let with_padding = node.attr_or("count_include_pad", false)?;
+    let mut mean = b.pool(Reduction::Sum, x, &window.axes, &window.outputs)?;
+    let mut shared = 1.0;
+    for (index, axis) in window.axes.iter().enumerate() {
+        let size = x.shape()[index + 2] as isize;
+        let counted = if with_padding { -axis.before..size + window.after[index] as isize } else { 0..size };
+        let taps_before = |end: isize, output| {
+            ((end - axis.position(output, 0)).max(0) as usize).div_ceil(axis.dilation).min(axis.taps)
+        };
+        let count = |output| taps_before(counted.end, output) - taps_before(counted.start, output);
+        let outputs = window.outputs[index];
+        if mean.is_empty() || [0, outputs - 1].map(count) == [axis.taps; 2] {
+            shared *= axis.taps as f64;
+        } else {
+            let counts = Value::constant(x.dtype().lane().dtype(), &[outputs], (0..outputs).map(count))?;
+            mean = b.map([&mean, &counts.aligned(index + 2, x.rank())], |[sum, count]| sum / count)?;
+        }
+    }
+    b.map([&mean], |[sum]| sum * shared.recip())
+}
+
+fn spatial_axes(x: &Value) -> Vec<usize> {
+    (2..x.rank()).collect()
+}
+
+fn global_average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    b.mean(x, &spatial_axes(x))
+}
+
+fn global_max_pool(node: &Node, b: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    b.reduce(Reduction::Max, x, &spatial_axes(x))
+}
+
+pub const OPERATORS: &[Operator] = &[
+    one("AveragePool", 1, average_pool),
+    one("GlobalAveragePool", 1, global_average_pool),
+    one("GlobalLpPool", 1, |node, b| norm(node, b, |b, x| b.reduce(Reduction::Sum, x, &spatial_axes(x)))),
+    one("GlobalMaxPool", 1, global_max_pool),
+    one("LpPool", 1, lp_pool),
+    many("MaxPool", 1, max_pool),
+    one("MaxUnpool", 9, max_unpool),
+];

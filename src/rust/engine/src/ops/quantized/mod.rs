@@ -1,0 +1,17 @@
+//! Operators on quantised values and packed weights.
+
+pub mod packed_weights;
+pub mod quantization;
+pub mod quantized_gather;
+pub mod quantized_layer;
+pub mod quantized_product;
+
+use super::Operator;
+
+pub const TABLES: &[&[Operator]] = &[
+    packed_weights::OPERATORS,
+    quantization::OPERATORS,
+    quantized_gather::OPERATORS,
+    quantized_layer::OPERATORS,
+    quantized_product::OPERATORS,
+];

@@ -1,0 +1,8 @@
+//! Operators on strings and tokens.
+
+pub mod ngrams;
+pub mod text;
+
+use super::Operator;
+
+pub const TABLES: &[&[Operator]] = &[ngrams::OPERATORS, text::OPERATORS];
