@@ -1,6 +1,7 @@
 //! Tensors that R holds without their elements.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 
 use engine::cpu::Pool;
 use engine::session::Options;
@@ -14,27 +15,53 @@ use crate::to_r::{Style, set};
 /// R is asked to collect garbage when handles have grown by this much since it last did.
 const SWEEP_BYTES: usize = 64 << 20;
 
+unsafe extern "C" {
+    fn Rf_copyMostAttrib(from: *mut c_void, to: *mut c_void);
+}
+
 thread_local! {
     static UNSWEPT: Cell<usize> = const { Cell::new(0) };
 }
 
-/// A tensor as a handle, and a sequence as a list of them. Anything else is for `style` to convert.
-pub fn hold(value: &Nested, style: Style) -> Result<Robj> {
-    let tensor = match value {
-        Nested::Tensor(tensor) => tensor,
-        Nested::Sequence(items) if items.iter().all(|item| matches!(item, Nested::Tensor(_))) => {
-            let handles = items.iter().map(|item| hold(item, style)).collect::<Result<Vec<_>>>()?;
-            return Ok(List::from_values(handles).into());
+/// Makes the handles of one run.
+#[derive(Default)]
+pub struct Handles {
+    /// A decoder's dozens are all alike, and R is slow to make their attributes.
+    latest: Option<(Tensor, Robj)>,
+}
+
+impl Handles {
+    /// A tensor as a handle, and a sequence as a list of them. Anything else is for `style` to convert.
+    pub fn hold(&mut self, value: &Nested, style: Style) -> Result<Robj> {
+        match value {
+            Nested::Tensor(tensor) => Ok(self.handle(tensor)),
+            Nested::Sequence(items) if items.iter().all(|item| matches!(item, Nested::Tensor(_))) => {
+                let handles = items.iter().map(|item| self.hold(item, style)).collect::<Result<Vec<_>>>()?;
+                Ok(List::from_values(handles).into())
+            }
+            _ => style.value(value),
         }
-        _ => return style.value(value),
-    };
-    UNSWEPT.set(UNSWEPT.get() + tensor.new_bytes());
-    let mut handle: Robj = ExternalPtr::new(tensor.clone()).into();
-    set(&mut handle, "shape", Vec::from_iter(tensor.shape().iter().map(|&size| size as i32)));
-    set(&mut handle, "type", tensor.dtype().to_string());
-    set(&mut handle, "place", if tensor.is_on_device() { "device memory" } else { "host memory" });
-    set(&mut handle, "class", "vulkonnx_tensor");
-    Ok(handle)
+    }
+
+    fn handle(&mut self, tensor: &Tensor) -> Robj {
+        UNSWEPT.set(UNSWEPT.get() + tensor.new_bytes());
+        let mut handle: Robj = ExternalPtr::new(tensor.clone()).into();
+        let is_alike = |other: &Tensor| {
+            (other.dtype(), other.shape(), other.is_on_device())
+                == (tensor.dtype(), tensor.shape(), tensor.is_on_device())
+        };
+        if let Some((_, twin)) = self.latest.as_ref().filter(|latest| is_alike(&latest.0)) {
+            // SAFETY: this is R's thread, and both objects are protected.
+            unsafe { Rf_copyMostAttrib(twin.get().cast(), handle.get().cast()) };
+            return handle;
+        }
+        set(&mut handle, "shape", Vec::from_iter(tensor.shape().iter().map(|&size| size as i32)));
+        set(&mut handle, "type", tensor.dtype().to_string());
+        set(&mut handle, "place", if tensor.is_on_device() { "device memory" } else { "host memory" });
+        set(&mut handle, "class", "vulkonnx_tensor");
+        self.latest = Some((tensor.clone(), handle.clone()));
+        handle
+    }
 }
 
 /// Its error reads on from a name.

@@ -7,7 +7,7 @@ use engine::{Error, Result, bail, ensure, error};
 use extendr_api::AsTypedSlice;
 use extendr_api::prelude::*;
 
-use crate::handles::hold;
+use crate::handles::Handles;
 use crate::reorder::{convert, reorder};
 use crate::vectors;
 
@@ -40,8 +40,9 @@ pub fn named(values: impl Into<Robj>, names: Strings) -> Robj {
 }
 
 pub fn outputs(outputs: &[(String, Nested)], keep: &[String], style: Style) -> Result<Robj> {
+    let mut handles = Handles::default();
     let one = |(name, value): &(String, Nested)| {
-        if keep.contains(name) { hold(value, style) } else { style.value(value) }
+        if keep.contains(name) { handles.hold(value, style) } else { style.value(value) }
             .map_err(|error| Error { message: format!("output `{name}` {}", error.message), ..error })
     };
     let values: Vec<Robj> = outputs.iter().map(one).collect::<Result<_>>()?;

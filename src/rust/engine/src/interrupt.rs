@@ -43,6 +43,11 @@ pub fn check() -> Result<()> {
     if watch.is_stopped { Err(stopped()) } else { Ok(()) }
 }
 
+/// Whether a [`check`] has failed. It reads no clock.
+pub fn is_stopped() -> bool {
+    WATCH.get().is_some_and(|watch| watch.is_stopped)
+}
+
 /// Acts as if `should_stop` had said yes.
 pub fn stop() -> Result<()> {
     WATCH.set(WATCH.get().map(|watch| Watch { is_stopped: true, ..watch }));

@@ -93,6 +93,23 @@ impl Access {
         }
     }
 
+    /// Where each eight offsets are neighbours, or are all the same.
+    #[inline(always)]
+    unsafe fn by_eights<T: Copy>(&self, offsets: &[i32], far: *mut T, near: *mut T, loads: bool) {
+        for (index, &offset) in offsets.iter().step_by(8).enumerate() {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                let far = far.offset(offset as isize);
+                let near = near.cast::<[T; 8]>().add(index);
+                match (loads, self.column_stride) {
+                    (true, 0) => *near = [*far; 8],
+                    (true, _) => *near = *far.cast(),
+                    (false, _) => *far.cast() = *near,
+                }
+            }
+        }
+    }
+
     /// For a block of whole rows, and a dense `near`.
     #[inline(never)]
     unsafe fn by_pattern<T: Copy>(&self, block: Region, far: *mut T, mut near: *mut T, loads: bool) {
@@ -103,6 +120,13 @@ impl Access {
             let far = far.wrapping_offset(self.rows.offset_of((at - within) / block.columns));
             // SAFETY: each offset is that of an element of the block.
             unsafe {
+                if block.columns.is_multiple_of(8)
+                    && (self.column_stride == 1 || (self.column_stride == 0 && loads))
+                {
+                    self.by_eights(offsets, far, near, loads);
+                    (at, near) = (at + offsets.len(), near.add(offsets.len()));
+                    continue;
+                }
                 let pairs = offsets
                     .iter()
                     .enumerate()

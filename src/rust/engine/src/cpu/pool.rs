@@ -82,11 +82,11 @@ impl Pool {
     /// Calls `task` once with each index below `count`, and returns when all calls have. Only within
     /// [`interrupt::skipping_tasks`] may some be left out.
     pub fn run(&self, count: usize, task: &Task) {
-        if !interrupt::may_skip_tasks() {
+        if count < 2 || !interrupt::may_skip_tasks() {
             return self.run_all(count, task);
         }
         // Only the caller's thread learns of an interrupt.
-        let is_stopped = AtomicBool::new(interrupt::check().is_err());
+        let is_stopped = AtomicBool::new(interrupt::is_stopped());
         self.run_all(count, &|index| {
             if interrupt::check().is_err() {
                 is_stopped.store(true, Relaxed);
@@ -139,6 +139,9 @@ impl Pool {
         task: impl Fn(usize, &mut [T]) + Sync,
     ) {
         let together = (least / len).max(1);
+        if data.len() <= len * together {
+            return data.chunks_mut(len).enumerate().for_each(|(index, chunk)| task(index, chunk));
+        }
         let groups: Vec<Mutex<&mut [T]>> = data.chunks_mut(len * together).map(Mutex::new).collect();
         self.run(groups.len(), &|group| {
             lock(&groups[group])

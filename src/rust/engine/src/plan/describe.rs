@@ -168,7 +168,8 @@ fn copy_label(step: &Step) -> String {
 }
 
 fn compute_label(step: &Step) -> String {
-    let lane = step.inputs.first().unwrap_or(&step.output).lane().name();
+    let data = step.inputs.first().filter(|_| !matches!(step.prim, Prim::Append { .. }));
+    let lane = data.unwrap_or(&step.output).lane().name();
     let plain = |name: &str| format!("{name} {lane} ({})", axes(&step.output));
     let upper = |op: &Reduction| format!("{op:?}").to_uppercase();
     let head = match &step.prim {

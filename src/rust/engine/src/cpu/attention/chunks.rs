@@ -9,6 +9,7 @@ use crate::cpu::elementwise::CHUNK;
 use crate::cpu::epilogue::{Region, with_results};
 use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::strided::Strided;
+use crate::cpu::tile::Rows;
 use crate::cpu::vector::{Routine, Vector, prefetch, prefetch_near};
 
 const MOST_QUERIES: usize = 16;
@@ -74,8 +75,10 @@ impl Chunks {
             }
 
             let weights = Strided::dense(scores.as_mut_ptr(), seen.len());
+            let next_keys = keys.from(context.pointer(1), batch, 0, seen.end).start;
             let part = [seen, 0..values.columns];
-            let panels = values.panels(context.pointer(2), batch, part.clone(), false, for_values);
+            let mut panels = values.panels(context.pointer(2), batch, part.clone(), false, for_values);
+            panels.ahead = Some(next_keys);
             // SAFETY: each query has a weight for each key of the chunk.
             unsafe { panels.multiply(weights, rows, part, sums) };
         });
@@ -150,9 +153,9 @@ struct Dots<'a> {
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
 impl Routine for Dots<'_> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(self) {
-        let Self { queries, keys, values, depth, count, products } = self;
-        let whole = depth / V::LANES * V::LANES;
+    unsafe fn run<V: Vector>(mut self) {
+        let Self { keys, values, depth, count, .. } = self;
+        let rows = self.products.len() / count;
         for first in (0..count).step_by(4) {
             let mut four = [keys.start; 4];
             for key in 0..4 {
@@ -163,36 +166,62 @@ impl Routine for Dots<'_> {
                     prefetch(values.start.wrapping_offset(index * values.row_stride).wrapping_add(line));
                 }
             }
-            for (row, products) in products.chunks_exact_mut(count).enumerate() {
-                let query = queries.start.offset(row as isize * queries.row_stride);
-                let mut sums = [V::splat(0.0); 4];
-                for at in (0..whole).step_by(V::LANES) {
-                    add_products(&mut sums, query, four, at, V::LANES);
-                }
-                if whole < depth {
-                    add_products(&mut sums, query, four, whole, depth - whole);
-                }
-                let totals = V::totals(sums);
-                match products[first..].first_chunk_mut() {
-                    Some(products) => *products = totals,
-                    None => products[first..].copy_from_slice(&totals[..count - first]),
-                }
+            let mut row = 0;
+            while row < rows {
+                row += match rows - row {
+                    1 => self.tile::<V, 1>(row, first, four),
+                    2 | 4 => self.tile::<V, 2>(row, first, four),
+                    _ => self.tile::<V, 3>(row, first, four),
+                };
             }
         }
     }
 }
 
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+impl Dots<'_> {
+    /// `ROWS` queries times four keys, of which spare ones repeat the last. Returns `ROWS`.
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const ROWS: usize>(
+        &mut self,
+        row: usize,
+        first: usize,
+        keys: [*mut f32; 4],
+    ) -> usize {
+        let queries = Rows { start: self.queries.start, stride: self.queries.row_stride }.below(row);
+        let whole = self.depth / V::LANES * V::LANES;
+        let mut sums = [[V::splat(0.0); 4]; ROWS];
+        for at in (0..whole).step_by(V::LANES) {
+            add_products(&mut sums, queries, keys, at, V::LANES);
+        }
+        if whole < self.depth {
+            add_products(&mut sums, queries, keys, whole, self.depth - whole);
+        }
+        for own in 0..ROWS {
+            let totals = V::totals(sums[own]);
+            let products = &mut self.products[(row + own) * self.count..][first..self.count];
+            match products.first_chunk_mut() {
+                Some(products) => *products = totals,
+                None => products.copy_from_slice(&{ totals }[..products.len()]),
+            }
+        }
+        ROWS
+    }
+}
+
 #[inline(always)]
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
-unsafe fn add_products<V: Vector>(
-    sums: &mut [V; 4],
-    query: *const f32,
+unsafe fn add_products<V: Vector, const ROWS: usize>(
+    sums: &mut [[V; 4]; ROWS],
+    queries: Rows,
     keys: [*mut f32; 4],
     at: usize,
     len: usize,
 ) {
-    let features = V::load(query.add(at), len);
     for key in 0..4 {
-        sums[key] = sums[key].add_product(features, V::load(keys[key].add(at), len));
+        let features = V::load(keys[key].add(at), len);
+        for row in 0..ROWS {
+            sums[row][key] = sums[row][key].add_product(V::load(queries.at(row, at), len), features);
+        }
     }
 }

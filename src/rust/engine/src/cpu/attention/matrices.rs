@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::cpu::Simd;
 use crate::cpu::elementwise::CHUNK;
 use crate::cpu::strided::{Strided, copy};
@@ -22,7 +24,9 @@ pub struct Panels {
     rows: Range<usize>,
     columns: Range<usize>,
     shape: Shape,
-    starts: Vec<Rows>,
+    starts: SmallVec<[Rows; 8]>,
+    /// Memory to ask for during a product, as much as the panels have.
+    pub ahead: Option<*const f32>,
 }
 
 impl Matrices {
@@ -79,7 +83,7 @@ impl Matrices {
         };
         let rooms = room.chunks_exact_mut((rows.len() * width).max(1));
         let starts = columns.clone().step_by(width).zip(rooms).map(panel).collect();
-        Panels { rows, columns, shape: self.shape, starts }
+        Panels { rows, columns, shape: self.shape, starts, ahead: None }
     }
 }
 
@@ -110,7 +114,11 @@ impl Panels {
                 self.starts[(column - self.columns.start) / width].below(rows.start - self.rows.start);
             let output = Rows::new(output[column - columns.start..].as_mut_ptr(), columns.len());
             let size = [count, width.min(columns.end - column)];
-            let tile = Tile { left_step: left.column_stride, ..Tile::new(right, rows.len(), output, size) };
+            let mut tile =
+                Tile { left_step: left.column_stride, ..Tile::new(right, rows.len(), output, size) };
+            if let Some(ahead) = self.ahead {
+                tile.ahead = Rows::new(ahead.wrapping_add((column - columns.start) * rows.len()), width);
+            }
             // SAFETY: the caller vouches for the left rows, and the rest was checked above.
             unsafe { self.shape.run_even(left.start, 4 * left.row_stride, &tile) };
         }

@@ -178,6 +178,8 @@ impl<const ROWS: usize, const DOTS: bool> Routine for Dot<'_, ROWS, DOTS> {
     unsafe fn run<V: Vector>(self) {
         let Work { left, groups, blocks, part } = self.0;
         let groups_a_block = blocks.len / GROUP * blocks.planes;
+        // It is always 4. Told so, the compiler unrolls the loop and spills the sums of a whole tile.
+        let rows_a_group = if ROWS == TILE_ROWS { blocks.group() / 8 } else { 4 };
         let mut sums = [[V::splat(0.0); 4]; ROWS];
         let mut next = part.panel;
         for first in (0..groups).step_by(groups_a_block) {
@@ -185,7 +187,7 @@ impl<const ROWS: usize, const DOTS: bool> Routine for Dot<'_, ROWS, DOTS> {
             next = next.add(blocks.head_bytes() * width::<V>());
             for group in first..first + groups_a_block {
                 fetch_ahead(next, 20 * width::<V>());
-                let products = Self::products::<V>(&left, group, next);
+                let products = Self::products::<V>(&left, group, next, rows_a_group);
                 next = next.add(16 * width::<V>());
                 let scales = load_line::<V>(head, blocks.scales);
                 for row in 0..ROWS {
@@ -221,20 +223,25 @@ impl<const ROWS: usize, const DOTS: bool> Dot<'_, ROWS, DOTS> {
         left: &[*const Group; TILE_ROWS],
         group: usize,
         codes: *const u8,
+        rows: usize,
     ) -> [Line<V>; ROWS] {
         let mut sums = [[V::splat(0.0); 4]; ROWS];
         for row in 0..ROWS {
             sums[row] = [V::splat(f32::from_bits((*left[row].add(group)).start)); 4];
         }
-        for word in 0..8 {
-            let mut weights = load_line::<V>(codes.add(word / 2 * 4 * width::<V>()), Storage::F32);
-            for vector in 0..vectors::<V>() {
-                weights[vector] = weights[vector].half_bytes(word % 2 == 1);
-            }
-            for row in 0..ROWS {
-                let numbers = V::splat(f32::from_bits((*left[row].add(group)).words[word]));
+        for index in 0..rows {
+            let bytes = load_line::<V>(codes.add(index * 4 * width::<V>()), Storage::F32);
+            for half in 0..2 {
+                let mut weights = bytes;
                 for vector in 0..vectors::<V>() {
-                    sums[row][vector] = sums[row][vector].add_code_products::<DOTS>(weights[vector], numbers);
+                    weights[vector] = bytes[vector].half_bytes(half == 1);
+                }
+                for row in 0..ROWS {
+                    let numbers = V::splat(*left[row].add(group).cast::<f32>().add(2 * index + half));
+                    for vector in 0..vectors::<V>() {
+                        sums[row][vector] =
+                            sums[row][vector].add_code_products::<DOTS>(weights[vector], numbers);
+                    }
                 }
             }
         }
