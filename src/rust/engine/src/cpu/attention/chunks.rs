@@ -14,7 +14,7 @@ use crate::cpu::vector::{Routine, Vector, prefetch, prefetch_near};
 
 const MOST_QUERIES: usize = 16;
 /// Keys in a chunk.
-const KEYS: usize = 96;
+const KEYS: usize = 128;
 /// Keys between the one in use and the one that is asked for.
 const AHEAD: isize = 8;
 /// With fewer partial sums than this, one thread adds them up before a second has started.

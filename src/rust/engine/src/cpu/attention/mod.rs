@@ -26,8 +26,9 @@ pub fn kernel(step: &Step, simd: Simd) -> Box<dyn Kernel> {
 }
 
 struct Attention {
-    /// The formula of a score, unless that is the product itself.
+    /// The formula of a score, unless that is the product times `scale`.
     score: Option<Epilogue>,
+    scale: f32,
     epilogue: Epilogue,
     blind: Blind,
     queries: Matrices,
@@ -67,9 +68,11 @@ impl Attention {
             output: step.output.with_layout(Layout::dense(&shape)),
             ..step.clone()
         };
-        let bound = |index: usize| (3 + masks.len() + index, spans[index].layout.clone());
+        let scale = scale_of(&scoring.expr);
+ let bound = |index: usize| (3 + masks.len() + index, spans[index].layout.clone());
         Self {
-            score: (score.code[score.code.len() - 1].op != Op::Result).then(|| Epilogue::new(&scoring, simd)),
+            score: scale.is_none().then(|| Epilogue::new(&scoring, simd)),
+ scale: scale.unwrap_or(1.0),
             epilogue: Epilogue::new(step, simd),
             blind: *blind,
             queries: Matrices::new(&sides[0].layout, simd),
@@ -105,7 +108,7 @@ impl Attention {
             scores[..seen.start].fill(0.0);
             scores[seen.end..].fill(0.0);
             // SAFETY: the routine checks all its accesses.
-            unsafe { self.epilogue.simd.run(Weigh { scores: &mut scores[seen], weighed }) };
+            unsafe { self.epilogue.simd.run(Weigh { scores: &mut scores[seen], scale: self.scale, weighed }) };
         }
     }
 
@@ -121,6 +124,21 @@ impl Attention {
         }
         let scale = total.recip();
         sums.iter_mut().for_each(|sum| *sum *= scale);
+    }
+}
+
+/// The number that a formula multiplies the product by, if that is all it does and the number keeps their order.
+fn scale_of(score: &Expr) -> Option<f32> {
+    let op = |reg: usize| score.code[reg].op;
+    match op(score.code.len() - 1) {
+        Op::Result => Some(1.0),
+        Op::Binary(Binary::Mul, a, b) => match (op(a), op(b)) {
+            (Op::Result, Op::Literal(scale)) | (Op::Literal(scale), Op::Result) => {
+                Some(scale.to_f64() as f32).filter(|scale| (1e-6..=1.0).contains(scale))
+            }
+            _ => None,
+        },
+        _ => None,
     }
 }
 
@@ -142,10 +160,11 @@ fn with_products(score: &Expr) -> Expr {
     changed.finish(moved[moved.len() - 1])
 }
 
-/// Replaces scores with their exponentials, counted from the greatest.
+/// Replaces scores, which have yet to be scaled, with their exponentials, counted from the greatest.
 struct Weigh<'a> {
     scores: &'a mut [f32],
-    weighed: &'a mut Weighed,
+ scale: f32,
+ weighed: &'a mut Weighed,
 }
 
 impl Routine for Weigh<'_> {
@@ -156,7 +175,7 @@ impl Routine for Weigh<'_> {
             self.scores.fill(0.0);
             *self.weighed = Weighed::NOTHING;
         } else {
-            *self.weighed = Weighed { greatest, total: exponentiate::<V>(self.scores, greatest) };
+            *self.weighed = Weighed { greatest: greatest * self.scale, total: exponentiate::<V>(self.scores, greatest, self.scale) };
         }
     }
 }

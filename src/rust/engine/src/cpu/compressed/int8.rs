@@ -178,8 +178,8 @@ impl<const ROWS: usize, const DOTS: bool> Routine for Dot<'_, ROWS, DOTS> {
     unsafe fn run<V: Vector>(self) {
         let Work { left, groups, blocks, part } = self.0;
         let groups_a_block = blocks.len / GROUP * blocks.planes;
-        // It is always 4. Told so, the compiler unrolls the loop and spills the sums of a whole tile.
-        let rows_a_group = if ROWS == TILE_ROWS { blocks.group() / 8 } else { 4 };
+        // If it knows this number, the compiler unrolls the loop and spills the sums of a whole tile.
+        let rows_a_group = if ROWS == TILE_ROWS { std::hint::black_box(4) } else { 4 };
         let mut sums = [[V::splat(0.0); 4]; ROWS];
         let mut next = part.panel;
         for first in (0..groups).step_by(groups_a_block) {
