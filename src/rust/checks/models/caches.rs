@@ -112,6 +112,21 @@ fn spelled_out() -> Sketch {
     })
 }
 
+/// As optimum merges a decoder: its whole graph is a branch of an If. The other branch is never taken here.
+fn merged(mut decoder: Sketch) -> Sketch {
+    decoder.graph().input.clear();
+    let outputs = ["merged_y", "present_merged_k", "present_merged_v"];
+    let branches = [("then_branch", Attr::Graph(decoder.clone())), ("else_branch", Attr::Graph(decoder))];
+    let sketch = ["x", "mask", "past_k", "past_v"].into_iter().fold(Sketch::new(24), Sketch::parameter);
+    let sketch = sketch.input("has_cache", tensor(DType::Bool, &[1], [1])).node(
+        "If",
+        &["has_cache"],
+        &outputs,
+        &branches,
+    );
+    outputs.into_iter().fold(sketch, Sketch::output)
+}
+
 fn devices() -> [Options; 3] {
     [on(Device::Cpu), on(Device::Vulkan(None)), on_vulkan(GpuOptions { cores: Some(8), ..as_gpu() })]
 }
@@ -120,6 +135,8 @@ fn devices() -> [Options; 3] {
 struct Decoder {
     tested: Session,
     reference: Session,
+    /// Those that never change.
+    inputs: Vec<(String, Nested)>,
     random: fastrand::Rng,
     /// The steps at which the back end has planned or recorded.
     planned: usize,
@@ -154,6 +171,7 @@ impl Decoder {
         Self {
             tested: sketch.session(options).unwrap(),
             reference: sketch.session(Options { optimize: false, ..on(Device::Reference) }).unwrap(),
+            inputs: sketch.inputs.clone(),
             random: fastrand::Rng::with_seed(3),
             planned: 0,
         }
@@ -171,9 +189,16 @@ impl Decoder {
         ];
         let inputs = |caches: Vec<Nested>| {
             let values = shared.iter().cloned().map(Nested::from).chain(caches);
-            Vec::from_iter(["x", "mask", "past_k", "past_v"].map(String::from).into_iter().zip(values))
+            Vec::from_iter(
+                ["x", "mask", "past_k", "past_v"]
+                    .map(String::from)
+                    .into_iter()
+                    .zip(values)
+                    .chain(self.inputs.clone()),
+            )
         };
-        let request = Request { keep: PRESENT.map(String::from).into(), ..Request::default() };
+        let keep = self.tested.model().graph.outputs[1..3].iter().map(|port| port.name.clone()).collect();
+        let request = Request { keep, ..Request::default() };
         let mut watch = Stopwatch::start(Timing::Steps);
         let got = self.tested.run_timed(inputs(kept), &request, &mut watch).unwrap().outputs;
         self.planned += usize::from(watch.laps().iter().any(|lap| lap.activity == Activity::Compile));
@@ -194,8 +219,15 @@ impl Decoder {
     }
 }
 
-fn all_forms() -> [Sketch; 5] {
-    [grouped_query(-1), grouped_query(100), attention_operator(-1), attention_operator(20), spelled_out()]
+fn all_forms() -> [Sketch; 6] {
+    [
+        grouped_query(-1),
+        grouped_query(100),
+        attention_operator(-1),
+        attention_operator(20),
+        spelled_out(),
+        merged(spelled_out()),
+    ]
 }
 
 #[test]
@@ -232,6 +264,18 @@ fn several_tokens_and_padded_sequences_are_appended() {
                 sequences.check();
             }
         }
+    }
+}
+
+#[test]
+fn no_lengths_come_back_from_the_device() {
+    let mut decoder = Decoder::new(&grouped_query(-1), on(Device::Vulkan(None)));
+    let mut sequences = Sequences::new(&[0, 2]);
+    for tokens in [5, 1, 70] {
+        sequences = decoder.step(sequences, tokens);
+        let steps = decoder.tested.plan(None).unwrap();
+        assert!(steps.iter().all(|step| step.on_gpu));
+        assert_eq!(steps.iter().filter(|step| step.label.starts_with("DOWNLOAD")).count(), 1);
     }
 }
 

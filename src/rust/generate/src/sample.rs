@@ -35,7 +35,13 @@ pub fn log_sum(logits: &[f32]) -> Result<f64> {
 
 /// An error if there is no sound one, since any token would then be as good as another.
 fn greatest(logits: &[f32]) -> Result<f32> {
-    let top = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    // Sixteen running maxima become vector code.
+    let mut tops = [f32::NEG_INFINITY; 16];
+    let (chunks, rest) = logits.as_chunks::<16>();
+    for chunk in chunks {
+        tops = std::array::from_fn(|lane| if chunk[lane] > tops[lane] { chunk[lane] } else { tops[lane] });
+    }
+    let top = tops.iter().chain(rest).copied().fold(f32::NEG_INFINITY, f32::max);
     let has_nan = logits.iter().fold(false, |found, logit| found | logit.is_nan());
     if has_nan || !top.is_finite() {
         return Err(error!(Model, "the model's logits are NaN or infinite").hint("Try an export in float32."));

@@ -79,7 +79,7 @@ pub fn greatest(row: &[f32]) -> f32 {
 /// number that it returns.
 #[inline(always)]
 pub fn exponentiate<V: Vector>(row: &mut [f32], max: f32, scale: f32) -> f32 {
- let slope = scale * std::f32::consts::LOG2_E;
+    let slope = scale * std::f32::consts::LOG2_E;
     // Several vectors at a time hide the latency of the long chain that each is.
     let (long, rest) = row.as_chunks_mut::<64>();
     let (short, rest) = rest.as_chunks_mut::<16>();

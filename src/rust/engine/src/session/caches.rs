@@ -6,7 +6,7 @@ use crate::lower::{Opening, Value};
 use crate::ops::{Caches, Growth, Link, unsuited};
 use crate::program::{Slots, View};
 use crate::tensor::cache::{Append, Holder};
-use crate::tensor::{DType, Lane, Nested, Tensor};
+use crate::tensor::{Axes, DType, Lane, Nested, Tensor};
 
 /// The ways to plan a run, from the quickest. Each is tried only if the one before does not suit the graph.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,15 +21,16 @@ pub enum Way {
 
 pub type Inputs = [(ValueId, Nested)];
 
-pub struct RunCaches {
+pub struct RunCaches<'a> {
+    pub found: &'a Caches,
     pub links: Vec<Link>,
     /// For each link its tensor, and whether nothing else sees that memory.
     pasts: Vec<(Tensor, bool)>,
     /// Their types and shapes as they are lowered.
-    pub outlines: Vec<(DType, Vec<usize>)>,
-    /// For a bucket: their true length, and by how much they are lowered longer.
+    pub outlines: Vec<(DType, Axes)>,
+    /// With a prelude: their true length, and by how much they are lowered longer.
     pub bucket: Option<[usize; 2]>,
-    /// For a bucket: the inputs that only the prelude reads, and their shapes as they are lowered.
+    /// The inputs that only the prelude reads, and their shapes as they are lowered.
     pub sides: Vec<(ValueId, Tensor)>,
     pub side_shapes: Vec<Vec<usize>>,
 }
@@ -45,55 +46,77 @@ fn axis_of(link: &Link, past: &Tensor) -> Option<usize> {
     Value::axis_of(link.axis, past.shape().len()).ok()
 }
 
-impl RunCaches {
+impl<'a> RunCaches<'a> {
     /// `None` unless the run keeps a cache that can grow in this way. The inputs are in the order of their ids.
     pub fn new(
         way: Way,
-        caches: &Caches,
+        candidates: &'a [Caches],
         inputs: &Inputs,
         wanted: &[ValueId],
         kept: &[ValueId],
     ) -> Option<Self> {
+        let is_taken = |(condition, holds): (ValueId, bool)| {
+            let flag = tensor_of(inputs, condition).filter(|flag| flag.len() == 1 && flag.remote().is_none());
+            flag.is_some_and(|flag| flag.dtype() == DType::Bool && flag.get(0).is_true() == holds)
+        };
+        let found =
+            candidates.iter().find(|caches| way != Way::Plain && caches.branch.is_none_or(is_taken))?;
         let is_usable = |link: &Link| {
             let is_fit = |past: &Tensor| past.dtype().lane() == Lane::F32 && axis_of(link, past).is_some();
             kept.contains(&link.present)
                 && !wanted.contains(&link.past)
                 && tensor_of(inputs, link.past).is_some_and(is_fit)
         };
-        let links = Some(caches.chosen(is_usable)).filter(|links| way != Way::Plain && !links.is_empty())?;
+        let links = Some(found.chosen(is_usable)).filter(|links| !links.is_empty())?;
         let past = |link: &Link| {
             let tensor = tensor_of(inputs, link.past)?;
             let is_spent = tensor.owns_its_cache();
             Some((tensor.clone(), is_spent))
         };
         let pasts: Vec<(Tensor, bool)> = links.iter().map(past).collect::<Option<_>>()?;
-        let outlines = pasts.iter().map(|(past, _)| (past.dtype(), past.shape().to_vec())).collect();
-        let exact = Self { links, pasts, outlines, bucket: None, sides: Vec::new(), side_shapes: Vec::new() };
-        if way == Way::Bucket { exact.in_bucket(caches, inputs) } else { Some(exact) }
+        let outlines = pasts.iter().map(|(past, _)| (past.dtype(), past.shape().into())).collect();
+        let mut caches =
+            Self { found, links, pasts, outlines, bucket: None, sides: Vec::new(), side_shapes: Vec::new() };
+        let takes_lengths = caches.links.iter().all(|link| link.takes_lengths);
+        match (way, caches.held()) {
+            (Way::Bucket, Some(held)) if held > 0 => {
+                caches.part_off_sides(inputs, wanted, held, Growth::stand_in(held))
+            }
+            (Way::Bucket, _) => return None,
+            // The host then counts a prompt's lengths too, and no device has to give them back.
+            (_, Some(held)) if takes_lengths => caches.part_off_sides(inputs, wanted, held, held),
+            _ => {}
+        }
+        Some(caches)
     }
 
-    /// A prompt has no bucket, and nor have caches of several lengths.
-    fn in_bucket(mut self, caches: &Caches, inputs: &Inputs) -> Option<Self> {
-        let held = self.outlines[0].1[axis_of(&self.links[0], &self.pasts[0].0)?];
-        let stand_in = Growth::stand_in(held);
+    /// The tokens in the caches, if all have as many.
+    fn held(&self) -> Option<usize> {
+        let length = |(link, (past, _)): (&Link, &(Tensor, bool))| Some(past.shape()[axis_of(link, past)?]);
+        let mut lengths = self.links.iter().zip(&self.pasts).map(length);
+        let first = lengths.next()?;
+        first.filter(|_| lengths.all(|other| other == first))
+    }
+
+    /// Gives the caches, and the masks that cover them, the stand-in length.
+    fn part_off_sides(&mut self, inputs: &Inputs, wanted: &[ValueId], held: usize, stand_in: usize) {
         for ((link, (past, _)), (_, shape)) in self.links.iter().zip(&self.pasts).zip(&mut self.outlines) {
-            if held == 0 || std::mem::replace(&mut shape[axis_of(link, past)?], stand_in) != held {
-                return None;
-            }
+            axis_of(link, past).inspect(|&axis| shape[axis] = stand_in);
         }
         let spare = stand_in - held;
         self.bucket = Some([held, spare]);
-        for &id in caches.side_inputs.iter().filter(|&&id| caches.links.iter().all(|link| link.past != id)) {
+        let counts = self.found.token_inputs.iter().filter_map(|&id| tensor_of(inputs, id)?.shape().get(1));
+        let totals = Vec::from_iter(counts.map(|tokens| held + tokens));
+        for &id in self.found.side_inputs.iter().filter(|id| !wanted.contains(id)) {
             let Some(side) = tensor_of(inputs, id).filter(|side| side.remote().is_none()) else { continue };
             let mut shape = side.shape().to_vec();
-            let last = shape.last_mut().filter(|&&mut len| Growth::covers_new_tokens(len, held));
-            let grows = last.map(|len| *len += spare).is_some();
+            let growing = shape.last_mut().filter(|len| totals.contains(len));
+            let grows = growing.map(|len| *len += spare).is_some();
             if side.dtype() != DType::Str && (grows || !side.dtype().is_float()) {
                 self.sides.push((id, side.clone()));
                 self.side_shapes.push(shape);
             }
         }
-        Some(self)
     }
 
     /// The inputs that it stands for, with their types and shapes as they are lowered.
@@ -114,12 +137,11 @@ impl RunCaches {
     /// Puts a cache's memory in `slots`, and returns the output that it is once the run has ended.
     pub fn open(&self, opening: &Opening, slots: &mut Slots, holder: &dyn Holder) -> Result<Tensor> {
         let Opening { room, tokens, .. } = opening;
-        let numbers = |view: &View| {
-            view.read(slots).map(|all| Vec::from_iter(all.values().map(|x| x.to_i64() as usize)))
+        let number = |view: &View, at: usize| {
+            view.source_in(slots).as_slice::<i32>()[view.layout.offset_of(at) as usize] as usize
         };
-        let mut starts = numbers(&opening.starts)?;
-        starts.resize(room.sequences(), starts[0]);
-        let total = numbers(&opening.total)?[0];
+        let starts = Axes::from_iter((0..room.sequences()).map(|sequence| number(&opening.starts, sequence)));
+        let total = number(&opening.total, 0);
         if total > room.capacity() {
             return Err(unsuited());
         }

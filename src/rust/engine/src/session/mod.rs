@@ -17,6 +17,7 @@ use caches::{RunCaches, Way};
 pub use options::{Device, Options};
 pub use placement::Placement;
 use plans::Plans;
+use rustc_hash::FxHashSet;
 use signature::Signature;
 use trace::{Call, Trace};
 pub use tuning::{Trial, Tuning, USUAL_TRIALS};
@@ -38,7 +39,8 @@ pub struct Session {
     backends: Backends,
     folded: Folded,
     is_random: bool,
-    caches: Caches,
+    has_equal_outputs: bool,
+    caches: Vec<Caches>,
     plans: Plans,
     latest_run: Option<Signature>,
 }
@@ -76,6 +78,8 @@ impl Session {
             backends: Backends::new(cpu, gpu, &options),
             folded: Folded::new(Arc::new(move |count, task| pool.run(count, task))),
             is_random: ops::is_random(&model.graph),
+            has_equal_outputs: FxHashSet::from_iter(model.graph.outputs.iter().map(|port| port.value)).len()
+                < model.graph.outputs.len(),
             caches: Caches::of(&model.graph),
             plans: Plans::default(),
             latest_run: None,
@@ -144,7 +148,8 @@ impl Session {
         };
         let outputs = Vec::from_iter(names.into_iter().zip(outputs));
         // One may be the same value as another that is kept.
-        for (_, value) in outputs.iter().filter(|(name, _)| !request.keep.contains(name)) {
+        let may_share = !request.keep.is_empty() && self.has_equal_outputs;
+        for (_, value) in outputs.iter().filter(|(name, _)| may_share && !request.keep.contains(name)) {
             value.leaves().into_iter().try_for_each(|tensor| tensor.on_host().map(drop))?;
         }
         Ok(Answer { outputs })

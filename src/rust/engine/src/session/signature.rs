@@ -3,7 +3,7 @@
 use super::caches::{RunCaches, Way};
 use super::trace::Call;
 use crate::graph::{Dim, Graph, ValueId};
-use crate::tensor::{DType, Nested, Tensor};
+use crate::tensor::{Axes, DType, Nested, Tensor};
 use crate::{Error, ErrorKind, Result, error};
 
 /// All that lowering depends on, apart from the values that it reads.
@@ -15,22 +15,30 @@ pub struct Signature {
     /// The output of which one row is asked for, and the number of such rows.
     picked: Option<(ValueId, usize)>,
     way: Way,
+    /// That of a merged decoder whose caches grow in place.
+    branch: Option<(ValueId, bool)>,
 }
 
 /// With whether each tensor is on a device.
-type Outline = Nested<(DType, Vec<usize>, bool)>;
+type Outline = Nested<(DType, Axes, bool)>;
 
 impl Signature {
     pub fn new(call: &Call, way: Way) -> Result<Self> {
         let mut outline =
-            |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().to_vec(), tensor.is_on_device()));
+            |tensor: &Tensor| Ok((tensor.dtype(), tensor.shape().into(), tensor.is_on_device()));
         let plain = call.inputs.iter().map(|(id, value)| Ok((*id, value.try_map(&mut outline)?)));
         let mut inputs: Vec<_> = plain.collect::<Result<_>>()?;
         let of_caches = call.caches.into_iter().flat_map(RunCaches::lowered);
-        inputs
-            .extend(of_caches.map(|(id, dtype, shape)| (id, Nested::Tensor((dtype, shape.to_vec(), false)))));
+        inputs.extend(of_caches.map(|(id, dtype, shape)| (id, Nested::Tensor((dtype, shape.into(), false)))));
         let picked = call.picked.map(|(id, rows)| (*id, rows.len()));
-        Ok(Self { inputs, outputs: call.wanted.to_vec(), kept: call.kept.to_vec(), picked, way })
+        Ok(Self {
+            inputs,
+            outputs: call.wanted.to_vec(),
+            kept: call.kept.to_vec(),
+            picked,
+            way,
+            branch: call.caches.and_then(|caches| caches.found.branch),
+        })
     }
 
     /// Blames the inputs for a node's failure where free axes of one name have different sizes. That alone is

@@ -46,7 +46,7 @@ pub struct Call<'a> {
     pub folded: &'a Folded,
     /// All but those that `caches` has.
     pub inputs: Vec<&'a (ValueId, Nested)>,
-    pub caches: Option<&'a RunCaches>,
+    pub caches: Option<&'a RunCaches<'a>>,
     pub seed: Option<&'a Tensor>,
     /// An output, and the one row of each of its matrices that is wanted.
     pub picked: Option<&'a (ValueId, Tensor)>,
@@ -168,7 +168,8 @@ fn lower(call: &Call, progress: &mut Progress) -> Result<(Vec<Nested<View>>, Opt
     let mut inputs: Vec<_> = inputs.collect::<Result<_>>()?;
     let seed = call.seed.map(&mut import).transpose()?;
     let rows = call.picked.map(|picked| import(&picked.1)).transpose()?;
-    let growth = call.caches.map(|caches| Growth::new(call.graph, &caches.links, caches.bucket));
+    let growth =
+        call.caches.map(|caches| Growth::new(caches.found.graph(call.graph), &caches.links, caches.bucket));
     if let Some((growth, caches)) = growth.as_ref().zip(call.caches) {
         inputs.extend(growth.inputs(&mut b, &caches.outlines, &caches.sides, &caches.side_shapes)?);
     }
@@ -216,12 +217,18 @@ impl Progress<'_> {
     /// Returns whether the stages have all that they need of one.
     fn run_prelude(&mut self, prelude: Option<&mut Prelude>) -> Result<bool> {
         let Call { graph, folded, caches, .. } = *self.call;
-        let Some((sides, bucket)) = caches.and_then(|caches| Some((&caches.sides, caches.bucket?))) else {
+        let Some((caches, bucket)) = caches.and_then(|caches| Some((caches, caches.bucket?))) else {
             return Ok(true);
         };
         let Some(prelude) = prelude else { return Ok(false) };
         let lowering = Lowering { folded, optimize: true, seed: None, growth: None };
-        let filled = prelude.run(&lowering, &mut Builder::new(self, 0), graph, sides, bucket)?;
+        let filled = prelude.run(
+            &lowering,
+            &mut Builder::new(self, 0),
+            caches.found.graph(graph),
+            &caches.sides,
+            bucket,
+        )?;
         Ok(filled.map(|filled| self.slots.extend(filled)).is_some())
     }
 

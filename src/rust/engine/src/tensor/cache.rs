@@ -84,7 +84,7 @@ struct Store {
     memory: Arc<dyn Remote>,
     room: Room,
     /// For each sequence, the most tokens that any tensor has of it.
-    filled: Mutex<Vec<usize>>,
+    filled: Mutex<Axes>,
 }
 
 /// What a tensor has of a store.
@@ -93,7 +93,7 @@ struct Beginning {
     store: Arc<Store>,
     /// The length of its axis. Zeros follow a sequence that is shorter.
     total: usize,
-    lens: Vec<usize>,
+    lens: Axes,
     is_first: bool,
 }
 
@@ -144,7 +144,7 @@ impl Tensor {
     /// owned its cache and will not be read again.
     pub fn extended(&self, append: &Append, is_spent: bool, holder: &dyn Holder) -> Result<[Self; 2]> {
         let room = append.room;
-        let lens = Vec::from_iter(append.starts.iter().map(|start| start + append.tokens));
+        let lens = Axes::from_iter(append.starts.iter().map(|start| start + append.tokens));
         let has_no_gap =
             |own: &Beginning| own.lens.iter().zip(append.starts).all(|(len, start)| start <= len);
         let own = self.beginning().filter(|own| own.store.room.axis == room.axis);
@@ -175,7 +175,7 @@ impl Store {
     /// Takes the room from `starts` to `ends`, unless a tensor that may yet be read has any of it.
     fn claim(&self, starts: &[usize], ends: &[usize], is_unread: bool) -> bool {
         let mut filled = self.filled.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_free = is_unread || *filled == starts;
+        let is_free = is_unread || filled[..] == *starts;
         if is_free {
             filled.copy_from_slice(ends);
         }

@@ -69,10 +69,10 @@ impl Attention {
             ..step.clone()
         };
         let scale = scale_of(&scoring.expr);
- let bound = |index: usize| (3 + masks.len() + index, spans[index].layout.clone());
+        let bound = |index: usize| (3 + masks.len() + index, spans[index].layout.clone());
         Self {
             score: scale.is_none().then(|| Epilogue::new(&scoring, simd)),
- scale: scale.unwrap_or(1.0),
+            scale: scale.unwrap_or(1.0),
             epilogue: Epilogue::new(step, simd),
             blind: *blind,
             queries: Matrices::new(&sides[0].layout, simd),
@@ -108,7 +108,9 @@ impl Attention {
             scores[..seen.start].fill(0.0);
             scores[seen.end..].fill(0.0);
             // SAFETY: the routine checks all its accesses.
-            unsafe { self.epilogue.simd.run(Weigh { scores: &mut scores[seen], scale: self.scale, weighed }) };
+            unsafe {
+                self.epilogue.simd.run(Weigh { scores: &mut scores[seen], scale: self.scale, weighed })
+            };
         }
     }
 
@@ -163,8 +165,8 @@ fn with_products(score: &Expr) -> Expr {
 /// Replaces scores, which have yet to be scaled, with their exponentials, counted from the greatest.
 struct Weigh<'a> {
     scores: &'a mut [f32],
- scale: f32,
- weighed: &'a mut Weighed,
+    scale: f32,
+    weighed: &'a mut Weighed,
 }
 
 impl Routine for Weigh<'_> {
@@ -175,7 +177,10 @@ impl Routine for Weigh<'_> {
             self.scores.fill(0.0);
             *self.weighed = Weighed::NOTHING;
         } else {
-            *self.weighed = Weighed { greatest: greatest * self.scale, total: exponentiate::<V>(self.scores, greatest, self.scale) };
+            *self.weighed = Weighed {
+                greatest: greatest * self.scale,
+                total: exponentiate::<V>(self.scores, greatest, self.scale),
+            };
         }
     }
 }

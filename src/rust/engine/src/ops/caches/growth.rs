@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::links::{Link, reads_only_shapes};
+use super::links::{Link, inner_names, reads_only_shapes};
 use super::prelude::{Constant, Pattern, Port, Prelude, PreludeNode, Read, Sizes, padded};
 use super::roles::{Kind, Lowered, Role};
 use super::unsuited;
@@ -17,7 +17,7 @@ use crate::ops::graph::{Binding, Lowering, Outputs, Scope};
 use crate::ops::node::Node;
 use crate::ops::schedule::Visit;
 use crate::ops::table;
-use crate::tensor::{DType, Nested, Tensor};
+use crate::tensor::{Axes, DType, Nested, Tensor};
 use crate::{ErrorKind, Result};
 
 /// The most new tokens in a run whose plan serves a bucket of lengths.
@@ -33,7 +33,7 @@ type Shared = (Box<dyn Any>, Vec<Value>, Vec<Value>);
 pub struct Growth<'a> {
     pub(crate) graph: &'a Graph,
     pub links: &'a [Link],
-    /// The true length of the caches, and how much longer their stand-in is, if the plan is for a bucket.
+    /// If there is a prelude: the true length of the caches, and how much longer their stand-in is.
     bucket: Option<[usize; 2]>,
     state: RefCell<State>,
     shared: RefCell<Vec<Shared>>,
@@ -62,11 +62,6 @@ impl<'a> Growth<'a> {
         room_for(held) - MOST_NEW
     }
 
-    /// Whether an axis of `len` may be that of a mask over `held` tokens and the new ones.
-    pub fn covers_new_tokens(len: usize, held: usize) -> bool {
-        (held + 1..=held + MOST_NEW).contains(&len)
-    }
-
     pub fn new(graph: &'a Graph, links: &'a [Link], bucket: Option<[usize; 2]>) -> Self {
         Self { graph, links, bucket, state: RefCell::default(), shared: RefCell::default() }
     }
@@ -74,8 +69,10 @@ impl<'a> Growth<'a> {
     /// The room for a cache that has `len` tokens, as its shape says, after this run.
     pub(super) fn capacity(&self, len: usize) -> Result<usize> {
         match self.bucket {
-            Some([held, _]) => Some(room_for(held)).filter(|&room| len <= room).ok_or_else(unsuited),
-            None => Ok(room_for(len)),
+            Some([held, spare]) if spare > 0 => {
+                Some(room_for(held)).filter(|&room| len <= room).ok_or_else(unsuited)
+            }
+            _ => Ok(room_for(len)),
         }
     }
 
@@ -111,7 +108,7 @@ impl<'a> Growth<'a> {
     pub fn inputs(
         &self,
         b: &mut Builder,
-        pasts: &[(DType, Vec<usize>)],
+        pasts: &[(DType, Axes)],
         sides: &[(ValueId, Tensor)],
         stand_ins: &[Vec<usize>],
     ) -> Result<Vec<(ValueId, Item)>> {
@@ -120,8 +117,10 @@ impl<'a> Growth<'a> {
         state.roles = vec![Role::Steady; self.graph.names.len()];
         for (link, (dtype, shape)) in self.links.iter().zip(pasts) {
             inputs.push((link.past, Value::filled(*dtype, shape, 0)?.into()));
-            state.roles[link.past.0] =
-                Role::Growing { axis: Value::axis_of(link.axis, shape.len())?, kind: Kind::Cache };
+            let role = Role::Growing { axis: Value::axis_of(link.axis, shape.len())?, kind: Kind::Cache };
+            if self.bucket.is_some_and(|[_, spare]| spare > 0) {
+                inner_names(self.graph, link.past).for_each(|id| state.roles[id.0] = role);
+            }
         }
         let Some([held, _]) = self.bucket else { return Ok(inputs) };
         let held = b.supply(Tensor::from_values(DType::I32, &[], [held])?)?;
@@ -130,9 +129,11 @@ impl<'a> Growth<'a> {
         state.prelude.scope = vec![None; self.graph.names.len()];
         for ((id, tensor), shape) in sides.iter().zip(stand_ins) {
             inputs.push((*id, Value::from(padded(tensor, shape)?).into()));
-            state.prelude.bind(*id, Value::from(tensor.clone()).into());
-            state.roles[id.0] = Role::Prelude;
-            state.firsts.insert(*id, *id);
+            for id in inner_names(self.graph, *id) {
+                state.prelude.bind(id, Value::from(tensor.clone()).into());
+                state.roles[id.0] = Role::Prelude;
+                state.firsts.insert(id, id);
+            }
         }
         Ok(inputs)
     }
@@ -140,11 +141,15 @@ impl<'a> Growth<'a> {
     /// Ends the lowering, with the prelude if the plan is for a bucket.
     pub fn finish(self, wanted: &[ValueId]) -> Result<Option<Prelude>> {
         let state = self.state.into_inner();
-        let is_known = |id: &ValueId| {
-            state.roles[id.0] == Role::Steady || self.links.iter().any(|link| link.present == *id)
+        let is_known = |id: ValueId| {
+            state.roles[id.0] == Role::Steady || self.links.iter().any(|link| link.inner_present == id)
+        };
+        let are_known = match self.graph.captures.is_empty() {
+            true => wanted.iter().copied().all(is_known),
+            false => self.graph.outputs.iter().map(|port| port.value).all(is_known),
         };
         match self.bucket {
-            Some(_) if !wanted.iter().all(is_known) => Err(unsuited()),
+            Some(_) if !are_known => Err(unsuited()),
             bucket => Ok(bucket.map(|_| state.prelude)),
         }
     }

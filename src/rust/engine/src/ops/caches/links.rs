@@ -1,24 +1,39 @@
 //! Finds the caches of a graph, by its structure.
 
-use crate::graph::{Attribute, Graph, Node, ValueId};
+use crate::graph::{Attribute, Graph, Node, Port, ValueId};
 
-/// An input of the graph that one node extends into an output.
-#[derive(Clone, Debug)]
+/// An input of the model that one node extends into an output.
+#[derive(Clone, Copy, Debug)]
 pub struct Link {
     pub past: ValueId,
     pub present: ValueId,
+    /// What the node's own graph calls `present`.
+    pub(super) inner_present: ValueId,
     /// The node's id, and the place of `past` among its inputs.
     pub(super) node: usize,
     pub(super) input: usize,
     /// As ONNX counts it.
     pub axis: i64,
+    /// Whether the node is told each sequence's length, and needs no mask.
+    pub takes_lengths: bool,
 }
 
+/// Those of the model's graph, or of one branch of a merged decoder, which is a single If.
 #[derive(Default)]
 pub struct Caches {
+    /// The input that is the If's condition, and the value that takes this branch.
+    pub branch: Option<(ValueId, bool)>,
     pub links: Vec<Link>,
-    /// The inputs whose data the first new keys do not depend on, such as masks and lengths.
+    /// The inputs whose data the first new keys depend on, such as tokens and positions.
+    pub token_inputs: Vec<ValueId>,
+    /// The other inputs that are no caches, such as masks and lengths.
     pub side_inputs: Vec<ValueId>,
+}
+
+/// The model's inputs and outputs, each with what a graph calls it.
+struct Ports {
+    inputs: Vec<(ValueId, ValueId)>,
+    outputs: Vec<(ValueId, ValueId)>,
 }
 
 /// How an operator extends caches.
@@ -27,19 +42,19 @@ struct Form {
     pairs: &'static [(usize, usize)],
     /// An input that the new keys come from.
     keys: usize,
-    /// Whether the output is longer than the input by the new tokens, so that other nodes may read it.
-    appends: bool,
+    /// Then the output's length is not known from shapes, and no other node may read it.
+    takes_lengths: bool,
 }
 
 fn form_of(node: &Node) -> Option<Form> {
-    let (pairs, keys, appends): (&[_], _, _) = match (node.domain.as_str(), node.origin.op.as_str()) {
-        ("", "Concat") if node.inputs.len() == 2 => (&[(0, 0)], 1, true),
-        ("", "Attention") => (&[(4, 1), (5, 2)], 1, true),
-        ("com.microsoft", "MultiHeadAttention") => (&[(6, 1), (7, 2)], 0, true),
-        ("com.microsoft", "GroupQueryAttention") => (&[(3, 1), (4, 2)], 0, false),
+    let (pairs, keys, takes_lengths): (&[_], _, _) = match (node.domain.as_str(), node.origin.op.as_str()) {
+        ("", "Concat") if node.inputs.len() == 2 => (&[(0, 0)], 1, false),
+        ("", "Attention") => (&[(4, 1), (5, 2)], 1, false),
+        ("com.microsoft", "MultiHeadAttention") => (&[(6, 1), (7, 2)], 0, false),
+        ("com.microsoft", "GroupQueryAttention") => (&[(3, 1), (4, 2)], 0, true),
         _ => return None,
     };
-    Some(Form { pairs, keys, appends })
+    Some(Form { pairs, keys, takes_lengths })
 }
 
 pub(super) fn reads_only_shapes(node: &Node) -> bool {
@@ -53,39 +68,98 @@ pub(super) fn integer_attribute(node: &Node, name: &str) -> Option<i64> {
     })
 }
 
+fn branch_of(node: &Node, holds: bool) -> Option<&Graph> {
+    let name = if holds { "then_branch" } else { "else_branch" };
+    node.attributes.iter().find_map(|(own, attribute)| match attribute {
+        Attribute::Graph(graph) if own == name => Some(graph),
+        _ => None,
+    })
+}
+
+/// The first of the one pair whose second is `inner`.
+fn outer_of(pairs: &[(ValueId, ValueId)], inner: ValueId) -> Option<ValueId> {
+    let mut found = pairs.iter().filter(|pair| pair.1 == inner);
+    let (outer, _) = *found.next()?;
+    let is_alone =
+        found.all(|pair| pair.0 == outer) && pairs.iter().all(|pair| pair.0 != outer || pair.1 == inner);
+    is_alone.then_some(outer)
+}
+
 impl Caches {
-    pub fn of(graph: &Graph) -> Self {
+    pub fn of(model: &Graph) -> Vec<Self> {
+        let is_input = |id: ValueId| model.inputs.iter().any(|port| port.value == id);
+        let (node, condition) = match &model.nodes[..] {
+            [node] if node.domain.is_empty() && node.origin.op == "If" => {
+                (node, node.inputs.first().copied().flatten())
+            }
+            _ => {
+                let own = |ports: &[Port]| ports.iter().map(|port| (port.value, port.value)).collect();
+                return vec![Self::within(
+                    model,
+                    &Ports { inputs: own(&model.inputs), outputs: own(&model.outputs) },
+                )];
+            }
+        };
+        let of_branch = |holds: bool| {
+            let condition = condition.filter(|&id| is_input(id))?;
+            let graph = branch_of(node, holds)?;
+            let captured = graph.captures.iter().map(|&(inner, outer)| (outer, inner));
+            let returned = node.outputs.iter().zip(&graph.outputs);
+            let ports = Ports {
+                inputs: captured.filter(|&(outer, _)| outer != condition && is_input(outer)).collect(),
+                outputs: returned.filter_map(|(outer, port)| Some(((*outer)?, port.value))).collect(),
+            };
+            Some(Self { branch: Some((condition, holds)), ..Self::within(graph, &ports) })
+        };
+        [true, false].into_iter().filter_map(of_branch).collect()
+    }
+
+    /// The graph that has the nodes.
+    pub fn graph<'a>(&self, model: &'a Graph) -> &'a Graph {
+        self.branch.and_then(|(_, holds)| branch_of(&model.nodes[0], holds)).unwrap_or(model)
+    }
+
+    fn within(graph: &Graph, ports: &Ports) -> Self {
         let mut data_reads = vec![0; graph.names.len()];
         let mut is_read = vec![false; graph.names.len()];
+        graph.outputs.iter().for_each(|port| data_reads[port.value.0] += 1);
         for node in &graph.nodes {
             for id in node.reads() {
                 data_reads[id.0] += usize::from(!reads_only_shapes(node));
                 is_read[id.0] = true;
             }
         }
-        let is_input = |id| graph.inputs.iter().any(|port| port.value == id);
-        let is_output = |id| graph.outputs.iter().any(|port| port.value == id);
 
         let mut caches = Self::default();
+        let mut first_keys = None;
         for node in &graph.nodes {
-            let Some(form) = form_of(node) else { continue };
+            let Some(Form { pairs, keys, takes_lengths }) = form_of(node) else { continue };
             let link = |&(input, output): &(usize, usize)| {
-                let past = (*node.inputs.get(input)?).filter(|&id| data_reads[id.0] == 1 && is_input(id))?;
-                let present = (*node.outputs.get(output)?).filter(|&id| is_output(id))?;
-                let axis = if form.pairs.len() == 1 { integer_attribute(node, "axis")? } else { 2 };
-                (form.appends || !is_read[present.0]).then_some(Link {
-                    past,
-                    present,
+                let past = (*node.inputs.get(input)?).filter(|id| data_reads[id.0] == 1)?;
+                let inner_present =
+                    (*node.outputs.get(output)?).filter(|id| !(takes_lengths && is_read[id.0]))?;
+                Some(Link {
+                    past: outer_of(&ports.inputs, past)?,
+                    present: outer_of(&ports.outputs, inner_present)?,
+                    inner_present,
                     node: node.origin.id,
                     input,
-                    axis,
+                    axis: if pairs.len() == 1 { integer_attribute(node, "axis")? } else { 2 },
+                    takes_lengths,
                 })
             };
-            let Some(links) = form.pairs.iter().map(link).collect::<Option<Vec<_>>>() else { continue };
-            if caches.links.is_empty() {
-                caches.side_inputs = inputs_beside(graph, node.inputs[form.keys]);
+            if let Some(links) = pairs.iter().map(link).collect::<Option<Vec<_>>>() {
+                first_keys = first_keys.or(node.inputs[keys]);
+                caches.links.extend(links);
             }
-            caches.links.extend(links);
+        }
+        let matters = first_keys.map(|keys| sources_of(graph, keys)).unwrap_or_default();
+        for &(outer, inner) in ports.inputs.iter().filter(|_| first_keys.is_some()) {
+            if matters[inner.0] {
+                caches.token_inputs.push(outer);
+            } else if caches.links.iter().all(|link| link.past != outer) {
+                caches.side_inputs.push(outer);
+            }
         }
         caches
     }
@@ -93,18 +167,24 @@ impl Caches {
     /// The links of the nodes all of whose links are `usable`.
     pub fn chosen(&self, usable: impl Fn(&Link) -> bool) -> Vec<Link> {
         let of_nodes = self.links.chunk_by(|a, b| a.node == b.node);
-        of_nodes.filter(|links| links.iter().all(&usable)).flatten().cloned().collect()
+        of_nodes.filter(|links| links.iter().all(&usable)).flatten().copied().collect()
     }
 }
 
-/// The inputs whose data `value` does not depend on.
-fn inputs_beside(graph: &Graph, value: Option<ValueId>) -> Vec<ValueId> {
+/// For each value of the graph, whether `value` depends on its data.
+fn sources_of(graph: &Graph, value: ValueId) -> Vec<bool> {
     let mut matters = vec![false; graph.names.len()];
-    value.inspect(|id| matters[id.0] = true);
+    matters[value.0] = true;
     for node in graph.nodes.iter().rev().filter(|node| !reads_only_shapes(node)) {
         if node.outputs.iter().flatten().any(|id| matters[id.0]) {
             node.reads().for_each(|id| matters[id.0] = true);
         }
     }
-    graph.inputs.iter().map(|port| port.value).filter(|id| !matters[id.0]).collect()
+    matters
+}
+
+/// What `graph`, the model's own or a branch, calls an input of the model.
+pub(super) fn inner_names(graph: &Graph, input: ValueId) -> impl Iterator<Item = ValueId> {
+    let captured = graph.captures.iter().filter(move |capture| capture.1 == input).map(|capture| capture.0);
+    captured.chain(graph.captures.is_empty().then_some(input))
 }

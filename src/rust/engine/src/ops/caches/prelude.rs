@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use super::links::inner_names;
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, Item, Value};
 use crate::ops::graph::{Binding, Lowering};
@@ -148,7 +149,7 @@ impl Prelude {
         [held, spare]: [usize; 2],
     ) -> Result<Option<Vec<(Buffer, Tensor)>>> {
         for (id, tensor) in inputs {
-            self.bind(*id, Value::from(tensor.clone()).into());
+            inner_names(graph, *id).for_each(|id| self.bind(id, Value::from(tensor.clone()).into()));
         }
         for index in interrupt::heeding(0..self.nodes.len()) {
             if !self.run_node(index, lowering, b, graph, spare)? {
