@@ -11,16 +11,23 @@ use crate::variants::as_gpu;
 const HEADS: usize = 4;
 const GROUPS: usize = 2;
 const SIZE: usize = 8;
+const WIDTH: usize = 12;
 const PRESENT: [&str; 2] = ["present_k", "present_v"];
 
 /// One layer, from `x` and `mask` to `y`, with `q`, `k` and `v` as `[batch, tokens, features]` in between.
 fn layer(attend: impl FnOnce(Sketch) -> Sketch) -> Sketch {
     let random = &mut fastrand::Rng::with_seed(1);
     let mut sketch = ["x", "mask", "past_k", "past_v"].into_iter().fold(Sketch::new(24), Sketch::parameter);
+    sketch = sketch.weight("gains", noise(&[WIDTH], random)).node(
+        "RMSNormalization",
+        &["x", "gains"],
+        &["normal"],
+        &[],
+    );
     for (name, heads) in [("q", HEADS), ("k", GROUPS), ("v", GROUPS)] {
         let weights = format!("{name}_weights");
-        sketch = sketch.weight(&weights, noise(&[6, heads * SIZE], random));
-        sketch = sketch.node("MatMul", &["x", &weights], &[name], &[]);
+        sketch = sketch.weight(&weights, noise(&[WIDTH, heads * SIZE], random));
+        sketch = sketch.node("MatMul", &["normal", &weights], &[name], &[]);
     }
     let sketch = sketch.weight("one", ints(&[1])).weight("two", ints(&[2])).weight("middle", ints(&[1, 2]));
     attend(sketch).output("y").output(PRESENT[0]).output(PRESENT[1])
@@ -184,7 +191,7 @@ impl Decoder {
         let mask =
             padding.iter().flat_map(|padding| (0..width).map(move |at| i64::from(at + padding < width)));
         let shared = [
-            noise(&[padding.len(), tokens, 6], &mut self.random),
+            noise(&[padding.len(), tokens, WIDTH], &mut self.random),
             tensor(DType::I64, &[padding.len(), width], mask),
         ];
         let inputs = |caches: Vec<Nested>| {
@@ -276,6 +283,39 @@ fn no_lengths_come_back_from_the_device() {
         let steps = decoder.tested.plan(None).unwrap();
         assert!(steps.iter().all(|step| step.on_gpu));
         assert_eq!(steps.iter().filter(|step| step.label.starts_with("DOWNLOAD")).count(), 1);
+    }
+}
+
+#[test]
+fn a_token_takes_few_dispatches() {
+    for options in devices().into_iter().skip(1) {
+        let mut decoder = Decoder::new(&grouped_query(-1), options);
+        let sequences = decoder.step(Sequences::new(&[0, 1]), 9);
+        decoder.step(sequences, 1).check();
+        let steps = decoder.tested.plan(None).unwrap();
+        let kinds = steps.iter().filter_map(|step| step.label.split(' ').next());
+        let kinds = Vec::from_iter(kinds.filter(|kind| !kind.ends_with("LOAD") && *kind != "GET_ROWS"));
+        assert_eq!(kinds, ["RMS_NORM_MUL_MAT", "MAP", "SET_ROWS", "FLASH_ATTN"]);
+    }
+}
+
+#[test]
+fn a_cache_of_half_floats_is_rounded() {
+    let half = |shape: &[usize], values: &[f64]| tensor(DType::F16, shape, values.iter().copied());
+    let inputs = ["third", "third", "third", "", "past_k", "past_v"];
+    let sketch = (Sketch::new(24)
+        .input("x", half(&[1, 1, 1, 4], &[1., 2., 4., 5.]))
+        .weight("three", half(&[], &[3.])))
+    .input("past_k", half(&[1, 1, 1, 4], &[0.; 4]))
+    .input("past_v", half(&[1, 1, 1, 4], &[1.; 4]))
+    .node("Div", &["x", "three"], &["third"], &[])
+    .node("Attention", &inputs, &["y", PRESENT[0], PRESENT[1]], &[]);
+    let sketch = ["y", PRESENT[0], PRESENT[1]].into_iter().fold(sketch, Sketch::output);
+    let expected = half(&[1, 1, 2, 4], &[1., 1., 1., 1., 1. / 3., 2. / 3., 4. / 3., 5. / 3.]);
+    for options in devices() {
+        let request = Request { keep: PRESENT.map(String::from).into(), ..Request::default() };
+        let outputs = sketch.session(options).unwrap().run(sketch.inputs.clone(), &request).unwrap().outputs;
+        assert!(*outputs[2].1.leaves()[0].on_host().unwrap() == expected);
     }
 }
 

@@ -62,7 +62,7 @@ pub fn binary(f: Binary, lane: Lane, a: &str, b: &str) -> String {
     format!("{a} {symbol} {b}")
 }
 
-fn narrow(dtype: DType, x: &str) -> String {
+pub fn narrow(dtype: DType, x: &str) -> String {
     match dtype.minifloat() {
         Some(format) => {
             let (max, overflow) = ((format.max as f32).to_bits(), (format.overflow() as f32).to_bits());

@@ -10,7 +10,7 @@ use super::sliding::windows;
 use super::tiling::{Family, Tiling};
 use super::weights::{Form, Packing};
 use crate::plan::{Grid, Product};
-use crate::program::Step;
+use crate::program::{Prim, Step};
 use crate::tensor::{Tensor, coalesce};
 
 pub fn launches(
@@ -46,6 +46,11 @@ pub fn launches(
     launch.parameter("batches", product.batches);
     launch.parameter("split_depth", split_depth);
     bind_left(&mut launch, step, product);
+    if let Prim::NormedMatMul { epsilon } = step.prim {
+        launch.fact("is_normed", true);
+        launch.parameter("epsilon", epsilon.to_bits());
+        launch.bind_view("gains", &step.inputs[2], true, false);
+    }
     match step.inputs[1].constant() {
         // Weights fix the depth and the columns, so the shader is specialised on them.
         Some(constant) => {
@@ -56,7 +61,7 @@ pub fn launches(
         None => bind_right(&mut launch, step, product),
     }
     if splits == 1 {
-        launch.epilogue(step, grid, 2, width);
+        launch.epilogue(step, grid, step.inputs.len(), width);
         return vec![launch];
     }
 

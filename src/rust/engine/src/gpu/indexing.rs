@@ -4,7 +4,7 @@ use minijinja::Value;
 
 use super::device::Target;
 use super::kernels::{THREADS, each, widest};
-use super::launch::{BINDING_STEP, Binding, Launch, bound_range};
+use super::launch::{BINDING_STEP, Binding, Launch, bound_range, is_aligned};
 use super::weights::{Form, Packing};
 use super::{codes, formula};
 use crate::plan::{Grid, Panels};
@@ -100,11 +100,22 @@ pub fn scatter(step: &Step, combine: Option<Binary>) -> Launch {
 }
 
 pub fn append(step: &Step, grid: &Grid, stride: usize, most: usize) -> Launch {
-    let mut launch = each("append", step, grid, 0, if stride.is_multiple_of(4) { widest(grid) } else { 1 });
+    let output = grid.row_layouts.len() - 1;
+    let has_vectors =
+        stride.is_multiple_of(4) && grid.column_strides[output] == 1 && is_aligned(&grid.row_layouts[output]);
+    let mut launch = each("append", step, grid, 0, if has_vectors { widest(grid) } else { 1 });
     launch.parameter("token_stride", stride);
     launch.parameter("most", most);
-    let range = bound_range(&step.output);
-    let output = launch.bindings.len() - 1;
-    launch.bindings[output] = Binding::Part(step.output.clone(), range.start..range.end + most * stride);
+    if let Some(&View { dtype, .. }) = step.inputs.get(2) {
+        launch
+            .fact("second_rounded", if dtype.is_narrow() { formula::narrow(dtype, "x") } else { "x".into() });
+    }
+    for (index, cache) in
+        step.inputs.get(2).map(|second| (2, second)).into_iter().chain([(output, &step.output)])
+    {
+        let range = bound_range(cache);
+        launch.bindings[index] = Binding::Part(cache.clone(), range.start..range.end + most * stride);
+        launch.facts.buffers[index].is_written = true;
+    }
     launch
 }

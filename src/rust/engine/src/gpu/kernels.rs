@@ -40,6 +40,7 @@ pub fn supports(step: &Step, target: &Target) -> bool {
         | Prim::Append { .. }
         | Prim::Scatter(None)
         | Prim::MatMul
+        | Prim::NormedMatMul { .. }
         | Prim::Conv(_) => 0,
     };
     // A buffer of parameters may join the views, and so may a status word or the scales of packed weights.
@@ -71,7 +72,7 @@ pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
         Prim::Attention { score, blind, .. } => attention::launches(step, &grid, score, *blind, target),
         Prim::RegionConv(_) => region::launches(step, &grid, target),
         Prim::Conv(_) if region::takes_conv(step, target) => region::launches(step, &grid, target),
-        Prim::MatMul | Prim::Conv(_) => match (&step.prim, Product::new(step)) {
+        Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Conv(_) => match (&step.prim, Product::new(step)) {
             (Prim::Conv(window), product) if sliding::is_depthwise(step, &product) => {
                 vec![sliding::depthwise(step, &grid, &product, window, target)]
             }

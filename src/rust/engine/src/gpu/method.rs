@@ -5,11 +5,11 @@ use std::str::FromStr;
 
 use super::device::Target;
 use super::launch::Launch;
-use super::tiling::{FOR_GPUS, FOR_SOFTWARE, Tiling};
+use super::tiling::{FOR_GPUS, FOR_SOFTWARE, Family, Tiling};
 use super::weights::{Form, allows_halves};
 use super::{cost, gemm, winograd};
 use crate::plan::{Grid, Product};
-use crate::program::Step;
+use crate::program::{Prim, Step};
 
 const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
 
@@ -36,6 +36,11 @@ impl<'a> Problem<'a> {
         Self { step, target, direct, transformed, form: Form::of(step, direct, target) }
     }
 
+    /// Only the direct kernel sums the squares of its left rows, and only over their whole depth.
+    fn is_normed(&self) -> bool {
+        matches!(self.step.prim, Prim::NormedMatMul { .. })
+    }
+
     /// The same for problems that the same method suits.
     fn key(&self) -> String {
         let Product { batches, rows, columns, depth, channels, .. } = self.direct;
@@ -45,7 +50,8 @@ impl<'a> Problem<'a> {
         let right = if self.step.inputs[1].constant().is_some() { self.form.name() } else { "view" };
         let lane =
             if allows_halves(self.step, self.target) { "f16" } else { self.step.inputs[0].lane().name() };
-        format!("{lane} {right} {batches}x{rows}x{columns}x{depth}/{channels}{taps}")
+        let norm = if self.is_normed() { " normed" } else { "" };
+        format!("{lane} {right} {batches}x{rows}x{columns}x{depth}/{channels}{taps}{norm}")
     }
 
     pub fn choose(&self) -> Method {
@@ -73,7 +79,11 @@ impl<'a> Problem<'a> {
             let transforms = if is_winograd { cost::transforms(product, self.target) } else { 0.0 };
             for &tiling in if is_software { FOR_SOFTWARE } else { FOR_GPUS } {
                 if self.allows(Method { is_winograd, tiling }) {
-                    let most = if is_software { 1 } else { product.depth.div_ceil(2 * tiling.depth()) };
+                    let most = if is_software || self.is_normed() {
+                        1
+                    } else {
+                        product.depth.div_ceil(2 * tiling.depth())
+                    };
                     let split =
                         SPLITS.iter().filter(|&&splits| splits <= most).map(|&n| tiling.with_splits(n));
                     let time = |tiling| transforms + cost::product(tiling, product, self.target);
@@ -108,7 +118,10 @@ impl<'a> Problem<'a> {
         };
         // Winograd's transforms magnify the rounding of half floats too much.
         let halves = !is_winograd && allows_halves(self.step, self.target);
-        suits && tiling.fits(self.step.inputs[0].lane(), halves, self.target)
+        let can_norm = tiling.family == Family::Direct && tiling.splits == 1;
+        suits
+            && (can_norm || !self.is_normed())
+            && tiling.fits(self.step.inputs[0].lane(), halves, self.target)
     }
 
     /// The partial sums must fit one binding, and no loop may run longer than the driver allows.

@@ -40,6 +40,7 @@ pub use vulkan::{DeviceInfo, DeviceKind, Usage};
 
 use crate::Result;
 use crate::cpu::Pool;
+use crate::passes;
 use crate::plan::{Backend, Executable, Plan, WeightCache};
 use crate::program::{Program, Step};
 
@@ -173,6 +174,8 @@ impl Backend for Gpu {
         self.device.usable()?;
         let kept = std::mem::take(&mut program.kept);
         let program = Program { steps: self.cut_to_fit(program.steps), ..program };
+        // Parameters and scales may each take a binding too.
+        let program = passes::save_dispatches(program, self.target.info.max_bindings - 2);
         Ok(Box::new(executable::Recorded::new(Plan::overlapped(program), &kept, self)?))
     }
 }

@@ -4,6 +4,7 @@
 
 mod attention;
 mod cache_ends;
+mod dispatches;
 mod epilogue;
 mod in_place;
 mod inline;
@@ -17,6 +18,7 @@ mod usage;
 
 pub use attention::fuse_attention;
 pub use cache_ends::stop_at_cache_ends;
+pub use dispatches::save_dispatches;
 pub use in_place::{close_loop, write_in_place};
 pub use join::Joiner;
 pub use place::place;

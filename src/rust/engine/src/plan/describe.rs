@@ -201,7 +201,7 @@ fn compute_label(step: &Step) -> String {
         Prim::Gather => plain("GET_ROWS"),
         Prim::Append { .. } => plain("SET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),
-        Prim::MatMul | Prim::Conv(_) => {
+        Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Conv(_) => {
             // As in ggml, m counts the weights' outputs and n the rows or pixels.
             let product = Product::new(step);
             let Product { batches, rows, columns, depth, .. } = product;
@@ -210,6 +210,7 @@ fn compute_label(step: &Step) -> String {
                     (format!("CONV_{}D_DW", window.len()), batches, None)
                 }
                 Prim::Conv(window) => (format!("CONV_{}D", window.len()), batches * columns, Some("groups")),
+                Prim::NormedMatMul { .. } => ("RMS_NORM_MUL_MAT".into(), columns, Some("batch")),
                 _ => ("MUL_MAT".into(), columns, Some("batch")),
             };
             let many =

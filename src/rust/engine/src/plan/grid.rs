@@ -21,11 +21,13 @@ impl Grid {
     pub fn new(step: &Step) -> Self {
         let shape =
             if let Prim::Scatter(_) = step.prim { step.inputs[0].shape() } else { step.output.shape() };
-        let outer = |view: &View| view.layout.axes(0..shape.len());
+        let outer = |view: &View| view.layout.axes(0..shape.len().min(view.layout.rank()));
         let mut layouts: Vec<Layout> = step.views().map(outer).collect();
         let is_free = matches!(step.prim, Prim::Map | Prim::Reduce(_) | Prim::Gather);
         let has_windows = matches!(step.prim, Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..));
-        if has_windows || matches!(step.prim, Prim::MatMul | Prim::Attention { .. }) {
+        if has_windows
+            || matches!(step.prim, Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Attention { .. })
+        {
             let still = Layout { shape: shape.into(), strides: smallvec![0; shape.len()], offset: 0 };
             layouts[..step.inputs.len()].fill(still);
         }

@@ -60,9 +60,12 @@ impl Plan {
         Self::new(program.imports(), program.steps, waves, program.exports)
     }
 
-    fn new(imports: Vec<Buffer>, steps: Vec<Step>, waves: Vec<usize>, mut exports: Vec<Buffer>) -> Self {
+    fn new(mut imports: Vec<Buffer>, steps: Vec<Step>, waves: Vec<usize>, mut exports: Vec<Buffer>) -> Self {
         let appends = steps.iter().filter(|step| matches!(step.prim, Prim::Append { .. }));
-        let caches = Vec::from_iter(appends.map(Step::target));
+        let written =
+            |step: &Step| step.inputs.get(2).and_then(View::buffer).into_iter().chain([step.target()]);
+        let caches = Vec::from_iter(appends.flat_map(written));
+        imports.retain(|buffer| !caches.contains(buffer));
         exports.retain(|buffer| !caches.contains(buffer));
         Self { steps, waves, imports, exports, caches }
     }

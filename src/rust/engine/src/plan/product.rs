@@ -50,7 +50,7 @@ impl Product {
             }
         };
         coalesce(&mut left_rows);
-        let ([left_rows], is_grouped) = (left_rows, step.prim != Prim::MatMul);
+        let ([left_rows], is_grouped) = (left_rows, matches!(step.prim, Prim::Conv(_)));
         let batches = right.batches.len();
         Self {
             batches,

@@ -173,7 +173,7 @@ impl Step {
     /// By the direct algorithm. Only products and convolutions count.
     pub fn multiply_adds(&self) -> f64 {
         let depth = match (&self.prim, self.inputs.get(1).map(View::shape)) {
-            (Prim::MatMul, Some([.., depth, _])) => *depth,
+            (Prim::MatMul | Prim::NormedMatMul { .. }, Some([.., depth, _])) => *depth,
             (Prim::Attention { .. }, Some(&[.., keys])) => {
                 return keys as f64 * (self.inputs[0].layout.len() + self.output.layout.len()) as f64;
             }

@@ -16,6 +16,9 @@ pub enum Prim {
     Rows(RowOp),
     /// `[batch.., m, k]` and `[batch.., k, n]` to `[batch.., m, n]`.
     MatMul,
+    /// The same, where each left row is first divided by `sqrt(mean(x * x) + epsilon)` and multiplied by a third input
+    /// `[k]`. Only the Vulkan back end makes one.
+    NormedMatMul { epsilon: f32 },
     /// `softmax(score(queries x keys, masks)) x values`, from queries `[batch.., m, d]`, keys `[batch.., d, n]`,
     /// values `[batch.., n, e]` and any masks `[batch.., m, n]`, which are the formula's operands, to
     /// `[batch.., m, e]`.
@@ -41,7 +44,8 @@ pub enum Prim {
     Scatter(Option<Binary>),
     /// A map into a cache, whose memory the run is given and which keeps what else it holds. Each element lands
     /// further on than the output says, by `stride` times its one input, an int32 that is held between 0 and `most`.
-    /// That input is the same along the last axis.
+    /// That input is the same along the last axis. The Vulkan back end may add two more, and then copies the first
+    /// of them into the second, a cache of the same layout, in the same way, rounded to that cache's type.
     Append { stride: usize, most: usize },
     /// Inputs `[turns, groups, rows, gates, units]`, weights `[groups, gates, units, units]`, initial states
     /// `[states, groups, rows, units]` and parameters `[any, groups, units]`, to the states after each turn,

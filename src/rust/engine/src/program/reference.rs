@@ -163,7 +163,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
             Ok(reduce(*op, x.view, pixels.map(|(_, pixel)| x.at(pixel * columns + position % columns))))
         }),
-        Prim::Append { .. } => unreachable!("only the back ends hold caches"),
+        Prim::Append { .. } | Prim::NormedMatMul { .. } => unreachable!("only the back ends run {prim:?}"),
         Prim::Gather => {
             let outer = x.view.layout.axes(0..shape.len());
             Box::new(move |position| Ok(x.load(indexed(&x.view.layout, &outer, &inputs[1..], position)?)))

@@ -11,6 +11,14 @@
 var<workgroup> tiles: array<Quad, ${tile.shared}>;
 #endif
 
+#if is_normed is defined
+var<workgroup> posted_squares: array<f32, ${tile.slices * tile.rows}>;
+
+fn inverse_spread(squares: f32) -> f32 {
+    return inverseSqrt(squares / ${k}.0 + bitcast<f32>(p.epsilon));
+}
+#endif
+
 @compute @workgroup_size(${tile.threads})
 fn main(id: Invocation) {
     let job = job_of(group_index(id));
@@ -25,6 +33,9 @@ fn main(id: Invocation) {
 #endfor
 #for i in range(tile.thread_rows)
     let row${i} = left_row(job, y + ${i * down});
+#if is_normed is defined
+    var squares${i} = 0.0;
+#endif
 #for j in range(tile.thread_quads)
     var sum${i}_${j} = Sums();
 #endfor
@@ -35,7 +46,13 @@ fn main(id: Invocation) {
         if ${"true" if q == 0 or (panel and k % tile.depth == 0) else "first + " ~ 4 * q * tile.slices ~ " < job.end"} {
             let k = first + ${4 * q * tile.slices};
 #for i in range(tile.thread_rows)
+#if is_normed is defined
+            let plain${i} = load_left(row${i}, k);
+            squares${i} += dot(plain${i}, plain${i});
+            let a${i} = plain${i} * gains[k >> 2u];
+#else
             let a${i} = load_left(row${i}, k);
+#endif
 #endfor
 #for j in range(tile.thread_quads)
             let b${j} = load_square(columns${j}, k);
@@ -46,6 +63,20 @@ fn main(id: Invocation) {
         }
 #endfor
     }
+
+#if is_normed is defined
+#for i in range(tile.thread_rows)
+#if tile.slices > 1
+    if x == 0 {
+        posted_squares[slice * ${tile.rows} + y + ${i * down}] = squares${i};
+    }
+#else
+#for j in range(tile.thread_quads)
+    sum${i}_${j} *= inverse_spread(squares${i});
+#endfor
+#endif
+#endfor
+#endif
 
 #include "sums"
 }

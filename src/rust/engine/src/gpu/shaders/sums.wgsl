@@ -13,6 +13,13 @@
 #for other in range(1, tile.slices)
         total += bitcast<Sums>(tiles[at + ${other * tile.rows * quads}u]);
 #endfor
+#if is_normed is defined
+        var squares = 0.0;
+        for (var other = 0; other < ${tile.slices}; other++) {
+            squares += posted_squares[other * ${tile.rows} + row];
+        }
+        total *= inverse_spread(squares);
+#endif
         if job.row + row < p.m {
             store(job, destination(job, row), 4 * i32(at % ${quads}u), total);
         }
