@@ -140,7 +140,8 @@ fn int8_products_are_exact_for_rows_that_fit() {
         let matrix = Matrix::new([columns, depth], bits, block, has_zeros);
         // The first row has the greatest sums that there can be.
         let number = |at: usize| {
-            let code = if at < depth || at % depth % 32 == 0 { -127 } else { random.i32(-127..=127) };
+            let code =
+                if at < depth || (at % depth).is_multiple_of(32) { -127 } else { random.i32(-127..=127) };
             code as f32 / (64 << (at % depth / 32 % 3)) as f32
         };
         let x = floats(&[rows, depth], (0..rows * depth).map(number));
