@@ -7,8 +7,9 @@ template:
 reference:
   - title: Load and run
     contents: [onnx_load, onnx_run, vulkonnx_tensor, onnx_inputs, onnx_example, vulkonnx_error]
-  - title: Tables, texts and images
-    contents: [predict.vulkonnx_model, onnx_embed, onnx_generate, onnx_tokenize, onnx_images, onnx_hub]
+  - title: Tables, texts, images and sound
+    contents: [predict.vulkonnx_model, onnx_embed, onnx_generate, onnx_spans, onnx_tokenize, onnx_images,
+      onnx_raster, onnx_transcribe, onnx_hub]
   - title: Profile
     contents: [onnx_profile, vulkonnx_trace, plot.vulkonnx_trace, starts_with("trace_")]
   - title: Region-restricted convolution

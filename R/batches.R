@@ -16,9 +16,9 @@ cut_into <- function(x, size) {
   lapply(firsts, function(first) x[first:min(first + size - 1, length(x))])
 }
 
-# As `lapply()` over vectors of rows. cli shows the bar only when the work lasts.
+# As `lapply()` over vectors of rows. cli shows the bar only when the work lasts, and has a `name`.
 with_progress <- function(batches, f, name) {
-  if (length(batches) < 2) {
+  if (length(batches) < 2 || is.null(name)) {
     return(lapply(batches, f))
   }
   bar <- cli::cli_progress_bar(name, total = sum(lengths(batches)))

@@ -15,6 +15,10 @@ engine_encode <- function(handle, texts, numbers, max_length, special, threads, 
   .Call(wrap__engine_encode, handle, texts, numbers, max_length, special, threads, cuts_left)
 }
 
+engine_encode_tokens <- function(handle, texts, pairs, numbers, how) {
+  .Call(wrap__engine_encode_tokens, handle, texts, pairs, numbers, how)
+}
+
 engine_decode <- function(handle, ids, special) .Call(wrap__engine_decode, handle, ids, special)
 
 engine_model_files <- function(folder) .Call(wrap__engine_model_files, folder)
@@ -40,6 +44,16 @@ engine_continue_generation <- function(parts, running, to_the_end) {
 }
 
 engine_end_generation <- function(running) .Call(wrap__engine_end_generation, running)
+
+engine_begin_transcription <- function(parts, sounds, rate, language) {
+  .Call(wrap__engine_begin_transcription, parts, sounds, rate, language)
+}
+
+engine_continue_transcription <- function(parts, running) {
+  .Call(wrap__engine_continue_transcription, parts, running)
+}
+
+engine_end_transcription <- function(running) .Call(wrap__engine_end_transcription, running)
 
 engine_images <- function(paths, frame, mean, sd, threads) {
   .Call(wrap__engine_images, paths, frame, mean, sd, threads)

@@ -19,8 +19,9 @@
 #' `decoder_model_merged.onnx`. Any other choice is an error that lists the files. A folder with
 #' no model is looked into at `onnx`.
 #'
-#' An encoder and a decoder make one model for [onnx_generate()], which is saved and sent whole.
-#' To the other functions it is the decoder, and `model$encoder` is the encoder.
+#' An encoder and a decoder make one model for [onnx_generate()] or [onnx_transcribe()], which is
+#' saved and sent whole. To the other functions it is the decoder, and `model$encoder` is the
+#' encoder.
 #'
 #' @param path A file, a raw vector with its bytes, a folder, or the files `c(encoder, decoder)`.
 #'   External data is found beside the path as it is given. A location that is absolute or climbs

@@ -15,6 +15,12 @@
 #' is an error. `NA` is NaN for a float input, `na_string` for a string input, and an error for
 #' any other.
 #'
+#' @section Texts:
+#' A model that has a tokenizer and takes `input_ids` takes a vector of texts, or a data frame with
+#' one text column. Two text columns are pairs, as a reranker or an entailment model reads them.
+#' `columns` picks and orders them. Texts are cut to the model's length, and those of like length
+#' share a batch. A missing text gives a row of `NA`, unless you give `na_string`.
+#'
 #' @section Classes:
 #' The levels are `levels`, else the class labels in the graph, else `id2label` in a
 #' `config.json` that lay beside the model or one folder up, else the numbers from 0. A model
@@ -34,8 +40,8 @@
 #' @inheritParams onnx_embed
 #' @param object A model from [onnx_load()].
 #' @param newdata A data frame, a named list of columns, a matrix, or an array whose first axis
-#'   is the rows. A vector is one column, or texts for a model that has a tokenizer and takes
-#'   `input_ids`. With `preprocess`, it is anything that has rows or elements.
+#'   is the rows. A vector is one column. With `preprocess`, it is anything that has rows or
+#'   elements.
 #' @param type `"class"`, `"prob"`, `"numeric"` or `"raw"`. `NULL` is `"class"` for a model with
 #'   labels, and else `"numeric"`.
 #' @param batch_size The most rows in one run. `NULL` chooses by the sizes of a row and of the
@@ -74,32 +80,40 @@ predict.vulkonnx_model <- function(object, newdata, type = NULL, batch_size = NU
     abort_as("input", sprintf("`predict()` has no argument %s.", what))
   }
   check_given(newdata, "An ONNX model holds no training data.")
-  if (!is.null(type)) {
-    type <- choose_one(type, c("class", "prob", "numeric", "raw"))
-  }
   check_batch_size(batch_size %||% 1)
-  are_levels <- is.atomic(levels) && length(levels) > 0 && !anyNA(levels) &&
-    !anyDuplicated(as.character(levels))
-  check_argument(levels, is.null(levels) || are_levels, "names that differ, with no `NA`")
   check_argument(na_string, rlang::is_string(na_string), "one string")
   check_argument(preprocess, is.null(preprocess) || is.function(preprocess), "a function")
-  check_flag(softmax)
   check_parallel(parallel)
-  if (!is.null(scores)) {
-    scores <- choose_one(scores, c("probabilities", "logits"))
-  }
+  na_text <- if (!missing(na_string)) na_string
 
   on_behalf({
-    feed <- feed_for(object, newdata, batch_size, columns, na_string, preprocess)
-    how <- list(
-      type = type, levels = if (!is.null(levels)) as.character(levels), softmax = softmax,
-      scores = scores, preprocess = preprocess, pad = feed$pad
-    )
+    how <- prediction_options(type, levels, softmax, scores)
+    feed <- if (is.null(preprocess) && are_texts_for(object, newdata, columns)) {
+      text_feed(object, newdata, batch_size %||% 32, columns, na_text)
+    } else {
+      feed_for(object, newdata, batch_size, columns, na_string, preprocess)
+    }
+    how <- c(how, list(preprocess = preprocess, pad = feed$pad))
     results <- run_batches(
       object, feed$batches, feed$take, predict_batch, how, parallel, "Predicting"
     )
     join_predictions(object, results, feed, how)
   })
+}
+
+prediction_options <- function(type, levels, softmax, scores) {
+  if (!is.null(type)) {
+    type <- choose_one(type, c("class", "prob", "numeric", "raw"))
+  }
+  are_levels <- is.atomic(levels) && length(levels) > 0 && !anyNA(levels) &&
+    !anyDuplicated(as.character(levels))
+  check_argument(levels, is.null(levels) || are_levels, "names that differ, with no `NA`")
+  check_flag(softmax)
+  if (!is.null(scores)) {
+    scores <- choose_one(scores, c("probabilities", "logits"))
+  }
+  levels <- if (!is.null(levels)) as.character(levels)
+  list(type = type, levels = levels, softmax = softmax, scores = scores)
 }
 
 # The `batches` of rows, a function to `take` the data of one, and the `count` of all rows.
@@ -111,22 +125,12 @@ feed_for <- function(model, newdata, batch_size, columns, na_string, preprocess)
     check_argument(newdata, is.atomic(newdata) || is.list(newdata), "a vector or a data frame")
     check_argument(columns, is.null(columns), "`NULL` with `preprocess`")
     feed <- list(count = NROW(newdata), take = function(rows) take_rows(newdata, rows), size = 32)
-  } else if (are_texts_for(model, newdata)) {
-    check_argument(columns, is.null(columns), "`NULL` for texts")
-    texts <- as_texts(newdata)
-    tokens <- tokens_for(model, replace(texts, is.na(texts), na_string), batch_size %||% 32)
-    take <- function(rows) tokens$ids[rows]
-    return(list(count = length(texts), take = take, batches = tokens$batches, pad = tokens$pad))
   } else {
     feed <- table_feed(model, newdata, columns, na_string)
   }
   fixed <- fixed_rows(model) %||% 1
   size <- batch_size %||% (ceiling(feed$size / fixed) * fixed)
   c(feed, list(batches = cut_into(seq_len(feed$count), size)))
-}
-
-are_texts_for <- function(model, newdata) {
-  (is_text(newdata) || is_blank(newdata)) && is.null(dim(newdata)) && takes_tokens(model)
 }
 
 predict_batch <- function(data, model, how) {
@@ -153,16 +157,18 @@ preprocessed <- function(model, data, preprocess) {
 }
 
 join_predictions <- function(model, results, feed, how) {
-  if (feed$count == 0) {
+  rows <- unlist(feed$batches)
+  if (length(rows) == 0) {
     columns <- read_outputs(model, empty_outputs(model, how$levels), 0, how)
-    return(structure(columns, evidence = NULL))
+    columns <- lapply(columns, take_rows, rep(NA_integer_, feed$count))
+    return(if (identical(how$type, "raw")) columns else list2DF(columns))
   }
   check_score_evidence(lapply(results, attr, "evidence"))
   joined <- bind_outputs(results, lengths(feed$batches))
-  rows <- unlist(feed$batches)
-  if (is.unsorted(rows)) {
-    restore <- function(x) if (NROW(x) == length(rows)) take_rows(x, order(rows)) else x
-    joined <- lapply(joined, restore)
+  # A row that was in no batch becomes `NA`.
+  if (is.unsorted(rows) || length(rows) < feed$count) {
+    places <- match(seq_len(feed$count), rows)
+    joined <- lapply(joined, function(x) if (NROW(x) == length(rows)) take_rows(x, places) else x)
   }
   if (identical(how$type, "raw")) {
     return(joined)

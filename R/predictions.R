@@ -23,6 +23,9 @@ class_columns <- function(answer, type, given, how) {
     hint <- "Name them with `levels`, in the order of its scores."
     abort_as("input", "The model does not list its classes.", hint)
   }
+  if (is.null(answer$label)) {
+    check_one_axis(answer)
+  }
   classes <- answer$classes %||% numbered_classes(answer, given)
   names <- class_names(classes, given, !is.null(answer$classes))
   levels <- how$levels %||% names
@@ -38,14 +41,16 @@ class_columns <- function(answer, type, given, how) {
 
 # Columns for each token would depend on how a batch was padded.
 check_one_answer_a_text <- function(answer, how) {
-  if (!is.null(how$pad) && answer$has_more_axes) {
+  is_reader <- all(answer_outputs %in% names(answer$numbers))
+  if (!is.null(how$pad) && (answer$name %in% names(answer$grids) || is_reader)) {
     problem <- sprintf("Output `%s` is for each token, not for each text.", answer$name)
-    abort_as("input", problem, "Use `onnx_embed()`, or `onnx_tokenize()` with `onnx_run()`.")
+    abort_as("input", problem, "Use `onnx_spans()`, `onnx_embed()` or `onnx_run()`.")
   }
 }
 
 # The model's `label` for each row, its `scores` with their output's `name`, all its `numbers`,
-# the `classes` that the graph lists, and the `kind` of the scores.
+# the shapes of those that are `grids` for a row, the `classes` that the graph lists, and the `kind`
+# of the scores.
 sort_outputs <- function(model, outputs, count, how) {
   kinds <- model$outputs$kinds
   has_rows <- vapply(outputs, function(x) NROW(x) == count && !rlang::is_bare_list(x), logical(1))
@@ -69,11 +74,13 @@ sort_outputs <- function(model, outputs, count, how) {
     scores = if (!is.na(score)) numbers[[1]],
     name = names(outputs)[[if (is.na(score)) label else score]],
     numbers = numbers,
-    has_more_axes = !is.na(score) && sum(dim(outputs[[score]])[-1] > 1) > 1,
+    grids = Filter(function(shape) sum(shape > 1) > 1, lapply(outputs[is_score], row_shape)),
     classes = Find(Negate(is.null), model$outputs$classes[stats::na.omit(c(score, label))]),
     kind = if (is.na(score)) "unknown" else score_kind(model, score, how)
   )
 }
+
+row_shape <- function(x) dim(x)[-1]
 
 row_major_matrix <- function(x) {
   shape <- c(NROW(x), row_length(x))
@@ -97,6 +104,7 @@ numeric_columns <- function(answer, softmax) {
   if (softmax) {
     abort_as("input", "`softmax = TRUE` is for classes.", "Use it with `type = \"prob\"`.")
   }
+  check_one_axis(answer, names(answer$numbers))
   values <- do.call(cbind, unname(answer$numbers)) %||% cbind(as.double(answer$label))
   as_columns(values, if (ncol(values) == 1) ".pred" else paste0(".pred_", seq_len(ncol(values))))
 }
@@ -114,17 +122,18 @@ class_places <- function(answer, classes) {
     }
     return(if (anyNA(scores)) replace(places, rowSums(is.na(scores)) > 0, NA) else places)
   }
-  check_one_axis(answer)
   if (ncol(scores) == 1) {
     return(1L + favours_second(answer))
   }
   max.col(scores, ties.method = "first")
 }
 
-check_one_axis <- function(answer) {
-  if (answer$has_more_axes) {
-    problem <- sprintf("Output `%s` has more than one score a class for each row.", answer$name)
-    abort_as("input", problem, "Use `type = \"raw\"`.")
+# A detector gives a row of scores for each box, and a segmenter for each pixel.
+check_one_axis <- function(answer, names = answer$name) {
+  for (name in intersect(names, names(answer$grids))) {
+    problem <- "Output `%s` gives %s numbers for each row, which is not a row of scores."
+    shape <- paste(answer$grids[[name]], collapse = " x ")
+    abort_as("input", sprintf(problem, name, shape), "Use `type = \"raw\"` to get the arrays.")
   }
 }
 

@@ -2,7 +2,8 @@
 
 generation_entries <- c(
   "bos_token_id", "eos_token_id", "decoder_start_token_id", "forced_bos_token_id",
-  "suppress_tokens", "bad_words_ids"
+  "suppress_tokens", "bad_words_ids", "begin_suppress_tokens", "is_multilingual", "lang_to_id",
+  "task_to_id", "no_timestamps_token_id", "max_initial_timestamp_index"
 )
 special_token_entries <- paste0(c("bos", "eos", "unk", "sep", "pad", "cls", "mask"), "_token")
 
@@ -19,7 +20,8 @@ generation_files <- c(
 setting_names <- list(
   "config.json" = c(
     "id2label", "max_position_embeddings", "n_positions", "pad_token_id", "head_dim",
-    "num_key_value_heads", generation_entries
+    "num_key_value_heads", "num_mel_bins", "max_source_positions", "max_target_positions",
+    generation_entries
   ),
   "generation_config.json" = generation_entries,
   "genai_config.json" = "model",

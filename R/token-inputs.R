@@ -27,10 +27,31 @@ check_takes_tokens <- function(model) {
   }
 }
 
-# The texts' `ids`, the id to `pad` them with, and `batches`: the places of the texts that go
-# together. Texts of like length share a batch, so that little is padding.
+# A batch may have this share of padding, or this many tokens of it, which cost about a run.
+padding_share <- 0.05
+padding_tokens <- 32
+
+# The `ids` of the texts or pairs, the id to `pad` them with, and `batches`: the places of those
+# that go together.
 tokens_for <- function(model, texts, batch_size, max_length = NULL,
-                       tokenizer = tokenizer_for(model)) {
+                       tokenizer = tokenizer_for(model), pairs = NULL) {
+  limit <- token_limit(model, tokenizer, max_length)
+  texts <- in_model_case(texts, tokenizer$settings)
+  threads <- model$options$n_threads
+  if (is.null(pairs)) {
+    ids <- encode_texts(tokenizer, texts, limit, n_threads = threads)
+    rows <- which(!is.na(texts))
+  } else {
+    pairs <- in_model_case(pairs, tokenizer$settings)
+    ids <- lapply(encode_tokens(tokenizer, texts, pairs, limit, n_threads = threads), typed_ids)
+    rows <- which(!is.na(texts) & !is.na(pairs))
+  }
+  batches <- token_batches(model, lengths(ids), rows, batch_size)
+  list(ids = unname(ids), pad = pad_id(tokenizer), batches = batches)
+}
+
+# The most tokens that the model takes at once, or `NULL`.
+token_limit <- function(model, tokenizer, max_length = NULL) {
   settings <- tokenizer$settings
   width <- token_width(model)
   room <- width %||% if (!is.null(max_length)) configured_positions(settings)
@@ -39,22 +60,35 @@ tokens_for <- function(model, texts, batch_size, max_length = NULL,
     abort_as("input", problem)
   }
   limits <- c(max_length %||% configured_max_length(settings) %||% tokenizer$max_length, width)
-  limit <- if (length(limits) > 0) min(limits)
-  texts <- in_model_case(texts, settings)
-  ids <- encode_texts(tokenizer, texts, limit, n_threads = model$options$n_threads)
+  if (length(limits) > 0) min(limits)
+}
 
-  # The longest go first: a lack of memory then shows at once, and the arena never has to grow.
-  rows <- which(!is.na(texts))
-  rows <- rows[order(-lengths(ids)[rows])]
+pad_id <- function(tokenizer) {
+  tokenizer$pad_id %||% count_in(tokenizer$settings, "config.json", "pad_token_id") %||% 0L
+}
+
+typed_ids <- function(tokens) if (!is.null(tokens)) structure(tokens$id, type_id = tokens$type_id)
+
+# Of the `rows` with these `counts` of tokens, those of like length share a batch. The longest go
+# first: a lack of memory then shows at once, and the arena never has to grow.
+token_batches <- function(model, counts, rows, batch_size) {
+  rows <- unname(rows[order(-counts[rows])])
+  if (!is.null(token_width(model))) {
+    return(cut_into(rows, batch_size))
+  }
   # Padding would change the answer with no mask, and would move a dynamic quantiser's scales.
-  may_pad <- "attention_mask" %in% names(model$inputs$shapes) && !fact_of(model, "mixes_rows") ||
-    !is.null(width)
-  groups <- if (may_pad) list(rows) else split(rows, -lengths(ids)[rows])
-  list(
-    ids = unname(ids),
-    pad = tokenizer$pad_id %||% count_in(settings, "config.json", "pad_token_id") %||% 0L,
-    batches = unlist(lapply(unname(groups), cut_into, batch_size), recursive = FALSE)
-  )
+  may_pad <- "attention_mask" %in% names(model$inputs$shapes) && !fact_of(model, "mixes_rows")
+  batches <- list()
+  first <- 1
+  while (first <= length(rows)) {
+    batch <- rows[first:min(first + batch_size - 1, length(rows))]
+    padding <- cumsum(as.double(counts[[batch[[1]]]] - counts[batch]))
+    allowed <- pmax(padding_tokens, padding_share * cumsum(as.double(counts[batch]))) * may_pad
+    batch <- batch[seq_len(match(TRUE, padding > allowed, length(batch) + 1) - 1)]
+    batches[[length(batches) + 1]] <- batch
+    first <- first + length(batch)
+  }
+  batches
 }
 
 # The model's own tokenizer, or the one at `path`, whose files come before those beside the model.
@@ -76,17 +110,19 @@ token_width <- function(model) {
   if (!is.null(width) && !is.na(width)) width
 }
 
-# Matrices with a row for each text, padded on the right.
+# Matrices with a row for each text, padded on the right. The ids of a pair carry their `type_id`.
 token_inputs <- function(model, ids, pad) {
   counts <- lengths(ids)
   padded <- matrix(as.integer(pad), token_width(model) %||% max(counts, 1), length(ids))
   is_token <- row(padded) <= counts[col(padded)]
+  types <- padded * 0L
+  types[is_token] <- unlist(lapply(ids, attr, "type_id")) %||% 0L
   padded[is_token] <- unlist(ids)
   padded <- t(padded)
   all <- list(
     input_ids = padded,
     attention_mask = t(is_token) + 0L,
-    token_type_ids = padded * 0L,
+    token_type_ids = t(types),
     position_ids = col(padded) - 1L
   )
   empty <- function(shape) array(0, c(length(ids), shape[[2]], 0, shape[[4]]))

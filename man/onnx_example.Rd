@@ -18,12 +18,16 @@ They are a few hundred kilobytes at most, for examples and tests, and good for n
 \details{
 \tabular{ll}{
    name \tab what it is \cr
+   \code{"answers_tiny"} \tab A BERT that answers "Who?" and "Where?" about a few people and places. \cr
    \code{"bat_tiny"} \tab The blocks of BAT-ResNeXt26ts, with seeded weights. \code{x} is 1 x 3 x 64 x 64. \cr
    \code{"chat_tiny"} \tab A Llama from onnxruntime-genai's builder, which knows a few chats by heart. \cr
    \code{"iris_forest"} \tab A scikit-learn pipeline that tells the species of \link{iris}. \cr
+   \code{"names_tiny"} \tab A BERT that finds those people and places. \cr
    \code{"shapes_tiny"} \tab Tells circles, squares and triangles. A picture of each lies beside it. \cr
    \code{"story_tiny"} \tab A text decoder with a cache, which has learnt a few sentences by heart. \cr
    \code{"text_tiny"} \tab A BERT with seeded weights. Texts that share words get near embeddings. \cr
+   \code{"water_tiny"} \tab Tells water from land in a raster of green and infrared. \cr
+   \code{"whisper_tiny"} \tab The folder of a Whisper that names three notes, with a tune in it. \cr
 }
 }
 \examples{

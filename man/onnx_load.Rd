@@ -62,8 +62,9 @@ A folder gives its one \code{.onnx} file, or its \code{encoder_model.onnx} with 
 \code{decoder_model_merged.onnx}. Any other choice is an error that lists the files. A folder with
 no model is looked into at \code{onnx}.
 
-An encoder and a decoder make one model for \code{\link[=onnx_generate]{onnx_generate()}}, which is saved and sent whole.
-To the other functions it is the decoder, and \code{model$encoder} is the encoder.
+An encoder and a decoder make one model for \code{\link[=onnx_generate]{onnx_generate()}} or \code{\link[=onnx_transcribe]{onnx_transcribe()}}, which is
+saved and sent whole. To the other functions it is the decoder, and \code{model$encoder} is the
+encoder.
 }
 
 \examples{

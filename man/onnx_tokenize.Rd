@@ -5,7 +5,14 @@
 \alias{onnx_detokenize}
 \title{Texts to token ids and back}
 \usage{
-onnx_tokenize(tokenizer, texts, max_length = NULL, special = TRUE)
+onnx_tokenize(
+  tokenizer,
+  texts,
+  max_length = NULL,
+  special = TRUE,
+  pairs = NULL,
+  offsets = FALSE
+)
 
 onnx_detokenize(tokenizer, ids, special = FALSE)
 }
@@ -20,6 +27,14 @@ text goes, or its start where \code{truncation_side} in \code{tokenizer_config.j
 
 \item{special}{Whether special tokens, such as \verb{[CLS]}, are added to the ids or shown in the
 texts.}
+
+\item{pairs}{The second text of each pair, or one for all. The longer text of a pair is cut
+first.}
+
+\item{offsets}{Whether each text gives a data frame in place of its ids, with a row for each
+token: its \code{id} and \code{type_id}; the \code{text} of the pair that it is from, 1 or 2; the number of
+its \code{word} there; and its \code{start} and \code{end}, as \code{\link[=substring]{substring()}} takes them. The last four are
+\code{NA} for a token that the tokenizer adds.}
 
 \item{ids}{A list with a vector of ids for each text, one such vector, or a matrix with a row
 for each text.}
@@ -37,6 +52,7 @@ model <- onnx_load(onnx_example("text_tiny"))
 ids <- onnx_tokenize(model, c("The river rose.", NA))
 ids
 onnx_detokenize(model, ids)
+onnx_tokenize(model, "Is it hot?", pairs = "Bread needs an oven.", offsets = TRUE)
 }
 \seealso{
 \code{\link[=onnx_embed]{onnx_embed()}}

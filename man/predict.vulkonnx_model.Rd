@@ -23,8 +23,8 @@
 \item{object}{A model from \code{\link[=onnx_load]{onnx_load()}}.}
 
 \item{newdata}{A data frame, a named list of columns, a matrix, or an array whose first axis
-is the rows. A vector is one column, or texts for a model that has a tokenizer and takes
-\code{input_ids}. With \code{preprocess}, it is anything that has rows or elements.}
+is the rows. A vector is one column. With \code{preprocess}, it is anything that has rows or
+elements.}
 
 \item{type}{\code{"class"}, \code{"prob"}, \code{"numeric"} or \code{"raw"}. \code{NULL} is \code{"class"} for a model with
 labels, and else \code{"numeric"}.}
@@ -77,6 +77,14 @@ count must fit. \code{columns} picks and orders them.
 A factor goes to a string input as its labels. For a numeric input, a factor, text or a date
 is an error. \code{NA} is NaN for a float input, \code{na_string} for a string input, and an error for
 any other.
+}
+
+\section{Texts}{
+
+A model that has a tokenizer and takes \code{input_ids} takes a vector of texts, or a data frame with
+one text column. Two text columns are pairs, as a reranker or an entailment model reads them.
+\code{columns} picks and orders them. Texts are cut to the model's length, and those of like length
+share a batch. A missing text gives a row of \code{NA}, unless you give \code{na_string}.
 }
 
 \section{Classes}{

@@ -103,7 +103,8 @@ test_that("predict() takes texts, and gives their rows in order", {
   writeBin(bytes, file.path(folder, "model.onnx"))
   model <- onnx_load(file.path(folder, "model.onnx"))
   expect_equal(predict(model, texts, batch_size = 5)$.pred, pmin(lengths(answers$ids), 20))
-  expect_identical(predict(model, NA)$.pred, 2)
+  expect_identical(predict(model, NA)$.pred, NA_real_)
+  expect_identical(predict(model, NA, na_string = "")$.pred, 2)
   expect_refusal(predict(model, texts, columns = "body"), "input", "`NULL` for texts")
 })
 

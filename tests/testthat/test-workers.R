@@ -33,6 +33,22 @@ test_that("batches go to the workers of a future plan, which share the cores", {
   found <- onnx_generate(pair, told$prompts, max_tokens = 30, batch_size = 3, parallel = TRUE)
   expect_identical(found, told$t5$greedy)
 
+  jobs <- answers_in("jobs.json")
+  tagger <- onnx_load(onnx_example("names_tiny"))
+  found <- onnx_spans(tagger, jobs$texts, batch_size = 2, parallel = TRUE)
+  expect_identical(found$start, jobs$entities$start)
+
+  whisper <- onnx_load(onnx_example("whisper_tiny"))
+  files <- rep(file.path(onnx_example("whisper_tiny"), "tune.flac"), 2)
+  found <- onnx_transcribe(whisper, files, batch_size = 1, parallel = TRUE)
+  expect_identical(found, jobs$tunes$text[c(1, 1)])
+
+  if (requireNamespace("terra", quietly = TRUE)) {
+    negate <- one_node("Neg", x = tensor_of("float", c(1, 1, 87, 32)))
+    found <- onnx_raster(negate, terra::rast(volcano), overlap = 1, parallel = TRUE)
+    expect_equal(c(terra::values(found)), -c(t(volcano)))
+  }
+
   # A function of the user's comes with the variables that it names.
   echo <- one_node("Identity", x = tensor_of("double", c(NA, 3)))
   rlang::local_bindings(offset_for_workers = 100, .env = globalenv())

@@ -2,11 +2,14 @@
 //!
 //! `parts` is a list of the handles `encoder` (or `NULL`), `decoder` and `tokenizer`, and the `settings` as JSON.
 
+use engine::graph::Graph;
 use engine::session::{Answer, Request};
 use engine::tensor::Nested;
 use engine::{Result, error};
 use extendr_api::prelude::*;
-use generate::{Choices, Generation, Generator, Message, Options, Parts, Prompt, Runner, Sampling, Settings};
+use generate::{
+    Choices, Generation, Generator, Message, Options, Parts, Prompt, Runner, Sampling, Settings, Transcriber,
+};
 use media::text::Tokenizer;
 
 use crate::{Model, answer, path_from, recording, to_r};
@@ -20,7 +23,7 @@ impl Runner for Model {
     }
 }
 
-struct Handles {
+pub struct Handles {
     encoder: Option<ExternalPtr<Model>>,
     decoder: ExternalPtr<Model>,
     tokenizer: ExternalPtr<Tokenizer>,
@@ -28,7 +31,7 @@ struct Handles {
 }
 
 impl Handles {
-    fn new(parts: &List) -> Result<Self> {
+    pub fn new(parts: &List) -> Result<Self> {
         let encoder = entry(parts, "encoder");
         Ok(Self {
             encoder: if encoder.is_null() { None } else { Some(pointer(encoder)?) },
@@ -38,13 +41,28 @@ impl Handles {
         })
     }
 
-    fn generator(&self) -> Result<Generator> {
-        let settings = Settings::from_json(self.settings.as_str().unwrap_or_default())?;
-        let encoder = self.encoder.as_ref().map(|encoder| &encoder.session.model().graph);
-        Generator::new(encoder, &self.decoder.session.model().graph, settings)
+    fn settings(&self) -> Result<Settings> {
+        Settings::from_json(self.settings.as_str().unwrap_or_default())
     }
 
-    fn parts(&mut self) -> Parts<'_> {
+    fn encoder_graph(&self) -> Option<&Graph> {
+        self.encoder.as_ref().map(|encoder| &encoder.session.model().graph)
+    }
+
+    fn generator(&self) -> Result<Generator> {
+        Generator::new(self.encoder_graph(), &self.decoder.session.model().graph, self.settings()?)
+    }
+
+    pub fn transcriber(&self, language: Option<&str>) -> Result<Transcriber> {
+        Transcriber::new(
+            self.encoder_graph(),
+            &self.decoder.session.model().graph,
+            self.settings()?,
+            language,
+        )
+    }
+
+    pub fn parts(&mut self) -> Parts<'_> {
         Parts {
             encoder: self.encoder.as_deref_mut().map(|encoder| encoder as &mut dyn Runner),
             decoder: &mut *self.decoder,
@@ -56,13 +74,13 @@ impl Handles {
 /// `None` once it has been ended.
 struct Running(Option<(Generator, Generation)>);
 
-fn pointer<T: 'static>(handle: Robj) -> Result<ExternalPtr<T>> {
+pub fn pointer<T: 'static>(handle: Robj) -> Result<ExternalPtr<T>> {
     let live = ExternalPtr::<T>::try_from(handle).ok().filter(|pointer| pointer.try_addr().is_ok());
     live.ok_or_else(|| error!(Model, "this is not a loaded model").hint("Load it again with `onnx_load()`."))
 }
 
 /// `NULL` if there is none.
-fn entry(list: &List, name: &str) -> Robj {
+pub fn entry(list: &List, name: &str) -> Robj {
     list.iter().find(|entry| entry.0 == name).map_or(().into(), |entry| entry.1)
 }
 

@@ -12,6 +12,7 @@ mod recording;
 mod region;
 mod reorder;
 mod snapshot;
+mod speech;
 mod tables;
 mod text;
 mod to_r;
@@ -234,6 +235,7 @@ extendr_module! {
     use images;
     use region;
     use snapshot;
+    use speech;
     use text;
     use traces;
     use recording;

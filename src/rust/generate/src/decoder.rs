@@ -34,12 +34,22 @@ impl Sequences {
             encoded = Some(Encoded::new(encoder, ports, &rows)?);
             rows.fill(&generator.settings.decoder_prompt);
         }
+        Self::after(ports, parts.decoder, encoded, &rows)
+    }
+
+    /// Reads the decoder's first tokens, once the encoder has run if there is one.
+    pub fn after(
+        ports: &Ports,
+        decoder: &mut dyn Runner,
+        encoded: Option<Encoded>,
+        rows: &[&[u32]],
+    ) -> Result<(Self, Logits)> {
         let empty = |cache: &Cache| {
             Ok(Tensor::zeros(cache.dtype, &[rows.len(), cache.heads, 0, cache.head_size])?.into())
         };
         let cache = ports.caches.iter().map(empty).collect::<Result<_>>()?;
         let mut sequences = Self { cache, lengths: vec![0; rows.len()], width: 0, encoded };
-        let logits = sequences.read(ports, parts.decoder, &rows)?;
+        let logits = sequences.read(ports, decoder, rows)?;
         Ok((sequences, logits))
     }
 
@@ -101,6 +111,7 @@ impl Sequences {
             }
             Role::HasCache => Tensor::from_values(DType::Bool, &[1], [i64::from(self.width > 0)])?,
             Role::EncoderMask => encoded()?.mask(dtype)?,
+            Role::Spectrogram => bail!(Input, "`{}` is for an encoder", input.name),
             Role::EncoderStates => return Ok(encoded()?.states.clone()),
         };
         Ok(tensor.into())

@@ -28,14 +28,35 @@ impl Encoded {
             Ok((input.name.clone(), tensor.into()))
         };
         let inputs = ports.inputs.iter().map(feed).collect::<Result<_>>()?;
-        let names = vec![ports.states.clone()];
-        let request = Request { outputs: Some(names.clone()), keep: names, ..Request::default() };
-        let states = encoder.run(inputs, &request)?.outputs.pop();
-        let (_, states) = states.ok_or_else(|| error!(Model, "the encoder gave nothing"))?;
-        Ok(Self { states, lengths, width })
+        Ok(Self { states: run(encoder, ports, inputs)?, lengths, width })
+    }
+
+    /// `features` is recordings x bands x frames, and each recording gives `width` states.
+    pub fn of_sound(
+        encoder: &mut dyn Runner,
+        ports: &EncoderPorts,
+        features: &Tensor,
+        width: usize,
+    ) -> Result<Self> {
+        let values: &[f32] = features.in_memory()?.as_slice();
+        let feed = |input: &Input| {
+            Ok((
+                input.name.clone(),
+                Tensor::from_values(input.dtype, features.shape(), values.iter().copied())?.into(),
+            ))
+        };
+        let inputs = ports.inputs.iter().map(feed).collect::<Result<_>>()?;
+        Ok(Self { states: run(encoder, ports, inputs)?, lengths: vec![width; features.shape()[0]], width })
     }
 
     pub fn mask(&self, dtype: DType) -> Result<Tensor> {
         mask_grid(dtype, &self.lengths, self.width, Padding::Right)
     }
+}
+
+fn run(encoder: &mut dyn Runner, ports: &EncoderPorts, inputs: Vec<(String, Nested)>) -> Result<Nested> {
+    let names = vec![ports.states.clone()];
+    let request = Request { outputs: Some(names.clone()), keep: names, ..Request::default() };
+    let states = encoder.run(inputs, &request)?.outputs.pop();
+    Ok(states.ok_or_else(|| error!(Model, "the encoder gave nothing"))?.1)
 }

@@ -7,6 +7,7 @@ use media::text::Tokenizer;
 use crate::answer::Answer;
 use crate::batches::FILLER;
 use crate::decoder::{Logits, Sequences};
+use crate::sample::forbid;
 use crate::{Generator, Parts, Sampling};
 
 pub struct Options {
@@ -81,11 +82,7 @@ impl Generation {
     pub fn step(&mut self, generator: &Generator, parts: &mut Parts) -> Result<()> {
         let (sequences, logits) = self.run(generator, parts)?;
         for (index, mut logits) in logits.into_iter().enumerate() {
-            for &token in &generator.settings.suppressed_tokens {
-                if let Some(logit) = logits.get_mut(token as usize) {
-                    *logit = f32::NEG_INFINITY;
-                }
-            }
+            forbid(&mut logits, &generator.settings.suppressed_tokens);
             self.extend(index, &logits, parts.tokenizer)?;
         }
         if !self.is_done() {

@@ -4,7 +4,7 @@
 //! prompt, template ─▶ tokens ─ batches ─▶ decoder ─▶ logits ─ sample ─▶ token ─ answer ─▶ text
 //! ```
 //!
-//! `generation` is the loop over tokens, and `choices` scores given answers in its place.
+//! `generation` is the loop over tokens, and `choices` scores given answers in its place. `speech` is Whisper's loop.
 
 mod answer;
 mod batches;
@@ -17,19 +17,22 @@ mod ports;
 mod prompt;
 mod sample;
 mod settings;
+mod speech;
 mod template;
+mod timestamps;
 
 pub use choices::Choices;
-use engine::Result;
 use engine::graph::Graph;
 use engine::session::{Answer, Request, Session};
 use engine::tensor::Nested;
+use engine::{Result, error};
 pub use generation::{Generation, Options};
 use media::text::Tokenizer;
 use ports::Ports;
 pub use prompt::Prompt;
 pub use sample::Sampling;
 pub use settings::Settings;
+pub use speech::{Recording, Transcriber};
 pub use template::Message;
 
 /// A session, or one that its owner watches.
@@ -59,6 +62,11 @@ pub struct Generator {
 impl Generator {
     /// An error says why the model cannot generate.
     pub fn new(encoder: Option<&Graph>, decoder: &Graph, settings: Settings) -> Result<Self> {
+        if encoder.is_some_and(ports::takes_sound) {
+            return Err(
+                error!(Input, "the model's encoder takes sound, not text").hint("Use `onnx_transcribe()`.")
+            );
+        }
         Ok(Self { ports: Ports::new(encoder, decoder, &settings)?, settings })
     }
 

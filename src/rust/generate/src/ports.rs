@@ -24,6 +24,7 @@ pub enum Role {
     HasCache,
     EncoderStates,
     EncoderMask,
+    Spectrogram,
 }
 
 /// The keys or the values of one layer: batch x heads x tokens x head size.
@@ -90,6 +91,10 @@ impl Ports {
     }
 }
 
+pub fn takes_sound(encoder: &Graph) -> bool {
+    encoder.inputs.iter().any(|port| port.name == "input_features")
+}
+
 fn has(inputs: &[Input], role: Role) -> bool {
     inputs.iter().any(|input| input.role == role)
 }
@@ -99,7 +104,8 @@ fn size(port: &Port, axis: usize) -> Option<usize> {
 }
 
 fn runs_alone(graph: &Graph) -> bool {
-    let is_fixed = |port: &Port| port.name == "input_ids" && size(port, 0).is_some();
+    let is_fixed =
+        |port: &Port| matches!(port.name.as_str(), "input_ids" | "input_features") && size(port, 0).is_some();
     graph.inputs.iter().any(is_fixed) || graph.quantizes_dynamically()
 }
 
@@ -146,6 +152,7 @@ fn input(port: &Port, graph: &str) -> Result<Input> {
     let role = match port.name.as_str() {
         "input_ids" => Role::Tokens,
         "attention_mask" | "decoder_attention_mask" => Role::Mask,
+        "input_features" if graph == "encoder" => Role::Spectrogram,
         "position_ids" => Role::Positions,
         "cache_position" => Role::CachePositions,
         "use_cache_branch" => Role::HasCache,
@@ -159,7 +166,8 @@ fn input(port: &Port, graph: &str) -> Result<Input> {
 
 fn encoder_ports(graph: &Graph) -> Result<EncoderPorts> {
     let fed = |port| match input(port, "encoder")? {
-        input if matches!(input.role, Role::Tokens | Role::Mask) => Ok(input),
+        input if matches!(input.role, Role::Tokens | Role::Mask) && !takes_sound(graph) => Ok(input),
+        input if input.role == Role::Spectrogram => Ok(input),
         _ => Err(unfed(port, "encoder")),
     };
     let states = graph.outputs.first().ok_or_else(|| error!(Model, "the encoder has no output"))?;

@@ -13,10 +13,10 @@ pub struct Sampling {
 
 impl Sampling {
     pub(crate) fn pick(self, logits: &[f32], random: &mut Rng) -> Result<u32> {
-        let top = greatest(logits)?;
         if self.temperature == 0.0 {
-            return Ok(logits.iter().position(|&logit| logit == top).unwrap_or(0) as u32);
+            return likeliest(logits);
         }
+        let top = greatest(logits)?;
         let weight = |&logit: &f32| (f64::from(logit - top) / self.temperature).exp();
         let mut weights: Vec<(u32, f64)> = (0..).zip(logits.iter().map(weight)).collect();
         if self.top_p < 1.0 {
@@ -24,6 +24,19 @@ impl Sampling {
         }
         let drawn = random.f64() * total(&weights);
         Ok(weights[place_of_sum(&weights, |sum| sum > drawn)].0)
+    }
+}
+
+pub fn likeliest(logits: &[f32]) -> Result<u32> {
+    let top = greatest(logits)?;
+    Ok(logits.iter().position(|&logit| logit == top).unwrap_or(0) as u32)
+}
+
+pub fn forbid(logits: &mut [f32], tokens: &[u32]) {
+    for &token in tokens {
+        if let Some(logit) = logits.get_mut(token as usize) {
+            *logit = f32::NEG_INFINITY;
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the files beside a model say about generating, in the layouts of transformers and onnxruntime-genai.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use engine::{Result, error};
@@ -8,6 +9,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::folder;
+use crate::speech::SpeechSettings;
+use crate::timestamps::Timestamps;
 
 const CONFIG: &str = "config.json";
 const GENERATION: &str = "generation_config.json";
@@ -36,6 +39,7 @@ pub struct Settings {
     pub(crate) special_tokens: BTreeMap<String, String>,
     /// Whether the space before punctuation is taken out of decoded text.
     pub(crate) cleans_spaces: bool,
+    pub(crate) speech: Option<SpeechSettings>,
 }
 
 impl Settings {
@@ -84,6 +88,7 @@ impl Settings {
             chat_template: files.chat_template()?,
             special_tokens: files.special_tokens()?,
             cleans_spaces: files.first(&[(TOKENIZER, "clean_up_tokenization_spaces")])?.unwrap_or(false),
+            speech: files.speech()?,
         })
     }
 }
@@ -154,6 +159,30 @@ impl Files {
         let words: Vec<Vec<u32>> = self.generation("bad_words_ids")?.unwrap_or_default();
         tokens.extend(words.into_iter().filter(|word| word.len() == 1).flatten());
         Ok(tokens)
+    }
+
+    /// `None` unless they are Whisper's.
+    fn speech(&self) -> Result<Option<SpeechSettings>> {
+        let Some(none_token) = self.generation("no_timestamps_token_id")? else { return Ok(None) };
+        let Some(end_token) = self.generation("eos_token_id")? else { return Ok(None) };
+        let size = |entry| self.first::<NonZeroU16>(&[(CONFIG, entry)]);
+        let Some(bands) = size("num_mel_bins")? else { return Ok(None) };
+        let Some(positions) = size("max_source_positions")? else { return Ok(None) };
+        let Some(context) = size("max_target_positions")? else { return Ok(None) };
+        let is_multilingual = self.generation("is_multilingual")?.unwrap_or(true);
+        Ok(Some(SpeechSettings {
+            bands: bands.get().into(),
+            positions: positions.get().into(),
+            context: context.get().into(),
+            languages: self.generation("lang_to_id")?.filter(|_| is_multilingual).unwrap_or_default(),
+            transcribe_token: self.generation("task_to_id/transcribe")?,
+            suppressed_first_tokens: self.generation("begin_suppress_tokens")?.unwrap_or_default(),
+            timestamps: Timestamps {
+                end_token,
+                none_token,
+                latest_start: self.generation("max_initial_timestamp_index")?,
+            },
+        }))
     }
 
     fn chat_template(&self) -> Result<Option<String>> {

@@ -1,7 +1,8 @@
-//! What comes before a model: texts to tokens, and image files to numbers. It knows neither R nor the engine.
+//! What comes before a model: texts to tokens, and images and sound to numbers. It knows neither R nor the engine.
 //!
 //! Each function takes one text or one file and starts no thread, so the caller shares out the work.
 
+pub mod audio;
 pub mod image;
 pub mod text;
 

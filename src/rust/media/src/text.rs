@@ -1,6 +1,7 @@
 //! Texts to token ids and back, as a `tokenizer.json` of Hugging Face defines them.
 
-use tokenizers::{PostProcessor, TruncationDirection, TruncationParams};
+pub use tokenizers::Encoding;
+use tokenizers::{EncodeInput, PostProcessor, TruncationDirection, TruncationParams};
 
 use crate::Result;
 
@@ -34,9 +35,9 @@ impl Tokenizer {
         })
     }
 
-    /// How many special tokens go round each text.
-    pub fn special_count(&self) -> usize {
-        self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false))
+    /// How many special tokens go round each text, or each pair.
+    pub fn special_count(&self, is_pair: bool) -> usize {
+        self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(is_pair))
     }
 
     /// The length counts special tokens, which are never cut, so it must be above their count where they are added.
@@ -54,6 +55,15 @@ impl Tokenizer {
             cut.max_length = max_length;
         }
         Ok(())
+    }
+
+    /// A text or a pair, with offsets in characters. The longer text of a pair is cut first.
+    pub fn encode_with_offsets(&self, text: &str, pair: Option<&str>, special: bool) -> Result<Encoding> {
+        check_memory(text.len() + pair.map_or(0, str::len))?;
+        let input: EncodeInput = pair.map_or(text.into(), |pair| (text, pair).into());
+        let mut tokens = self.inner.encode_char_offsets(input, special)?;
+        tokens.take_overflowing();
+        Ok(tokens)
     }
 
     /// Of a text that is cut, it reads only the end that stays: a window, which grows until it has enough tokens and
@@ -76,12 +86,7 @@ impl Tokenizer {
     }
 
     fn encode_whole(&self, text: &str, special: bool) -> Result<Vec<u32>> {
-        if text.len() > LEAST_WINDOW {
-            let mut room = Vec::<u8>::new();
-            room.try_reserve_exact(text.len().saturating_mul(MEMORY_PER_BYTE))
-                .map_err(|_| format!("there is no memory to read {} bytes of it at once", text.len()))?;
-            std::hint::black_box(room);
-        }
+        check_memory(text.len())?;
         Ok(self.inner.encode_fast(text, special)?.get_ids().to_vec())
     }
 
@@ -106,6 +111,16 @@ impl Tokenizer {
             None => self.inner.decode(ids, !special),
         }
     }
+}
+
+fn check_memory(bytes: usize) -> Result<()> {
+    if bytes > LEAST_WINDOW {
+        let mut room = Vec::<u8>::new();
+        room.try_reserve_exact(bytes.saturating_mul(MEMORY_PER_BYTE))
+            .map_err(|_| format!("there is no memory to read {bytes} bytes of it at once"))?;
+        std::hint::black_box(room);
+    }
+    Ok(())
 }
 
 /// At most `size` bytes from the end of `text` that a cut leaves.
