@@ -21,6 +21,10 @@ pub trait Kernel {
         0
     }
 
+    fn is_winograd(&self) -> bool {
+        false
+    }
+
     /// The view whose elements it has in a form of its own, if they are constant, and so needs no pointer to.
     fn held_view(&self) -> Option<usize> {
         None

@@ -137,7 +137,10 @@ impl Executable for Compiled {
     }
 
     fn describe(&self) -> Vec<StepInfo> {
-        self.plan.steps.iter().map(StepInfo::of).collect()
+        let steps = self.plan.steps.iter().zip(&self.kernels);
+        steps
+            .map(|(step, kernel)| StepInfo { is_winograd: kernel.is_winograd(), ..StepInfo::of(step) })
+            .collect()
     }
 }
 

@@ -207,6 +207,10 @@ impl WinogradConv {
 }
 
 impl Kernel for WinogradConv {
+    fn is_winograd(&self) -> bool {
+        true
+    }
+
     fn held_view(&self) -> Option<usize> {
         Some(1)
     }

@@ -295,6 +295,7 @@ impl Executable for Recorded {
             on_gpu: true,
             dispatches: row.commands.len().max(1),
             barrier: index > 0 && row.wave != self.rows[index - 1].wave,
+            is_winograd: row.variant.starts_with("winograd:"),
             variant: row.variant.clone(),
             problem: row.problem.clone(),
             ..info

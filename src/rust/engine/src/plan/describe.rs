@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::Product;
+use super::winograd::PRODUCTS;
 use crate::graph::Origin;
 use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RowOp, Step, Unary, View};
+use crate::tensor::{Lane, Storage, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
@@ -53,7 +55,10 @@ pub struct StepInfo {
     pub shape: Vec<usize>,
     /// Twice the multiply-adds of the direct algorithm.
     pub flops: f64,
-    /// Read and written, each element counted once.
+    pub is_winograd: bool,
+    /// Whether it multiplies integers, or may round its operands to them.
+    pub is_integer: bool,
+    /// Read and written, each element counted once, and a product's weights as narrow as they are held.
     pub bytes: f64,
     /// Recorded dispatches and copy commands.
     pub dispatches: usize,
@@ -80,16 +85,32 @@ impl StepInfo {
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
             _ => view.layout.distinct_len(),
         } * view.lane().size();
+        let weights = step.inputs.get(1).filter(|_| step.prim == Prim::MatMul).and_then(View::constant);
+        let spared_bytes = weights
+            .map_or(0.0, |weights| step.inputs[1].layout.distinct_len() as f64 * spared_a_weight(weights));
         let updated = matches!(step.prim, Prim::Scatter(_)).then(|| step.target());
         Self {
             kind: if moves { StepKind::Copy } else { StepKind::Compute },
             label: if step.is_copy() { copy_label(step) } else { compute_label(step) },
             nodes: step.nodes.clone(),
             flops: 2.0 * step.multiply_adds(),
-            bytes: step.views().enumerate().map(elements).sum::<usize>() as f64,
+            is_integer: step.inputs.first().is_some_and(|view| !matches!(view.lane(), Lane::F32 | Lane::F64))
+                || weights.and_then(Tensor::quantized).is_some_and(|matrix| matrix.allows_int8),
+            bytes: step.views().enumerate().map(elements).sum::<usize>() as f64 - spared_bytes,
             reads: step.reads().filter_map(View::buffer).chain(updated).map(Handle::from).collect(),
             writes: vec![step.target().into()],
             ..Self::bare(shape)
+        }
+    }
+
+    /// Twice the multiply-adds that its kernel really does.
+    pub fn real_flops(&self) -> f64 {
+        match self.shape[..] {
+            [_, _, height, width] if self.is_winograd => {
+                self.flops * (PRODUCTS * height.div_ceil(4) * width.div_ceil(4)) as f64
+                    / (9 * height * width) as f64
+            }
+            _ => self.flops,
         }
     }
 
@@ -131,12 +152,23 @@ impl StepInfo {
             nodes,
             shape,
             flops: 0.0,
+            is_winograd: false,
+            is_integer: false,
             bytes: 0.0,
             dispatches: 0,
             barrier: false,
             reads: Vec::new(),
             writes: Vec::new(),
         }
+    }
+}
+
+/// The bytes that each of a product's weights takes less than a float32.
+fn spared_a_weight(weights: &Tensor) -> f64 {
+    let width = |tensor: &Tensor| tensor.known_storage().map_or(4, Storage::bytes) as f64;
+    match weights.quantized() {
+        Some(matrix) => 4.0 - matrix.bits as f64 / 8.0 - width(&matrix.scales) / matrix.block as f64,
+        None => 4.0 - width(weights),
     }
 }
 

@@ -113,6 +113,10 @@ impl Session {
         self.gpu_name.as_deref()
     }
 
+    pub fn has_run(&self) -> bool {
+        self.latest_run.is_some()
+    }
+
     /// Whether a run uses its request's seed.
     pub fn is_random(&self) -> bool {
         self.is_random

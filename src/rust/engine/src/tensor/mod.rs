@@ -193,6 +193,11 @@ impl Tensor {
         Ok(*self.data.storage.get_or_init(|| found))
     }
 
+    /// What `storage` has found, if a back end has asked.
+    pub fn known_storage(&self) -> Option<Storage> {
+        self.data.storage.get().copied()
+    }
+
     /// Lets `read` see the elements in their lane, and keeps no copy of them.
     pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
         Ok(match self.on_host()?.unfolded() {
