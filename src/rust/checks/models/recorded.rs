@@ -38,7 +38,7 @@ fn sketch(
     let ys: Vec<String> =
         outputs.iter().enumerate().map(|(index, &exists)| name("y", index, exists)).collect();
     let [reads, writes] = [&xs, &ys].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
-    let mut sketch = Sketch::new(24).node(op, &reads, &writes, attributes);
+    let mut sketch = Sketch::new(29).node(op, &reads, &writes, attributes);
     for (index, x) in inputs.iter().enumerate() {
         let Some(x) = x.clone() else { continue };
         sketch = if index < given { sketch.input(&xs[index], x) } else { sketch.weight(&xs[index], x) };

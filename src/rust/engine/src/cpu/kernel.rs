@@ -100,6 +100,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         Prim::Map => Box::new(Map(Epilogue::new(step, simd))),
         Prim::Append { stride, most } => Box::new(cache::Append::new(step, *stride, *most, simd)),
         Prim::Gather => Box::new(gather::Gather::new(step, simd)),
+        Prim::GroupedMatMul if is_f32 => Box::new(super::grouped::Grouped::new(step, simd)),
         Prim::Scatter(combine) if scatter::suits(step, *combine) => {
             Box::new(scatter::Scatter::new(step, *combine))
         }

@@ -9,6 +9,7 @@ mod epilogue;
 mod fusion;
 mod gather;
 mod gemm;
+mod grouped;
 mod head;
 mod kernel;
 mod lines;

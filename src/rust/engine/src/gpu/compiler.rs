@@ -38,8 +38,8 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     };
     let kernels = templates! {
         append attention_direct attention_merge attention_split attention_tiled depthwise gather gemm_direct
-        gemm_matrices gemm_sum gemm_tiled map recurrent reduce region_direct region_tiled rows scan scatter sliding
-        transpose winograd_input winograd_output
+        gemm_matrices gemm_sum gemm_tiled grouped map recurrent reduce region_direct region_tiled rows scan scatter
+        sliding transpose winograd_input winograd_output
     };
     for (name, source) in parts.into_iter().chain(kernels) {
         environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error}"));

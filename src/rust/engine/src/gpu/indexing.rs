@@ -1,4 +1,4 @@
-//! The dispatches of gathers, scatters and appends.
+//! The dispatches of gathers, grouped products, scatters and appends.
 
 use minijinja::Value;
 
@@ -65,11 +65,36 @@ pub fn supports_gather(step: &Step, target: &Target) -> bool {
 fn gather_codes(step: &Step, grid: &Grid, constant: &Tensor, matrix: &Quantized) -> Launch {
     let mut launch = each("gather", step, grid, 0, 1);
     indexing(&mut launch, step, &step.inputs[0]);
+    bind_table(&mut launch, step, constant, matrix);
+    launch
+}
+
+fn bind_table(launch: &mut Launch, step: &Step, constant: &Tensor, matrix: &Quantized) {
     launch.fact("is_quantized", true);
     launch.parameter("table_start", bound_range(&step.inputs[0]).start);
     // The epilogue declares the table as floats, which nothing reads.
     launch.bindings[0] = Binding::Packed(constant.clone(), whole_packing(matrix));
-    codes::bind(&mut launch, constant, matrix, whole_packing(matrix));
+    codes::bind(launch, constant, matrix, whole_packing(matrix));
+}
+
+pub fn grouped_matmul(step: &Step, grid: &Grid) -> Launch {
+    let weights = &step.inputs[0].layout;
+    let outer = step.output.layout.rank();
+    let depth = weights.shape[outer];
+    let table = quantized_table(step);
+    // Codes lie four columns together.
+    let is_in_fours =
+        [weights.offset, weights.strides[outer + 1]].iter().all(|at| at % (4 * depth as isize) == 0);
+    let width = if table.is_some() && is_in_fours { widest(grid) } else { 1 };
+    let mut launch = each("grouped", step, grid, 0, width);
+    launch.parameter("last_group", weights.shape[outer + 1] - 1);
+    launch.parameter("group_stride", weights.strides[outer + 1]);
+    launch.parameter("depth_stride", weights.strides[outer]);
+    launch.fact("depth", depth);
+    match table {
+        Some((constant, matrix)) => bind_table(&mut launch, step, constant, matrix),
+        None => launch.fact("is_quantized", false),
+    }
     launch
 }
 

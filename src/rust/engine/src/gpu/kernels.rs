@@ -31,7 +31,8 @@ pub fn supports(step: &Step, target: &Target) -> bool {
         Prim::Attention { .. } => 2 * step.inputs[2].shape()[step.output.layout.rank() - 2],
         Prim::RegionConv(window) if !region::supports(step, window, target) => return false,
         Prim::RegionConv(_) => 0,
-        Prim::Gather if !indexing::supports_gather(step, target) => return false,
+        Prim::Gather | Prim::GroupedMatMul if !indexing::supports_gather(step, target) => return false,
+        Prim::GroupedMatMul => step.inputs[2].shape()[3],
         Prim::Recurrent(_) if step.output.lane() == Lane::F64 => return false,
         Prim::Recurrent(_) => row_length(step),
         // Products cut their own depth into parts.
@@ -67,6 +68,7 @@ pub fn launches(step: &Step, target: &Target) -> Vec<Launch> {
         Prim::Rows(op) => vec![reduce::rows(step, &grid, *op, target)],
         Prim::Pool(op, window) => vec![sliding::pool(step, &grid, *op, window)],
         Prim::Gather => indexing::gather(step, &grid, target),
+        Prim::GroupedMatMul => vec![indexing::grouped_matmul(step, &grid)],
         Prim::Append { stride, most } => vec![indexing::append(step, &grid, *stride, *most)],
         Prim::Scatter(combine) => vec![indexing::scatter(step, *combine)],
         Prim::Attention { score, blind, .. } => attention::launches(step, &grid, score, *blind, target),

@@ -59,6 +59,8 @@ fn excess(step: &Step, target: &Target) -> usize {
     let bound = step.views().enumerate().map(|(index, view)| match step.prim {
         // Its kernel takes the data a part at a time.
         Prim::Gather if index == 0 => 0,
+        // `supports` has found room for its codes.
+        Prim::GroupedMatMul if view.constant().and_then(Tensor::quantized).is_some() => 0,
         Prim::Append { stride, most } if index == step.reads().count() => {
             view.lane().size() * (bound_range(view).len() + most * stride)
         }

@@ -3,12 +3,14 @@
 mod bounds;
 mod meaning;
 mod merge;
+mod opsets;
 mod spec;
 
 use std::sync::Arc;
 
 pub use meaning::Meaning;
 pub use merge::RANDOM_OPERATORS;
+pub use opsets::newest_opset;
 pub use spec::{Dim, Spec};
 
 use crate::tensor::Tensor;

@@ -6,6 +6,7 @@ mod branches;
 mod builder;
 mod cache;
 mod compute;
+mod grouped;
 mod movement;
 mod recurrence;
 mod region;

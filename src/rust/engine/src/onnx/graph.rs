@@ -15,9 +15,9 @@ use super::proto::{
     ValueInfoProto, type_proto,
 };
 use super::tensor::{decode_sparse, decode_tensor, decode_text};
-use crate::graph::{Attribute, Dim, Graph, Node, Origin, Port, Spec, ValueId};
+use crate::graph::{Attribute, Dim, Graph, Node, Origin, Port, Spec, ValueId, newest_opset};
 use crate::tensor::{DType, Tensor};
-use crate::{Result, bail, ensure, error, interrupt};
+use crate::{Result, bail, ensure, interrupt};
 
 /// Graphs and function calls inside one another. Reading and lowering both recurse this deep.
 const MAX_DEPTH: usize = 64;
@@ -182,8 +182,8 @@ impl<'a> Reader<'a> {
         if let Some(function) = self.functions.called_by(&proto) {
             return self.inline(function, &node, &proto.attribute);
         }
-        let unknown = || error!(Model, "the model imports no opset for `{}`", node.domain);
-        node.opset = self.opset(&node.domain).ok_or_else(unknown)?;
+        // As in onnxruntime, a domain that is used but not imported has its newest opset.
+        node.opset = self.opset(&node.domain).unwrap_or_else(|| newest_opset(&node.domain));
         for attribute in proto.attribute {
             node.attributes.push((attribute.name().into(), self.read_attribute(attribute)?));
         }
@@ -238,7 +238,7 @@ impl<'a> Reader<'a> {
     }
 
     fn read_attribute(&mut self, proto: AttributeProto) -> Result<Attribute> {
-        Ok(match proto.r#type() {
+        Ok(match attribute_type(&proto) {
             AttributeType::Float => Attribute::Float(proto.f()),
             AttributeType::Int => Attribute::Int(proto.i()),
             AttributeType::String => Attribute::Text(decode_text(proto.s())),
@@ -256,6 +256,21 @@ impl<'a> Reader<'a> {
             AttributeType::Graph => Attribute::Graph(self.read_merged(proto.g.unwrap_or_default())?),
             _ => Attribute::Other,
         })
+    }
+}
+
+/// Files of IR version 1 name no type, and the field that is filled shows it.
+fn attribute_type(proto: &AttributeProto) -> AttributeType {
+    match proto.r#type() {
+        AttributeType::Undefined if proto.f.is_some() => AttributeType::Float,
+        AttributeType::Undefined if proto.i.is_some() => AttributeType::Int,
+        AttributeType::Undefined if proto.s.is_some() => AttributeType::String,
+        AttributeType::Undefined if proto.t.is_some() => AttributeType::Tensor,
+        AttributeType::Undefined if proto.g.is_some() => AttributeType::Graph,
+        AttributeType::Undefined if !proto.floats.is_empty() => AttributeType::Floats,
+        AttributeType::Undefined if !proto.ints.is_empty() => AttributeType::Ints,
+        AttributeType::Undefined if !proto.strings.is_empty() => AttributeType::Strings,
+        stated => stated,
     }
 }
 

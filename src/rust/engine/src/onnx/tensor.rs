@@ -107,8 +107,22 @@ fn typed_fields_as_bytes(proto: &TensorProto, dtype: DType) -> Vec<u8> {
         DType::U32 | DType::U64 => {
             proto.uint64_data.iter().flat_map(|x| x.to_le_bytes().into_iter().take(width)).collect()
         }
+        // These alone have an entry for each element, though they are under a byte.
+        DType::F6E2M3 | DType::F6E3M2 => packed(proto.int32_data.iter().map(|&x| x as u64), dtype.bits()),
         _ => proto.int32_data.iter().flat_map(|x| x.to_le_bytes().into_iter().take(width)).collect(),
     }
+}
+
+/// The low `bits` of each code, one after another from the lowest bit of the first byte.
+fn packed(codes: impl ExactSizeIterator<Item = u64>, bits: usize) -> Vec<u8> {
+    let mut bytes = vec![0; (codes.len() * bits).div_ceil(8)];
+    for (index, code) in codes.enumerate() {
+        let code = (code & ((1 << bits) - 1)) << (index * bits % 8);
+        for (byte, part) in bytes[index * bits / 8..].iter_mut().zip(code.to_le_bytes()) {
+            *byte |= part;
+        }
+    }
+    bytes
 }
 
 /// Widens little-endian elements, packed low bits first where they are under a byte, to their lane.
@@ -129,6 +143,11 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
         };
         let len = out.len() / lane.size();
         let code = |index: usize| match bits {
+            6 => {
+                let first = index * bits / 8;
+                let pair = [bytes[first], bytes.get(first + 1).copied().unwrap_or(0)];
+                u64::from(u16::from_le_bytes(pair) >> (index * bits % 8)) & 63
+            }
             ..=8 => u64::from(bytes[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1),
             _ => bytes[index * bits / 8..][..bits / 8]
                 .iter()
@@ -157,13 +176,8 @@ pub fn to_file_bytes(tensor: &Tensor) -> Vec<u8> {
     if dtype == dtype.lane().dtype() {
         return tensor.bytes().to_vec();
     }
-    let mut bytes = vec![0; (tensor.len() * bits).div_ceil(8)];
-    for (index, value) in tensor.values().enumerate() {
-        let code = dtype.minifloat().map_or(value.to_i64() as u64, |format| format.encode(value.to_f64()));
-        let code = (code & ((1 << bits) - 1)) << (index * bits % 8);
-        for (byte, part) in bytes[index * bits / 8..][..bits.div_ceil(8)].iter_mut().zip(code.to_le_bytes()) {
-            *byte |= part;
-        }
-    }
-    bytes
+    let code = |value: Scalar| {
+        dtype.minifloat().map_or(value.to_i64() as u64, |format| format.encode(value.to_f64()))
+    };
+    packed(tensor.values().map(code), bits)
 }

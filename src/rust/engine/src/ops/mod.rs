@@ -24,7 +24,9 @@ mod unrolling;
 
 pub use caches::{Caches, Growth, Link, Prelude, unsuited};
 pub use graph::{Folded, Lowering};
-pub use table::{Operator, check_support, is_random, newest_opset, operators};
+pub use table::{Operator, check_support, is_random, operators};
+
+pub use crate::graph::newest_opset;
 
 /// What every file of operators uses.
 mod prelude {

@@ -88,6 +88,22 @@ impl<'a> Node<'a> {
         self.optional(index)?.ok_or_else(|| error!(Model, "input {index} is missing"))
     }
 
+    /// An input of a floating-point type.
+    pub fn floats(&self, index: usize) -> Result<&'a Value> {
+        let value = self.input(index)?;
+        ensure!(value.dtype().is_float(), Model, "input {index} is {}, not floats", value.dtype());
+        Ok(value)
+    }
+
+    /// An input that has exactly `RANK` axes, and its shape.
+    pub fn input_of_rank<const RANK: usize>(&self, index: usize) -> Result<(&'a Value, [usize; RANK])> {
+        let value = self.input(index)?;
+        let Ok(shape) = value.shape().try_into() else {
+            bail!(Model, "input {index} has rank {}, but needs {RANK}", value.rank())
+        };
+        Ok((value, shape))
+    }
+
     /// An input that has at least `rank` axes.
     pub fn input_from_rank(&self, index: usize, rank: usize) -> Result<&'a Value> {
         let value = self.input(index)?;

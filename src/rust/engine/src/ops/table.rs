@@ -7,13 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::attributes;
 use super::node::Node;
-use crate::graph::{self, Graph};
+use crate::graph::{self, Graph, newest_opset};
 use crate::lower::{Builder, Item, Value};
 use crate::{Result, error};
-
-/// The newest opset of each domain whose meaning the operators follow.
-const NEWEST_OPSETS: &[(&str, i64)] =
-    &[("", 26), ("ai.onnx.ml", 5), ("ai.onnx.preview.training", 1), ("com.microsoft", 1), ("vulkonnx", 1)];
 
 #[derive(Clone, Copy)]
 pub struct Operator {
@@ -105,11 +101,6 @@ pub(super) fn find(node: &graph::Node) -> Option<&'static Operator> {
         Lazy::new(|| operators().map(|row| ((row.domain, row.name), row)).collect());
     let by_name: &FxHashMap<(&str, &str), &'static Operator> = &BY_NAME;
     by_name.get(&(node.domain.as_str(), node.origin.op.as_str())).copied()
-}
-
-/// 0 for a domain that is not known.
-pub fn newest_opset(domain: &str) -> i64 {
-    NEWEST_OPSETS.iter().find(|row| row.0 == domain).map_or(0, |row| row.1)
 }
 
 /// Whether a run needs a seed.

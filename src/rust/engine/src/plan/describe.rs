@@ -81,6 +81,7 @@ impl StepInfo {
         let moves = matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None) | Prim::Append { .. })
             && step.expr.is_move();
         let elements = |(index, view): (usize, &View)| match step.prim {
+            Prim::GroupedMatMul if index == 0 => view.layout.distinct_len().min(step.multiply_adds() as usize),
             Prim::Gather if index == 0 => step.output.layout.len(),
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
             _ => view.layout.distinct_len(),
@@ -230,6 +231,7 @@ fn compute_label(step: &Step) -> String {
             format!("{region}CONV_2D{depthwise}{pass} {lane} m={filters} n={pixels} k={depth}")
         }
         Prim::Recurrent(_) => format!("{} gates={}", plain("RECURRENT"), step.inputs[1].shape()[1]),
+        Prim::GroupedMatMul => format!("{} k={}", plain("MUL_MAT_ID"), step.inputs[2].shape()[3]),
         Prim::Gather => plain("GET_ROWS"),
         Prim::Append { .. } => plain("SET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),

@@ -174,6 +174,7 @@ impl Step {
     pub fn multiply_adds(&self) -> f64 {
         let depth = match (&self.prim, self.inputs.get(1).map(View::shape)) {
             (Prim::MatMul | Prim::NormedMatMul { .. }, Some([.., depth, _])) => *depth,
+            (Prim::GroupedMatMul, Some(outer)) => self.inputs[2].shape()[outer.len()],
             (Prim::Attention { .. }, Some(&[.., keys])) => {
                 return keys as f64 * (self.inputs[0].layout.len() + self.output.layout.len()) as f64;
             }

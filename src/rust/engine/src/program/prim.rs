@@ -19,6 +19,10 @@ pub enum Prim {
     /// The same, where each left row is first divided by `sqrt(mean(x * x) + epsilon)` and multiplied by a third input
     /// `[k]`. Only the Vulkan back end makes one.
     NormedMatMul { epsilon: f32 },
+    /// Weights `[outer.., n, k, groups]`, an int32 `[outer.., n]` that picks one of those groups, and rows
+    /// `[outer.., n, k]`, to their dot products `[outer.., n]`. The weights stand still along `outer`, and the others
+    /// along `n`. A row's elements are adjacent.
+    GroupedMatMul,
     /// `softmax(score(queries x keys, masks)) x values`, from queries `[batch.., m, d]`, keys `[batch.., d, n]`,
     /// values `[batch.., n, e]` and any masks `[batch.., m, n]`, which are the formula's operands, to
     /// `[batch.., m, e]`.

@@ -122,6 +122,18 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                 Ok(dot(lane, (0..depth as isize).map(pair)))
             })
         }
+        Prim::GroupedMatMul => {
+            let rank = shape.len();
+            let weights = &x.view.layout;
+            let outer = weights.axes(0..rank);
+            let by_group = outer.insert_axis(rank, weights.shape[rank + 1], weights.strides[rank + 1]);
+            let depth = weights.shape[rank];
+            Box::new(move |position| {
+                let start = indexed(&by_group, &outer, &inputs[1..2], position)?;
+                let weight = |k: usize| x.load(start + k as isize * weights.strides[rank]);
+                Ok(dot(lane, (0..depth).map(|k| (weight(k), inputs[2].at(position * depth + k)))))
+            })
+        }
         Prim::Attention { score, blind, has_spans } => attention(inputs, shape, score, *blind, *has_spans),
         Prim::Conv(window) => {
             let w = &inputs[1];

@@ -31,6 +31,8 @@ pub enum DType {
     F8E8M0 = 24,
     U2 = 25,
     I2 = 26,
+    F6E2M3 = 27,
+    F6E3M2 = 28,
 }
 
 /// What kernels compute with. A narrower type is held in the lane that contains all its values, and
@@ -45,7 +47,7 @@ pub enum Lane {
 }
 
 /// Each type with its ONNX name and its width in a file.
-const TYPES: [(DType, &str, usize); 24] = [
+const TYPES: [(DType, &str, usize); 26] = [
     (DType::F32, "float32", 32),
     (DType::U8, "uint8", 8),
     (DType::I8, "int8", 8),
@@ -70,6 +72,8 @@ const TYPES: [(DType, &str, usize); 24] = [
     (DType::F8E8M0, "float8e8m0", 8),
     (DType::U2, "uint2", 2),
     (DType::I2, "int2", 2),
+    (DType::F6E2M3, "float6e2m3", 6),
+    (DType::F6E3M2, "float6e3m2", 6),
 ];
 
 impl DType {
@@ -97,7 +101,8 @@ impl DType {
     pub fn lane(self) -> Lane {
         use DType::*;
         match self {
-            F32 | F16 | BF16 | F8E4M3 | F8E4M3Uz | F8E5M2 | F8E5M2Uz | F4E2M1 | F8E8M0 => Lane::F32,
+            F32 | F16 | BF16 | F8E4M3 | F8E4M3Uz | F8E5M2 | F8E5M2Uz | F8E8M0 => Lane::F32,
+            F4E2M1 | F6E2M3 | F6E3M2 => Lane::F32,
             F64 => Lane::F64,
             I32 | I16 | I8 | I4 | I2 | U16 | U8 | U4 | U2 | Bool | Str => Lane::I32,
             I64 | U32 => Lane::I64,

@@ -34,6 +34,8 @@ impl Minifloat {
             DType::F8E5M2 => (5, 2, 15, 57344.0, Specials::Ieee),
             DType::F8E5M2Uz => (5, 2, 16, 57344.0, Specials::MinusZeroIsNan),
             DType::F4E2M1 => (2, 1, 1, 6.0, Specials::None),
+            DType::F6E2M3 => (2, 3, 1, 7.5, Specials::None),
+            DType::F6E3M2 => (3, 2, 3, 28.0, Specials::None),
             DType::F8E8M0 => (8, 0, 127, power_of_two(127), Specials::TopIsNan),
             _ => return None,
         };
@@ -127,7 +129,7 @@ mod tests {
 
     #[test]
     fn every_pattern_survives_a_round_trip() {
-        for dtype in [F16, BF16, F8E4M3, F8E4M3Uz, F8E5M2, F8E5M2Uz, F4E2M1, F8E8M0] {
+        for dtype in [F16, BF16, F8E4M3, F8E4M3Uz, F8E5M2, F8E5M2Uz, F4E2M1, F6E2M3, F6E3M2, F8E8M0] {
             let format = dtype.minifloat().unwrap();
             for bits in (0..1 << dtype.bits()).filter(|&bits| !format.decode(bits).is_nan()) {
                 assert_eq!(format.encode(format.round(format.decode(bits))), bits, "{dtype}");
@@ -147,6 +149,9 @@ mod tests {
             (F8E4M3, 464.0, 448.0),
             (F4E2M1, -100.0, -6.0),
             (F4E2M1, 0.75, 1.0),
+            (F6E2M3, 0.19, 0.25),
+            (F6E2M3, 9.0, 7.5),
+            (F6E3M2, 22.0, 24.0),
         ];
         for (dtype, x, expected) in cases {
             assert_eq!(dtype.minifloat().unwrap().round(x), expected, "{dtype} {x}");

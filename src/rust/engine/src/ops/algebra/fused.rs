@@ -55,7 +55,13 @@ fn fused_gemm(node: &Node, b: &mut Builder) -> Result<Value> {
     activate(node, b, &y, [node.attr_opt("activation_alpha")?, second])
 }
 
+fn bias_add(node: &Node, b: &mut Builder) -> Result<Value> {
+    let biased = plus(b, node.input(0)?, Some(node.input(1)?))?;
+    plus(b, &biased, Some(node.input(2)?))
+}
+
 pub const OPERATORS: &[Operator] = &[
+    one("BiasAdd", 1, bias_add).domain("com.microsoft"),
     one("BiasGelu", 1, |node, b| biased(node, b, exact_gelu)).domain("com.microsoft"),
     one("FastGelu", 1, |node, b| biased(node, b, tanh_gelu)).domain("com.microsoft"),
     one("FusedConv", 1, fused_conv).domain("com.microsoft"),
@@ -63,4 +69,5 @@ pub const OPERATORS: &[Operator] = &[
     one("FusedMatMul", 1, fused_matmul).domain("com.microsoft"),
     one("Gelu", 1, |node, b| b.map([node.input(0)?], |[x]| exact_gelu(x))).domain("com.microsoft"),
     one("QuickGelu", 1, quick_gelu).domain("com.microsoft"),
+    one("TransposeMatMul", 1, fused_matmul).domain("com.microsoft"),
 ];

@@ -2,12 +2,14 @@
 
 use crate::ops::prelude::*;
 
-/// `alpha * A' B' + beta * C`, where a prime is an optional transpose.
+/// `alpha * A' B' + beta * C`, where a prime is an optional transpose. Since opset 29, `A` has any rank from 1.
 pub fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
     let matrix = |index, flag| {
         let x = node.input(index)?;
-        ensure!(x.rank() == 2, Model, "input {index} has shape {}, not a matrix's", show(x.shape()));
-        Ok(if node.attr_or(flag, false)? { x.permute(&[1, 0]) } else { x.clone() })
+        let fits = x.rank() == 2 || (index == 0 && node.opset() >= 29 && x.rank() > 0);
+        ensure!(fits, Model, "input {index} has shape {}, not a matrix's", show(x.shape()));
+        let last = x.rank() - 1;
+        Ok(if node.attr_or(flag, false)? { x.move_axis(last, last.saturating_sub(1)) } else { x.clone() })
     };
     let (alpha, beta) = (node.attr_or("alpha", 1.0)?, node.attr_or("beta", 1.0)?);
     let product = b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?;

@@ -1,11 +1,19 @@
 //! Matrix products, and the rest of linear algebra.
 
 pub mod determinant;
+pub mod distances;
 pub mod einsum;
 pub mod fused;
+pub mod inverse;
 pub mod linear;
 
 use super::Operator;
 
-pub const TABLES: &[&[Operator]] =
-    &[determinant::OPERATORS, einsum::OPERATORS, fused::OPERATORS, linear::OPERATORS];
+pub const TABLES: &[&[Operator]] = &[
+    determinant::OPERATORS,
+    distances::OPERATORS,
+    einsum::OPERATORS,
+    fused::OPERATORS,
+    inverse::OPERATORS,
+    linear::OPERATORS,
+];

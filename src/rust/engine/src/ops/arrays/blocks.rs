@@ -81,7 +81,12 @@ fn space_to_depth(node: &Node, b: &mut Builder) -> Result<Value> {
     let fits = height % block == 0 && width % block == 0;
     ensure!(fits, Model, "blocks of {block} do not fill an image of {height} x {width}");
     let blocks = b.reshape(x, &[batch, channels, height / block, block, width / block, block])?;
-    merge_axes(b, &blocks.permute(&[0, 3, 5, 1, 2, 4]), &[1, 3, 1, 1], &memory_order(x))
+    let order = match node.attr_or("mode", "DCR")? {
+        "DCR" => [0, 3, 5, 1, 2, 4],
+        "CRD" => [0, 1, 3, 5, 2, 4],
+        other => bail!(Model, "`{other}` is not a known mode"),
+    };
+    merge_axes(b, &blocks.permute(&order), &[1, 3, 1, 1], &memory_order(x))
 }
 
 /// Adds up the overlapping windows of an image, an axis at a time.
@@ -117,9 +122,25 @@ fn col2im(node: &Node, b: &mut Builder) -> Result<Value> {
     Ok(y)
 }
 
+/// The windows along one axis, with their elements along a new last one.
+fn unfold(node: &Node, _: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let axis = x.axis(node.attr_or("dim", -1)?)?;
+    let size: usize = node.attr("size")?;
+    let step = node.attr_or("step", 1usize)?;
+    let len = x.shape()[axis];
+    ensure!(step > 0, Model, "its step is 0");
+    ensure!(size <= len, Model, "a window of {size} does not fit an axis of {len}");
+    let starts = x.layout().slice(axis, 0, (len - size) / step + 1, step as isize);
+    let windows = starts.insert_axis(x.rank(), size, x.layout().strides[axis]);
+    checked_len(&windows.shape)?;
+    Ok(x.with_layout(windows))
+}
+
 pub const OPERATORS: &[Operator] = &[
     one("Col2Im", 18, col2im),
     one("DepthToSpace", 1, depth_to_space),
     one("SpaceToDepth", 1, space_to_depth),
     one("Tile", 1, tile),
+    one("UnfoldTensor", 1, unfold).domain("com.microsoft"),
 ];

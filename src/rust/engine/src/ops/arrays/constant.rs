@@ -43,7 +43,9 @@ fn eye_like(node: &Node, _: &mut Builder) -> Result<Value> {
 fn range(node: &Node, b: &mut Builder) -> Result<Value> {
     let dtype = node.input(0)?.dtype();
     let mut number = |index, what| read_number(b, node.input(index)?, what);
-    let (start, limit, delta) = (number(0, "start")?, number(1, "limit")?, number(2, "step")?);
+    let start = number(0, "start")?;
+    let limit = number(1, "limit")?;
+    let delta = if node.item(2).is_some() { number(2, "step")? } else { Scalar::Int(1) };
     ensure!(delta.is_true(), Model, "its step is 0");
     if let (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) = (start, limit, delta) {
         let span = if (limit > start) == (delta > 0) { limit.abs_diff(start) } else { 0 };
@@ -66,4 +68,5 @@ pub const OPERATORS: &[Operator] = &[
     one("ConstantOfShape", 9, constant_of_shape),
     one("EyeLike", 9, eye_like),
     one("Range", 11, range),
+    one("Range", 1, range).domain("com.microsoft"),
 ];

@@ -2,6 +2,7 @@
 
 use super::blocks::in_memory_order;
 use super::shape::require_shape;
+use crate::ops::elementwise::arithmetic::floored_remainder;
 use crate::ops::prelude::*;
 use crate::program::Binary;
 use crate::tensor::{Layout, Scalar, listed};
@@ -134,19 +135,42 @@ fn combiner(node: &Node, dtype: DType) -> Result<Option<Binary>> {
     }))
 }
 
+/// Input 0 with input 2 scattered into `target`, which is a view of it in row-major order.
+fn scatter(node: &Node, b: &mut Builder, target: &Layout, indices: &[Value]) -> Result<Value> {
+    let x = node.input(0)?;
+    let updates = node.input(2)?;
+    if node.attr_or("reduction", "none")? != "mean" {
+        return b.scatter(x, |_| target.clone(), indices, updates, combiner(node, x.dtype())?);
+    }
+    ensure!(x.dtype().is_float() || x.dtype().is_integer(), Model, "it cannot average {}", x.dtype());
+    ensure!(x.dtype() == updates.dtype(), Model, "it mixes {} and {}", x.dtype(), updates.dtype());
+    let wide =
+        if x.dtype().is_integer() && x.dtype() != DType::U64 { DType::I64 } else { x.dtype().lane().dtype() };
+    let terms = [b.cast(x, wide)?, b.cast(updates, wide)?];
+    let ones = [Value::filled(DType::I32, x.shape(), 1)?, Value::filled(DType::I32, updates.shape(), 1)?];
+    let [sums, counts] = [terms, ones]
+        .map(|[own, added]| b.scatter(&own, |_| target.clone(), indices, &added, Some(Binary::Add)));
+    let means = b.map([&sums?, &counts?], |[sum, count]| {
+        let count = count.cast(wide);
+        // Integers are rounded down.
+        if wide.is_float() { sum / count } else { (sum - floored_remainder(sum, count)) / count }
+    })?;
+    b.cast_unrounded(&means, x.dtype())
+}
+
 fn scatter_elements(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
     let axis = element_axis(node, x, indices)?;
     require_shape("its tensor of updates", updates, indices.shape())?;
-    let arrange = |whole: &Layout| by_elements(whole, axis, indices.shape());
-    b.scatter(x, arrange, std::slice::from_ref(indices), updates, combiner(node, x.dtype())?)
+    let target = by_elements(&Layout::dense(x.shape()), axis, indices.shape());
+    scatter(node, b, &target, std::slice::from_ref(indices))
 }
 
 fn scatter_nd(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, updates) = (node.input(0)?, node.input(2)?);
     let (layout, indices) = by_tuples(&Layout::dense(x.shape()), node.input_from_rank(1, 1)?, 0)?;
     require_shape("its tensor of updates", updates, &layout.shape[..layout.rank() - indices.len()])?;
-    b.scatter(x, |_| layout, &indices, updates, combiner(node, x.dtype())?)
+    scatter(node, b, &layout, &indices)
 }
 
 /// Writes each sample's update into a cache, from that sample's own position along the sequence axis.
@@ -196,6 +220,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Gather", 1, gather),
     one("GatherElements", 11, gather_elements),
     one("GatherND", 11, gather_nd),
+    one("GatherND", 1, gather_nd).domain("com.microsoft"),
     one("ReverseSequence", 10, reverse_sequence),
     one("Scatter", 9, scatter_elements),
     one("ScatterElements", 11, scatter_elements),

@@ -72,7 +72,7 @@ fn reflect(at: i64, size: i64) -> i64 {
 
 fn pad(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
-    let name = if node.opset() == 1 { "paddings" } else { "pads" };
+    let name = if node.opset() == 1 && node.item(1).is_none() { "paddings" } else { "pads" };
     let Some(pads) = node.ints_or_attr(b, 1, name)? else { bail!(Model, "it has no pads") };
     let axes = match node.item(3) {
         Some(_) => distinct_axes(&node.ints(b, 3)?, x.rank())?,
@@ -114,4 +114,8 @@ fn center_crop_pad(node: &Node, b: &mut Builder) -> Result<Value> {
     pad_with(b, x, &margins, &zero(x.dtype())?)
 }
 
-pub const OPERATORS: &[Operator] = &[one("CenterCropPad", 18, center_crop_pad), one("Pad", 1, pad)];
+pub const OPERATORS: &[Operator] = &[
+    one("CenterCropPad", 18, center_crop_pad),
+    one("Pad", 1, pad),
+    one("Pad", 1, pad).domain("com.microsoft"),
+];

@@ -83,4 +83,5 @@ pub const OPERATORS: &[Operator] = &[
     many("NonZero", 9, non_zero).host(),
     one("OneHot", 9, one_hot),
     one("Trilu", 14, trilu),
+    one("Trilu", 1, trilu).domain("com.microsoft"),
 ];

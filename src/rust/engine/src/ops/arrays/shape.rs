@@ -115,9 +115,13 @@ fn identity(node: &Node, _: &mut Builder) -> Result<Vec<Item>> {
 
 pub const OPERATORS: &[Operator] = &[
     one("Expand", 8, expand),
+    one("ExpandDims", 1, unsqueeze).domain("com.microsoft"),
     one("Flatten", 1, flatten),
     many("Identity", 1, identity).taking(),
+    many("MemcpyFromHost", 1, identity).taking(),
+    many("MemcpyToHost", 1, identity).taking(),
     one("Reshape", 1, reshape),
+    many("SampleOp", 1, identity).taking().domain("com.microsoft"),
     one("Shape", 1, shape),
     one("Size", 1, |node, _| Value::constant(DType::I64, &[], [node.input(0)?.len()])),
     one("Squeeze", 1, squeeze),

@@ -108,5 +108,29 @@ fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
     b.concat(&parts, parts[0].axis(node.attr_or("axis", 1)?)?)
 }
 
-pub const OPERATORS: &[Operator] =
-    &[one("Concat", 1, concat), one("Slice", 1, slice), many("Split", 1, split)];
+/// `border` is left, top, right and bottom. `scale` gives a height and a width in place of the last two.
+fn crop(node: &Node, _: &mut Builder) -> Result<Value> {
+    let (x, [_, _, height, width]) = node.input_of_rank(0)?;
+    let [left, top, right, bottom] = node.attr::<Vec<usize>>("border")?[..] else {
+        bail!(Model, "its `border` does not have 4 entries")
+    };
+    let [rows, columns] = match node.attr_or::<Vec<usize>>("scale", Vec::new())?[..] {
+        [] => [height.checked_sub(top + bottom), width.checked_sub(left + right)],
+        [rows, columns] => [Some(rows), Some(columns)],
+        _ => bail!(Model, "its `scale` does not have 2 entries"),
+    };
+    match rows.zip(columns) {
+        Some((rows, columns)) if top + rows <= height && left + columns <= width => {
+            Ok(x.slice(2, top, rows, 1).slice(3, left, columns, 1))
+        }
+        _ => bail!(Model, "its crop does not fit an image of {height} x {width}"),
+    }
+}
+
+pub const OPERATORS: &[Operator] = &[
+    one("Concat", 1, concat),
+    one("Crop", 1, crop),
+    one("DynamicSlice", 1, slice),
+    one("Slice", 1, slice),
+    many("Split", 1, split),
+];

@@ -124,4 +124,16 @@ fn top_k(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     Ok(vec![look_up(b, x, &[(axis, positions.clone())])?.into(), b.cast(&positions, DType::I64)?.into()])
 }
 
-pub const OPERATORS: &[Operator] = &[many("TopK", 1, top_k).host(), many("Unique", 11, unique).host()];
+/// onnxruntime's keeps the order of first appearance, and does not say where that was.
+fn unique_in_order(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+    let (x, [_]) = node.input_of_rank(0)?;
+    let mut lists = b.host(&[&x.unsqueeze(1)], |inputs| distinct_rows(&inputs[0], false))?;
+    lists[0] = take(b, x, 0, &lists[0])?;
+    Ok(lists.into_iter().map(Item::from).collect())
+}
+
+pub const OPERATORS: &[Operator] = &[
+    many("TopK", 1, top_k).host(),
+    many("Unique", 11, unique).host(),
+    many("Unique", 1, unique_in_order).host().domain("com.microsoft"),
+];

@@ -34,9 +34,14 @@ fn clip(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn gelu(node: &Node, b: &mut Builder) -> Result<Value> {
+    let gelu = chosen_gelu(node)?;
+    b.map([node.input(0)?], |[x]| gelu(x))
+}
+
+pub fn chosen_gelu(node: &Node) -> Result<fn(Term) -> Term> {
     match node.attr_or("approximate", "none")? {
-        "none" => b.map([node.input(0)?], |[x]| exact_gelu(x)),
-        "tanh" => b.map([node.input(0)?], |[x]| tanh_gelu(x)),
+        "none" => Ok(exact_gelu),
+        "tanh" => Ok(tanh_gelu),
         other => bail!(Model, "`{other}` is not a known approximation"),
     }
 }
@@ -57,6 +62,10 @@ pub fn softplus(x: Term) -> Term {
     let series = small * (small * (small * (small * -0.25 + 1.0 / 3.0) - 0.5) + 1.0);
     let limit = if x.dtype() == DType::F64 { 5e-4 } else { 0.03 };
     x.max(0) + small.lt(limit).select(series, (small + 1.0).ln())
+}
+
+pub fn silu(x: Term) -> Term {
+    x * x.sigmoid()
 }
 
 pub fn elu(x: Term, alpha: f64) -> Term {
@@ -130,5 +139,5 @@ pub const OPERATORS: &[Operator] = &[
     one("Softplus", 1, |node, b| b.map([node.input(0)?], |[x]| softplus(x))),
     one("Softsign", 1, |node, b| b.map([node.input(0)?], |[x]| x / (x.abs() + 1.0))),
     one("Swish", 24, |node, b| with_alpha(node, b, |x, alpha| x * (x * alpha).sigmoid())),
-    one("ThresholdedRelu", 10, |node, b| with_alpha(node, b, |x, alpha| x.gt(alpha).select(x, 0))),
+    one("ThresholdedRelu", 1, |node, b| with_alpha(node, b, |x, alpha| x.gt(alpha).select(x, 0))),
 ];

@@ -53,10 +53,14 @@ fn pow(node: &Node, b: &mut Builder) -> Result<Value> {
 /// With `fmod` the result has the dividend's sign, and without it the divisor's.
 fn modulo(node: &Node, b: &mut Builder) -> Result<Value> {
     let fmod = node.attr_or("fmod", false)?;
-    b.map([node.input(0)?, node.input(1)?], |[x, y]| {
-        let rest = x % y;
-        if fmod { rest } else { ((rest.lt(0) ^ y.lt(0)) & !rest.equals(0)).select(rest + y, rest) }
-    })
+    b.map([node.input(0)?, node.input(1)?], |[x, y]| if fmod { x % y } else { floored_remainder(x, y) })
+}
+
+/// It has the divisor's sign, even where it is a float's zero.
+pub fn floored_remainder<'t>(x: Term<'t>, y: Term<'t>) -> Term<'t> {
+    let rest = x % y;
+    let zero = if x.dtype().is_float() { y.lt(0).select(x.literal(-0.0), 0) } else { rest };
+    rest.equals(0).select(zero, (rest.lt(0) ^ y.lt(0)).select(rest + y, rest))
 }
 
 /// Zero and NaN stay as they are.

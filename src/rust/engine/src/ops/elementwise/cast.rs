@@ -48,7 +48,7 @@ pub fn convert(node: &Node, b: &mut Builder, x: &Value, to: DType) -> Result<Val
     };
     match to {
         DType::F8E8M0 => power_of_two(b, &x, node.attr_or("round_mode", "up")?, saturate),
-        _ if to == DType::F4E2M1 || (saturate && is_float8(to)) => {
+        _ if is_always_finite(to) || (saturate && is_float8(to)) => {
             b.map([&x], |[x]| saturating_cast(x.cast(DType::F32), to))
         }
         _ => b.cast(&x, to),
@@ -60,12 +60,17 @@ pub fn is_float8(dtype: DType) -> bool {
     dtype.is_float() && dtype.bits() == 8
 }
 
+/// The floats of 4 and 6 bits have neither infinities nor NaN.
+fn is_always_finite(dtype: DType) -> bool {
+    dtype.is_float() && dtype.bits() < 8
+}
+
 /// A float, held within the finite range of a narrow type and then cast to it.
 pub fn saturating_cast(x: Term, to: DType) -> Term {
     let finite = |max: f64| ((-max).into(), max.into());
     let (least, greatest) = to.minifloat().map_or(to.extremes(), |format| finite(format.max));
-    // float4e2m1 has no NaN, and ONNX gives it the pattern of negative zero.
-    let x = if to == DType::F4E2M1 { x.is_nan().select(x.literal(-0.0), x) } else { x };
+    // Where a type has no NaN, ONNX gives it the pattern of negative zero.
+    let x = if is_always_finite(to) { x.is_nan().select(x.literal(-0.0), x) } else { x };
     x.clamp(least, greatest).cast(to)
 }
 

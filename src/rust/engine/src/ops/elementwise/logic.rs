@@ -14,10 +14,20 @@ fn not(node: &Node, b: &mut Builder) -> Result<Value> {
     b.map([node.input(0)?], |[x]| !x)
 }
 
+/// Copies of the sign come in from the left.
+fn shift_right<'t>(x: Term<'t>, count: Term<'t>) -> Term<'t> {
+    let shifted = x.binary(Binary::ShiftRight, count);
+    if x.dtype().is_signed() {
+        x.lt(0).select(!(!x).binary(Binary::ShiftRight, count), shifted)
+    } else {
+        shifted
+    }
+}
+
 fn bit_shift(node: &Node, b: &mut Builder) -> Result<Value> {
     match node.attr("direction")? {
         "LEFT" => binary(node, b, Binary::ShiftLeft),
-        "RIGHT" => binary(node, b, Binary::ShiftRight),
+        "RIGHT" => b.map([node.input(0)?, node.input(1)?], |[x, count]| shift_right(x, count)),
         other => bail!(Model, "`{other}` is not a direction"),
     }
 }

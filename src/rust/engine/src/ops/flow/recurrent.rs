@@ -6,6 +6,7 @@ use crate::lower::{Operands, Recurrence, phase};
 use crate::ops::arrays::shape::require_shape;
 use crate::ops::elementwise::named_activation::{Formula, find_activation};
 use crate::ops::prelude::*;
+use crate::ops::quantized::quantization::Scaling;
 use crate::program::Cell;
 use crate::program::CellOperand::{Input, Parameter, Product, State};
 
@@ -162,7 +163,13 @@ struct Layer {
 }
 
 impl Layer {
-    fn read(node: &Node, b: &mut Builder, kind: Kind, is_batch_first: bool) -> Result<Self> {
+    fn read(
+        node: &Node,
+        b: &mut Builder,
+        kind: Kind,
+        weights: [Value; 2],
+        is_batch_first: bool,
+    ) -> Result<Self> {
         let is_reverse: &[bool] = match node.attr_or("direction", "forward")? {
             "forward" => &[false],
             "reverse" => &[true],
@@ -174,12 +181,11 @@ impl Layer {
         let x = time_first(node.input_from_rank(0, 3)?);
         let &[steps, batch, features] = x.shape() else { bail!(Model, "its input has more than 3 axes") };
         ensure!(x.dtype().is_float(), Model, "it cannot take {}", x.dtype());
-        let input_weights = node.input(1)?.clone();
-        let recurrence = node.input_from_rank(2, 3)?.clone();
+        let [input_weights, recurrence] = weights;
         let hidden = node.attr_or("hidden_size", recurrence.shape()[2])?;
         let width = kind.gates() * hidden;
-        shaped(node, 1, &[directions, width, features])?;
-        shaped(node, 2, &[directions, width, hidden])?;
+        require_shape("input 1", &input_weights, &[directions, width, features])?;
+        require_shape("input 2", &recurrence, &[directions, width, hidden])?;
         let or_zeros = |index, shape: &[usize]| {
             shaped(node, index, shape)?.cloned().map_or_else(|| Value::filled(x.dtype(), shape, 0), Ok)
         };
@@ -275,8 +281,28 @@ impl Layer {
 }
 
 fn recurrent(node: &Node, b: &mut Builder, kind: Kind) -> Result<Vec<Item>> {
+    with_weights(node, b, kind, [node.input(1)?.clone(), node.input_from_rank(2, 3)?.clone()])
+}
+
+/// Input `index` as floats in LSTM's layout. Its scale is input `scale`, and its zero point the next.
+fn dequantized_weights(node: &Node, b: &mut Builder, index: usize, scale: usize) -> Result<Value> {
+    node.derived(b, index, &[index, scale, scale + 1], |b| {
+        let codes = node.input_of_rank::<3>(index)?.0.permute(&[0, 2, 1]);
+        let spread = |index| node.input(index)?.aligned(0, 3).broadcast_to(codes.shape());
+        Scaling { scale: spread(scale)?, zero: spread(scale + 1)? }.dequantize(b, &codes)
+    })
+}
+
+/// The inputs and the states stay floats, where onnxruntime rounds them to bytes for each product.
+fn quantized_lstm(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
+    let weights = [dequantized_weights(node, b, 1, 8)?, dequantized_weights(node, b, 2, 10)?];
+    with_weights(node, b, Kind::Lstm { is_coupled: node.attr_or("input_forget", false)? }, weights)
+}
+
+/// `weights` are the input's and the recurrence's.
+fn with_weights(node: &Node, b: &mut Builder, kind: Kind, weights: [Value; 2]) -> Result<Vec<Item>> {
     let is_batch_first = node.attr_or("layout", false)?;
-    let layer = Layer::read(node, b, kind, is_batch_first)?;
+    let layer = Layer::read(node, b, kind, weights, is_batch_first)?;
     let defaults = kind.default_activations();
     let activations = activations(node, defaults, layer.is_reverse.len())?;
     let cells = activations.chunks(defaults.len()).take(layer.is_reverse.len()).map(|own| layer.cell(own));
@@ -304,6 +330,7 @@ fn recurrent(node: &Node, b: &mut Builder, kind: Kind) -> Result<Vec<Item>> {
 }
 
 pub const OPERATORS: &[Operator] = &[
+    many("DynamicQuantizeLSTM", 1, quantized_lstm).domain("com.microsoft"),
     many("GRU", 1, |node, b| {
         recurrent(node, b, Kind::Gru { resets_last: node.attr_or("linear_before_reset", false)? })
     }),

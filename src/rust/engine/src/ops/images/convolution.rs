@@ -23,4 +23,13 @@ fn conv(node: &Node, b: &mut Builder) -> Result<Value> {
     add_bias(b, y, node.optional(2)?)
 }
 
-pub const OPERATORS: &[Operator] = &[one("Conv", 1, conv)];
+/// The weights have their channels last too.
+fn channels_last_conv(node: &Node, b: &mut Builder) -> Result<Value> {
+    let channels_first = |index| node.input_from_rank(index, 3).map(|x| x.move_axis(x.rank() - 1, 1));
+    let y = convolve(node, b, &channels_first(0)?, &channels_first(1)?)?;
+    let y = add_bias(b, y, node.optional(2)?)?;
+    Ok(y.move_axis(1, y.rank() - 1))
+}
+
+pub const OPERATORS: &[Operator] =
+    &[one("Conv", 1, conv), one("NhwcConv", 1, channels_last_conv).domain("com.microsoft")];

@@ -7,6 +7,7 @@ use super::convolution::add_bias;
 use super::window::{per_axis, require_kernel_shape};
 use crate::interrupt;
 use crate::ops::arrays::blocks::merge_axes;
+use crate::ops::arrays::slicing::part_sizes;
 use crate::ops::prelude::*;
 use crate::ops::unrolling::check_unrolled;
 use crate::program::WindowAxis;
@@ -16,11 +17,16 @@ use crate::tensor::{Layout, checked_len};
 const MOST_SEPARATE_PHASES: usize = 16;
 
 /// The window of the convolution that this one is the transpose of, and the sizes of the result.
-fn geometry(node: &Node, sizes: &[usize], taps: &[usize]) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
+fn geometry(
+    node: &Node,
+    sizes: &[usize],
+    taps: &[usize],
+    pads: &[usize],
+) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
     let rank = sizes.len();
     require_kernel_shape(node, taps)?;
     let (strides, dilations) = (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
-    let (pads, extras) = (per_axis(node, "pads", 2 * rank, 0)?, per_axis(node, "output_padding", rank, 0)?);
+    let extras = per_axis(node, "output_padding", rank, 0)?;
     let auto_pad = node.attr_or("auto_pad", "NOTSET")?;
     // Some exporters list the batch and the channels too.
     let asked: Vec<usize> = node.attr_or("output_shape", Vec::new())?;
@@ -85,6 +91,18 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
 }
 
 fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
+    let space = node.input_from_rank(0, 3)?.rank() - 2;
+    transposed_convolution(node, b, &per_axis(node, "pads", 2 * space, 0)?, 2)
+}
+
+fn with_dynamic_pads(node: &Node, b: &mut Builder) -> Result<Value> {
+    let needed = 2 * (node.input_from_rank(0, 3)?.rank() - 2);
+    let pads = if node.item(2).is_some() { part_sizes(&node.ints(b, 2)?)? } else { vec![0; needed] };
+    ensure!(pads.len() == needed, Model, "it has {} pads, but needs {needed}", pads.len());
+    transposed_convolution(node, b, &pads, 3)
+}
+
+fn transposed_convolution(node: &Node, b: &mut Builder, pads: &[usize], bias_input: usize) -> Result<Value> {
     let (x, w) = (node.input_from_rank(0, 3)?, node.input(1)?);
     let (rank, groups, channels) = (x.rank(), node.attr_or("group", 1usize)?, x.shape()[1]);
     let fits = w.rank() == rank
@@ -99,7 +117,7 @@ fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
         "weights of shape {filter} in {groups} group(s) do not fit an input of shape {input}"
     );
     let (taps, filters) = (&w.shape()[2..], groups * w.shape()[1]);
-    let (axes, outputs) = geometry(node, &x.shape()[2..], taps)?;
+    let (axes, outputs) = geometry(node, &x.shape()[2..], taps, pads)?;
     let shape = [&[x.shape()[0], filters], &outputs[..]].concat();
     if checked_len(&shape)? == 0 {
         return Value::filled(x.dtype(), &shape, 0);
@@ -108,7 +126,7 @@ fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
     let grouped = b.reshape(w, &[&[groups, channels / groups], &w.shape()[1..]].concat())?.move_axis(1, 2);
     let is_even = axes.iter().all(|axis| axis.dilation == 1 && axis.taps.is_multiple_of(axis.stride));
     let phases = axes.iter().map(|axis| axis.stride).fold(1, usize::saturating_mul);
-    let transposed = Transposed { node, w: &grouped, axes: &axes, shape: &shape };
+    let transposed = Transposed { node, bias_input, w: &grouped, axes: &axes, shape: &shape };
     if is_even && phases > 1 && (rank == 3 || phases > MOST_SEPARATE_PHASES) {
         phases_together(b, transposed)
     } else {
@@ -118,6 +136,7 @@ fn conv_transpose(node: &Node, b: &mut Builder) -> Result<Value> {
 
 struct Transposed<'a> {
     node: &'a Node<'a>,
+    bias_input: usize,
     /// `[groups, filters, channels, taps..]`.
     w: &'a Value,
     axes: &'a [WindowAxis],
@@ -126,7 +145,10 @@ struct Transposed<'a> {
 }
 
 /// Where all phases have the same window, they are the filters of one convolution.
-fn phases_together(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed) -> Result<Value> {
+fn phases_together(
+    b: &mut Builder,
+    Transposed { node, bias_input, w, axes, shape }: Transposed,
+) -> Result<Value> {
     let (groups, filters, space) = (w.shape()[0], w.shape()[1], axes.len());
     let strides: Vec<usize> = axes.iter().map(|axis| axis.stride).collect();
     let taps: Vec<usize> = axes.iter().map(|axis| axis.taps / axis.stride).collect();
@@ -153,8 +175,8 @@ fn phases_together(b: &mut Builder, Transposed { node, w, axes, shape }: Transpo
         .map(|(axis, size)| (axis.before as usize + size).div_ceil(axis.stride))
         .collect();
     let mut y = b.conv(node.input(0)?, &w, groups, &window, &blocks)?;
-    if let Some(bias) = node.optional(2)? {
-        let bias = node.derived(b, 1, &[2], |b| {
+    if let Some(bias) = node.optional(bias_input)? {
+        let bias = node.derived(b, 1, &[bias_input], |b| {
             let grouped = b.reshape(bias, &[&[groups], &vec![1; space][..], &[filters]].concat())?;
             b.reshape(&grouped.broadcast_to(&channels)?, &[all_filters])
         })?;
@@ -173,8 +195,11 @@ fn channels_last(rank: usize) -> Vec<usize> {
 }
 
 /// One convolution for each phase, which writes its own part of the result.
-fn phases_apart(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed) -> Result<Value> {
-    let (x, bias) = (node.input(0)?, node.optional(2)?);
+fn phases_apart(
+    b: &mut Builder,
+    Transposed { node, bias_input, w, axes, shape }: Transposed,
+) -> Result<Value> {
+    let (x, bias) = (node.input(0)?, node.optional(bias_input)?);
     let (rank, groups, filters) = (x.rank(), w.shape()[0], shape[1]);
     let w = node.derived(b, 0, &[1], |b| b.reshape(w, &[&[filters], &w.shape()[2..]].concat()))?;
     // All phases share one copy with the channels last.
@@ -215,4 +240,7 @@ fn phases_apart(b: &mut Builder, Transposed { node, w, axes, shape }: Transposed
     }
 }
 
-pub const OPERATORS: &[Operator] = &[one("ConvTranspose", 1, conv_transpose)];
+pub const OPERATORS: &[Operator] = &[
+    one("ConvTranspose", 1, conv_transpose),
+    one("ConvTransposeWithDynamicPads", 1, with_dynamic_pads).domain("com.microsoft"),
+];

@@ -1,6 +1,7 @@
 //! Sliding windows, resampling and detection.
 
 pub mod convolution;
+pub mod decoding;
 pub mod deconvolution;
 pub mod detection;
 pub mod pooling;
@@ -15,6 +16,7 @@ use super::Operator;
 
 pub const TABLES: &[&[Operator]] = &[
     convolution::OPERATORS,
+    decoding::OPERATORS,
     deconvolution::OPERATORS,
     detection::OPERATORS,
     pooling::OPERATORS,

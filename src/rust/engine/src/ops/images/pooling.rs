@@ -2,7 +2,6 @@
 
 use super::window::{Window, per_axis};
 use crate::ops::arrays::indexing::{look_up, spread};
-use crate::ops::arrays::padding::{pad_with, zero};
 use crate::ops::arrays::shape::sizes;
 use crate::ops::prelude::*;
 use crate::program::{Binary, Reduction, WindowAxis};
@@ -65,8 +64,7 @@ fn max_positions(b: &mut Builder, x: &Value, window: &Window, column_major: bool
     b.cast(&position, DType::I64)
 }
 
-/// The indices count through the shape that the window implies. A larger `output_shape` pads that at its end,
-/// as in ONNX's own example.
+/// The indices count through `output_shape`, or else through the shape that the window implies.
 fn max_unpool(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, indices) = (node.input_from_rank(0, 3)?, node.input(1)?);
     ensure!(
@@ -83,18 +81,20 @@ fn max_unpool(node: &Node, b: &mut Builder) -> Result<Value> {
         (x.shape()[axis + 2] * strides[axis] + taps[axis])
             .saturating_sub(strides[axis] + pads[axis] + pads[space + axis])
     };
-    let shape: Vec<usize> = x.shape()[..2].iter().copied().chain((0..space).map(size)).collect();
+    let shape = match node.item(2) {
+        Some(_) => sizes(&node.ints(b, 2)?)?,
+        None => x.shape()[..2].iter().copied().chain((0..space).map(size)).collect(),
+    };
+    ensure!(
+        shape.len() == x.rank(),
+        Model,
+        "an output of shape {} does not fit {}",
+        show(&shape),
+        show(x.shape())
+    );
     let zeros = Value::filled(x.dtype(), &[checked_len(&shape)?], 0)?;
     let flat = b.scatter(&zeros, Clone::clone, std::slice::from_ref(indices), x, None)?;
-    let y = b.reshape(&flat, &shape)?;
-    if node.item(2).is_none() {
-        return Ok(y);
-    }
-    let asked = sizes(&node.ints(b, 2)?)?;
-    let fits = asked.len() == shape.len() && asked.iter().zip(&shape).all(|(asked, size)| asked >= size);
-    ensure!(fits, Model, "an output of shape {} cannot hold {}", show(&asked), show(&shape));
-    let margins: Vec<_> = asked.iter().zip(&shape).map(|(asked, size)| (0, (asked - size) as i64)).collect();
-    pad_with(b, &y, &margins, &zero(x.dtype())?)
+    b.reshape(&flat, &shape)
 }
 
 /// The `p`-norm, where `add_up` sums the powers. `p` is a float in opset 1.
@@ -117,11 +117,15 @@ fn lp_pool(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 /// Each sum is divided by the taps that lie in the input or, with `count_include_pad`, in its padding.
+///
+/// `ceil_mode` lets a window reach past the padding. ONNX's reference counts those taps too, and PyTorch does not.
+/// PyTorch has no dilated average, so each is followed where its files come from.
 fn average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = node.input_from_rank(0, 3)?;
     let window = window(node, x)?;
     let with_padding = node.attr_or("count_include_pad", false)?;
     let mut mean = b.pool(Reduction::Sum, x, &window.axes, &window.outputs)?;
+    let counts_all = with_padding && window.axes.iter().any(|axis| axis.dilation > 1);
     let mut shared = 1.0;
     for (index, axis) in window.axes.iter().enumerate() {
         let size = x.shape()[index + 2] as isize;
@@ -131,7 +135,7 @@ fn average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
         };
         let count = |output| taps_before(counted.end, output) - taps_before(counted.start, output);
         let outputs = window.outputs[index];
-        if mean.is_empty() || [0, outputs - 1].map(count) == [axis.taps; 2] {
+        if counts_all || mean.is_empty() || [0, outputs - 1].map(count) == [axis.taps; 2] {
             shared *= axis.taps as f64;
         } else {
             let counts = Value::constant(x.dtype().lane().dtype(), &[outputs], (0..outputs).map(count))?;
@@ -155,6 +159,13 @@ fn global_max_pool(node: &Node, b: &mut Builder) -> Result<Value> {
     b.reduce(Reduction::Max, x, &spatial_axes(x))
 }
 
+fn channels_last_max_pool(node: &Node, b: &mut Builder) -> Result<Value> {
+    let last = node.input_from_rank(0, 3)?.rank() - 1;
+    let x = node.input(0)?.move_axis(last, 1);
+    let window = window(node, &x)?;
+    Ok(b.pool(Reduction::Max, &x, &window.axes, &window.outputs)?.move_axis(1, last))
+}
+
 pub const OPERATORS: &[Operator] = &[
     one("AveragePool", 1, average_pool),
     one("GlobalAveragePool", 1, global_average_pool),
@@ -163,4 +174,5 @@ pub const OPERATORS: &[Operator] = &[
     one("LpPool", 1, lp_pool),
     many("MaxPool", 1, max_pool),
     one("MaxUnpool", 9, max_unpool),
+    one("NhwcMaxPool", 1, channels_last_max_pool).domain("com.microsoft"),
 ];

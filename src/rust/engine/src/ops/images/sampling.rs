@@ -214,8 +214,55 @@ fn deform_conv(node: &Node, b: &mut Builder) -> Result<Value> {
     b.reshape(&y, &[&y.shape()[..2], &window.outputs].concat())
 }
 
+/// Where `count` samples lie, in pixels, along an axis of `size`. The first and the last are on a box's edges.
+fn box_places(b: &mut Builder, [start, end]: [Value; 2], count: usize, size: usize) -> Result<Value> {
+    let last = size as f64 - 1.0;
+    let inputs = [&start.unsqueeze(1), &end.unsqueeze(1), &Value::iota(DType::F32, count)?];
+    let places = b.map(inputs, |[start, end, step]| match count {
+        1 => (start + end) * 0.5 * last,
+        _ => step
+            .equals(count - 1)
+            .select(end * last, start * last + step * ((end - start) * last / (count - 1))),
+    })?;
+    places.broadcast_to(&[start.len(), count])
+}
+
+/// Boxes are `[top, left, bottom, right]`, as fractions of the image.
+fn crop_and_resize(node: &Node, b: &mut Builder) -> Result<Value> {
+    let (x, [_, _, height, width]) = node.input_of_rank(0)?;
+    let (images, [count]) = node.input_of_rank(2)?;
+    let boxes = node.input(1)?;
+    require_shape("its list of boxes", boxes, &[count, 4])?;
+    let &[rows @ 1..=usize::MAX, columns @ 1..=usize::MAX] = &sizes(&node.ints(b, 3)?)?[..] else {
+        bail!(Model, "its `crop_size` is not two positive sizes")
+    };
+    let is_nearest = match node.attr_or("mode", "bilinear")? {
+        "bilinear" => false,
+        "nearest" => true,
+        other => bail!(Model, "`{other}` is not a known mode"),
+    };
+    let image = Tap { index: images.aligned(0, 4), weight: Value::filled(x.dtype(), &[], 1)? };
+    let mut axes = vec![(0, vec![image])];
+    let mut is_inside = Value::filled(DType::Bool, &[], true)?;
+    for (axis, samples, size) in [(2, rows, height), (3, columns, width)] {
+        let edges = [axis - 2, axis].map(|column| boxes.select(1, column));
+        let places = spread(&box_places(b, edges, samples, size)?, 0, axis, 4);
+        is_inside =
+            b.map([&is_inside, &places], |[inside, at]| inside & at.ge(0) & at.le(size as f64 - 1.0))?;
+        // Halves go up, as in TensorFlow.
+        let places = if is_nearest { b.map([&places], |[at]| (at + 0.5).floor())? } else { places };
+        let kernel = if is_nearest { Kernel::Nearest } else { Kernel::Linear };
+        axes.push((axis, kernel.taps(b, &places, size, Outside::Border)?));
+    }
+    let y = blend(b, x, &axes, Binary::Add)?;
+    let outside = node.attr_or("extrapolation_value", 0.0)?;
+    b.map([&y, &is_inside], |[y, is_inside]| is_inside.select(y, outside))
+}
+
 pub const OPERATORS: &[Operator] = &[
     one("AffineGrid", 20, affine_grid),
+    one("CropAndResize", 1, crop_and_resize).domain("com.microsoft"),
     one("DeformConv", 19, deform_conv),
     one("GridSample", 16, grid_sample),
+    one("GridSample", 1, grid_sample).domain("com.microsoft"),
 ];

@@ -1,5 +1,9 @@
 //! Operators on quantised values and packed weights.
 
+pub mod bit_packing;
+pub mod bitsandbytes;
+pub mod expert_weights;
+pub mod gguf;
 pub mod packed_weights;
 pub mod quantization;
 pub mod quantized_gather;
@@ -9,6 +13,9 @@ pub mod quantized_product;
 use super::Operator;
 
 pub const TABLES: &[&[Operator]] = &[
+    bit_packing::OPERATORS,
+    bitsandbytes::OPERATORS,
+    gguf::OPERATORS,
     packed_weights::OPERATORS,
     quantization::OPERATORS,
     quantized_gather::OPERATORS,

@@ -180,7 +180,8 @@ fn conv_sums(node: &Node, b: &mut Builder, x: [usize; 2], w: [usize; 2]) -> Resu
     ensure!(is_single, Model, "input {} must be a single number", x[1]);
     let x = centered(node, b, x[0], x[1], Along::First)?;
     let w = centered(node, b, w[0], w[1], Along::First)?;
-    let sums = convolve(node, b, &x, &w)?;
+    let is_last = node.attr_or("channels_last", false)? && x.rank() > 2;
+    let sums = convolve(node, b, &if is_last { x.move_axis(x.rank() - 1, 1) } else { x }, &w)?;
     b.cast(&sums, DType::I32)
 }
 
@@ -192,12 +193,32 @@ fn qlinear_conv(node: &Node, b: &mut Builder) -> Result<Value> {
     requantize(b, &sums, &unit, &Scaling::per_tensor(node, 6, x.zero.dtype())?)
 }
 
+fn channels_last_qlinear_conv(node: &Node, b: &mut Builder) -> Result<Value> {
+    let y = qlinear_conv(node, b)?;
+    Ok(if node.attr_or("channels_last", false)? { y.move_axis(1, y.rank() - 1) } else { y })
+}
+
+fn matmul_integer16(node: &Node, b: &mut Builder) -> Result<Value> {
+    let sides = [node.input(0)?, node.input(1)?];
+    let types = sides.map(Value::dtype);
+    ensure!(
+        types.iter().all(|dtype| matches!(dtype, DType::I16 | DType::U16)),
+        Model,
+        "it needs 16-bit integers"
+    );
+    let [left, right] = sides.map(|side| b.cast(side, DType::I32));
+    let sums = b.matmul(&left?, &right?)?;
+    b.cast(&sums, if types == [DType::U16; 2] { DType::U32 } else { DType::I32 })
+}
+
 pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |node, b| conv_sums(node, b, [0, 2], [1, 3])),
     one("DynamicQuantizeMatMul", 1, dynamic_quantize_matmul).domain("com.microsoft"),
     one("MatMulInteger", 10, |node, b| product(node, b, [0, 2], [1, 3])),
+    one("MatMulInteger16", 1, matmul_integer16).domain("com.microsoft"),
     one("MatMulIntegerToFloat", 1, matmul_integer_to_float).domain("com.microsoft"),
     one("QGemm", 1, qgemm).domain("com.microsoft"),
     one("QLinearConv", 10, qlinear_conv),
+    one("QLinearConv", 1, channels_last_qlinear_conv).domain("com.microsoft"),
     one("QLinearMatMul", 10, qlinear_matmul),
 ];

@@ -21,6 +21,11 @@ fn cosine_window(node: &Node, b: &mut Builder, weights: &[f64]) -> Result<Value>
     Value::constant(output_type(node)?, &[size], (0..size).map(sample))
 }
 
+fn hamming_window(node: &Node, b: &mut Builder) -> Result<Value> {
+    let [alpha, beta] = if node.opset() < 29 { [25.0 / 46.0, 21.0 / 46.0] } else { [0.54, 0.46] };
+    cosine_window(node, b, &[node.attr_or("alpha", alpha)?, -node.attr_or("beta", beta)?])
+}
+
 /// A triangle for each band, with its corners on whole bins. The spacing is that of ONNX's own test data, whose
 /// last corner falls one step short of the upper edge.
 fn mel_weight_matrix(node: &Node, b: &mut Builder) -> Result<Value> {
@@ -50,7 +55,7 @@ fn mel_weight_matrix(node: &Node, b: &mut Builder) -> Result<Value> {
 
 pub const OPERATORS: &[Operator] = &[
     one("BlackmanWindow", 17, |node, b| cosine_window(node, b, &[0.42, -0.5, 0.08])),
-    one("HammingWindow", 17, |node, b| cosine_window(node, b, &[25.0 / 46.0, -21.0 / 46.0])),
+    one("HammingWindow", 17, hamming_window),
     one("HannWindow", 17, |node, b| cosine_window(node, b, &[0.5, -0.5])),
     one("MelWeightMatrix", 17, mel_weight_matrix),
 ];

@@ -77,8 +77,14 @@ fn rms_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Normalises each sample's groups of channels. The scale and the bias have `entries` values each: one a
 /// channel, or one a group.
-fn normalize_groups(node: &Node, b: &mut Builder, groups: usize, entries: usize) -> Result<Value> {
-    let (x, epsilon) = (node.input_from_rank(0, 2)?, epsilon(node)?);
+pub fn normalize_groups(
+    node: &Node,
+    b: &mut Builder,
+    x: &Value,
+    groups: usize,
+    entries: usize,
+) -> Result<Value> {
+    let epsilon = epsilon(node)?;
     let channels = x.shape()[1];
     if x.is_empty() {
         return Ok(x.clone());
@@ -105,14 +111,14 @@ fn normalize_groups(node: &Node, b: &mut Builder, groups: usize, entries: usize)
 
 fn instance_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
     let channels = node.input_from_rank(0, 2)?.shape()[1];
-    normalize_groups(node, b, channels, channels)
+    normalize_groups(node, b, node.input(0)?, channels, channels)
 }
 
 /// Opset 18 scales each group, and opset 21 each channel.
 fn group_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
     let (channels, groups) = (node.input_from_rank(0, 2)?.shape()[1], node.attr("num_groups")?);
     let per_group = node.opset() < 21 && node.input(1)?.len() == groups;
-    normalize_groups(node, b, groups, if per_group { groups } else { channels })
+    normalize_groups(node, b, node.input(0)?, groups, if per_group { groups } else { channels })
 }
 
 /// In training it uses the batch's own statistics, and also gives the updated running ones. Before opset 14,
@@ -173,11 +179,13 @@ fn mean_variance_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
     let across_channels = node.attr_or("across_channels", false)?;
     let axes = node.attr_or("axes", if across_channels { vec![0i64, 1, 2, 3] } else { vec![0, 2, 3] })?;
-    let (mean, variance) = moments(b, x, &distinct_axes(&axes, x.rank())?)?;
+    let axes = if axes.is_empty() { (0..x.rank()).collect() } else { distinct_axes(&axes, x.rank())? };
+    let (mean, variance) = moments(b, x, &axes)?;
+    let epsilon = node.attr_or("epsilon", 1e-9)?;
     let scales = node.attr_or("normalize_variance", true)?;
     b.map(
         [x, &mean, &variance],
-        |[x, mean, v]| if scales { (x - mean) / (v.sqrt() + 1e-9) } else { x - mean },
+        |[x, mean, v]| if scales { (x - mean) / (v.sqrt() + epsilon) } else { x - mean },
     )
 }
 
@@ -208,6 +216,6 @@ pub const OPERATORS: &[Operator] = &[
     one("LRN", 1, local_response_normalization),
     many("LayerNormalization", 17, layer_normalization),
     one("LpNormalization", 1, lp_normalization),
-    one("MeanVarianceNormalization", 9, mean_variance_normalization),
+    one("MeanVarianceNormalization", 1, mean_variance_normalization),
     one("RMSNormalization", 23, rms_normalization),
 ];

@@ -1,6 +1,7 @@
 //! Reductions over axes.
 
 use crate::ops::arrays::shape::distinct_axes;
+use crate::ops::elementwise::near_zero::log1p;
 use crate::ops::prelude::*;
 use crate::ops::scalars::read_number;
 use crate::program::{Reduction, RowOp};
@@ -80,11 +81,33 @@ fn cumulative(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
     Ok(turn(&b.concat(&[first, totals.slice(axis, 0, x.shape()[axis] - 1, 1)], axis)?))
 }
 
+/// `ln(exp(x) + exp(y))`.
+fn log_add_exp<'t>(x: Term<'t>, y: Term<'t>) -> Term<'t> {
+    let high = x.max(y);
+    high.abs().lt(f64::INFINITY).select(high + log1p((x.min(y) - high).exp()), high)
+}
+
+/// Each round doubles the elements that a result covers. No one shift would suit all the prefixes of a row.
+fn log_cumulative_sum_exp(node: &Node, b: &mut Builder) -> Result<Value> {
+    let mut totals = node.floats(0)?.clone();
+    let axis = totals.axis(node.attr_or("axis", 0)?)?;
+    let len = totals.shape()[axis];
+    let mut covered = 1;
+    while covered < len {
+        let [earlier, own] = [0, covered].map(|start| totals.slice(axis, start, len - covered, 1));
+        let joined = b.map([&earlier, &own], |[earlier, own]| log_add_exp(earlier, own))?;
+        totals = b.concat(&[totals.slice(axis, 0, covered, 1), joined], axis)?;
+        covered *= 2;
+    }
+    Ok(totals)
+}
+
 pub const OPERATORS: &[Operator] = &[
     one("ArgMax", 1, |node, b| position_of(node, b, Reduction::ArgMax)),
     one("ArgMin", 1, |node, b| position_of(node, b, Reduction::ArgMin)),
     one("CumProd", 26, |node, b| cumulative(node, b, Reduction::Product)),
     one("CumSum", 11, |node, b| cumulative(node, b, Reduction::Sum)),
+    one("LogCumSumExp", 29, log_cumulative_sum_exp),
     one("ReduceL1", 1, |node, b| sum_between(node, b, |x| x.abs(), |sum| sum)),
     one("ReduceL2", 1, |node, b| sum_between(node, b, |x| x * x, |sum| sum.sqrt())),
     one("ReduceLogSum", 1, |node, b| sum_between(node, b, |x| x, |sum| sum.ln())),

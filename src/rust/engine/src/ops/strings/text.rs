@@ -14,7 +14,7 @@ const MAX_TEXT: usize = i32::MAX as usize;
 /// What a string takes besides its text: its place in a list, and what the allocator adds.
 const BYTES_A_STRING: usize = size_of::<String>() + 32;
 
-fn strings<'a>(node: &Node<'a>, index: usize) -> Result<&'a Value> {
+pub fn strings<'a>(node: &Node<'a>, index: usize) -> Result<&'a Value> {
     let x = node.input(index)?;
     ensure!(x.dtype() == DType::Str, Model, "input {index} is {}, not strings", x.dtype());
     Ok(x)
@@ -28,7 +28,7 @@ pub fn new_strings(shape: &[usize], bytes: usize, strings: impl Iterator<Item = 
     Ok(Tensor::from_strings(shape, listed(len, strings)))
 }
 
-fn text_len(x: &Tensor) -> usize {
+pub fn text_len(x: &Tensor) -> usize {
     x.strings().iter().map(String::len).sum()
 }
 
@@ -114,7 +114,7 @@ fn normalizer(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// RE2's syntax in that of the `regex` crate. In RE2 the short classes are ASCII, `\Q` quotes, and a class has
 /// neither classes nor set operations inside it.
-fn from_re2(pattern: &str) -> String {
+pub fn from_re2(pattern: &str) -> String {
     let (mut out, mut rest) = (String::new(), pattern);
     // Where the open class's first member is, which may be `]`.
     let mut class: Option<usize> = None;
@@ -157,20 +157,18 @@ fn from_re2(pattern: &str) -> String {
     out
 }
 
+pub fn bad_pattern(pattern: &str, cause: impl ToString) -> crate::Error {
+    let cause = cause.to_string();
+    error!(Model, "its pattern `{pattern}` is not valid ({})", cause.lines().last().unwrap_or_default())
+}
+
 fn regex_full_match(node: &Node, b: &mut Builder) -> Result<Value> {
     let regex = node.prepared(|| {
         let pattern: &str = node.attr("pattern")?;
         let translated = from_re2(pattern);
         // The pattern is checked alone, since the group around it could balance stray brackets.
         let whole = Regex::new(&translated).and_then(|_| Regex::new(&format!(r"\A(?:{translated})\z")));
-        whole.map_err(|cause| {
-            let cause = cause.to_string();
-            error!(
-                Model,
-                "its pattern `{pattern}` is not valid ({})",
-                cause.lines().last().unwrap_or_default()
-            )
-        })
+        whole.map_err(|cause| bad_pattern(pattern, cause))
     })?;
     let matches = b.host(&[strings(node, 0)?], move |inputs| {
         let matches = inputs[0].strings().iter().inspect(|_| heed()).map(|text| regex.is_match(text));

@@ -2,12 +2,28 @@
 
 pub mod attend;
 pub mod attention;
+pub mod causal_convolution;
+pub mod delta_rule;
+pub mod experts;
+pub mod flex_attention;
 pub mod grouped_query;
+pub mod linear_attention;
 pub mod multi_head;
+pub mod repetition;
 pub mod rotary;
+pub mod routing;
 pub mod sequence_lengths;
 
 use super::Operator;
 
-pub const TABLES: &[&[Operator]] =
-    &[attention::OPERATORS, grouped_query::OPERATORS, multi_head::OPERATORS, rotary::OPERATORS];
+pub const TABLES: &[&[Operator]] = &[
+    attention::OPERATORS,
+    causal_convolution::OPERATORS,
+    experts::OPERATORS,
+    flex_attention::OPERATORS,
+    grouped_query::OPERATORS,
+    linear_attention::OPERATORS,
+    multi_head::OPERATORS,
+    repetition::OPERATORS,
+    rotary::OPERATORS,
+];

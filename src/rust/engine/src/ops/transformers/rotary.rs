@@ -1,6 +1,7 @@
 //! Rotary position embeddings, which turn pairs of features by an angle that depends on the token.
 
 use super::attend::{four_axes, join_heads, split_heads};
+use crate::ops::algebra::linear::scale;
 use crate::ops::arrays::indexing::take;
 use crate::ops::prelude::*;
 
@@ -76,7 +77,47 @@ fn microsoft_rotary_embedding(node: &Node, b: &mut Builder) -> Result<Value> {
     embed(node, b, heads, 2, Some(&positions))
 }
 
+/// For each pair of features, which of a token's three positions turns it: its time, its row or its column.
+fn position_of_pairs(node: &Node, pairs: usize) -> Result<Value> {
+    let sections: Vec<usize> = node.attr("mrope_section")?;
+    let fits = sections.len() == 3 && sections.iter().sum::<usize>() == pairs;
+    ensure!(fits, Model, "sections of {sections:?} do not make {pairs} pairs");
+    let is_interleaved = node.attr_or("mrope_layout", false)?;
+    let position = |pair: usize| match is_interleaved {
+        true if pair < 3 * sections[pair % 3] => pair % 3,
+        true => 0,
+        false => usize::from(pair >= sections[0]) + usize::from(pair >= sections[0] + sections[1]),
+    };
+    Value::constant(DType::I32, &[pairs], (0..pairs).map(position))
+}
+
+fn multimodal_rotary_embedding(node: &Node, b: &mut Builder) -> Result<Value> {
+    ensure!(!node.attr_or("is_packed_batching", false)?, Unsupported, "packed batches are not supported");
+    let input = node.input_from_rank(0, 3)?;
+    let (_, [_, pairs]) = node.input_of_rank(2)?;
+    let heads = match node.attr_or("num_heads", 0)? {
+        0 => input.shape()[2] / (2 * pairs).max(1),
+        heads => heads,
+    };
+    let x = if input.rank() == 3 { split_heads(b, input, heads)? } else { input.clone() };
+    let width =
+        node.attr_opt("rotary_embedding_dim")?.filter(|&width| width > 0).unwrap_or(four_axes(&x)?[3]);
+    ensure!(2 * pairs == width, Model, "a table of {pairs} pairs cannot turn {width} features");
+    let positions = node.input_of_rank::<3>(1)?.0.move_axis(0, 2);
+    let positions = take(b, &positions, 2, &position_of_pairs(node, pairs)?)?;
+    let factor = node.attr_or("scale", 1.0)?;
+    let mut angles = |index| {
+        let found =
+            b.gather(&node.input_of_rank::<2>(index)?.0.move_axis(1, 0), std::slice::from_ref(&positions))?;
+        scale(b, &found, factor)
+    };
+    let angles = [angles(2)?, angles(3)?];
+    let y = rotate(b, &x, &angles, node.attr_or("interleaved", false)?)?;
+    if input.rank() == 3 { join_heads(b, &y) } else { Ok(y) }
+}
+
 pub const OPERATORS: &[Operator] = &[
+    one("MRotaryEmbedding", 1, multimodal_rotary_embedding).domain("com.microsoft"),
     one("RotaryEmbedding", 23, rotary_embedding),
     one("RotaryEmbedding", 1, microsoft_rotary_embedding).domain("com.microsoft"),
 ];
