@@ -1,6 +1,9 @@
 //! Layers of language models other than attention. The recorded answers are those of ONNX 1.24's reference, and of
 //! onnxruntime 1.32 for its own operators.
 
+// A recorded answer may lie near a well-known constant.
+#![allow(clippy::approx_constant)]
+
 use crate::recorded::*;
 use crate::sketch::Attr::{Float, Graph, Int, Ints, Text};
 use crate::sketch::DType::*;
