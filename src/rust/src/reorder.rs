@@ -1,12 +1,15 @@
 //! Between R's column-major arrays and the engine's row-major tensors, converting elements on the way.
 
+use std::mem::MaybeUninit;
+
 use engine::Result;
 use engine::cpu::Pool;
 use engine::interrupt::skipping_tasks;
 use engine::tensor::Layout;
 
-/// The side of a square that is turned while its cache lines, on both sides, are at hand.
-const SIDE: usize = 16;
+/// The rows and columns of the result that are turned at once, in the first-level cache.
+const TALL: usize = 128;
+const WIDE: usize = 16;
 /// Elements in a task.
 const TASK: usize = 16 * 1024;
 
@@ -55,20 +58,39 @@ fn turn<B: Send>(to: &mut [B], shape: &[usize], pool: &Pool, get: &(impl Fn(usiz
     // The rows of the result, in the order that makes them neighbours in the source.
     let starts = Layout::dense(shape).permute(&Vec::from_iter((0..shape.len() - 1).rev()));
     let (rows, columns, target) = (starts.len(), shape[shape.len() - 1], &Target(to.as_mut_ptr()));
-    let (task_rows, across) = ((TASK / columns).max(1).next_multiple_of(SIDE), columns.div_ceil(TASK));
+    let task_rows = (TASK / columns).max(1).next_multiple_of(TALL);
+    let task_columns = (TASK / rows.min(TALL)).next_multiple_of(WIDE);
+    let across = columns.div_ceil(task_columns);
     pool.run(rows.div_ceil(task_rows) * across, &|task| {
-        let (top, left) = (task / across * task_rows, task % across * TASK);
-        for first in (top..rows.min(top + task_rows)).step_by(SIDE) {
-            let starts: [isize; SIDE] =
-                std::array::from_fn(|row| starts.offset_of((first + row).min(rows - 1)));
-            for column in (left..columns.min(left + TASK)).step_by(SIDE) {
-                for (row, start) in (first..rows).zip(starts) {
-                    for column in column..columns.min(column + SIDE) {
-                        // SAFETY: the result has `rows x columns` elements, and this one is the task's own.
-                        unsafe { *target.0.offset(start).add(column) = get(row + column * rows) };
-                    }
-                }
+        let (top, left) = (task / across * task_rows, task % across * task_columns);
+        let (bottom, right) = (rows.min(top + task_rows), columns.min(left + task_columns));
+        let mut offsets = [0; TALL];
+        for row in (top..bottom).step_by(TALL) {
+            let offsets = &mut offsets[..TALL.min(bottom - row)];
+            offsets.iter_mut().zip(row..).for_each(|(offset, row)| *offset = starts.offset_of(row));
+            for column in (left..right).step_by(WIDE) {
+                let read = |down: usize, along: usize| get(row + down + (column + along) * rows);
+                // SAFETY: the result has `rows x columns` elements, and these are the task's own.
+                unsafe { turn_tile(target.0.add(column), offsets, WIDE.min(right - column), read) };
             }
         }
     });
+}
+
+/// Writes `width` elements at each of the `offsets`. They pass through a buffer, so that both sides are walked in
+/// order: lines of a matrix that are a power of two apart share a set of the cache, and would evict each other.
+#[inline(always)]
+unsafe fn turn_tile<B>(to: *mut B, offsets: &[isize], width: usize, read: impl Fn(usize, usize) -> B) {
+    let mut tile = [const { [const { MaybeUninit::<B>::uninit() }; TALL + 8] }; WIDE];
+    for (along, column) in tile[..width].iter_mut().enumerate() {
+        for (down, element) in column[..offsets.len()].iter_mut().enumerate() {
+            element.write(read(down, along));
+        }
+    }
+    for (down, &offset) in offsets.iter().enumerate() {
+        for (along, column) in tile[..width].iter().enumerate() {
+            // SAFETY: the element was written above, and is read once. The caller vouches for the place.
+            unsafe { *to.offset(offset).add(along) = column[down].assume_init_read() };
+        }
+    }
 }
