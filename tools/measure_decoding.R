@@ -1,4 +1,5 @@
-# Times a decoder as onnx_generate() runs it: Rscript tools/measure_decoding.R FOLDER DEVICE [JOB...]
+# Times a decoder as onnx_generate() runs it:
+#   Rscript tools/measure_decoding.R FOLDER DEVICE [JOB...]
 # The jobs are token, context, batch, memory and host. Run `memory` in a process of its own.
 library(vulkonnx)
 arguments <- commandArgs(trailingOnly = TRUE)
@@ -16,7 +17,7 @@ counting <- function(tokens, from = 1) {
   onnx_detokenize(model, list(ids[seq_len(tokens)]))
 }
 
-# The seconds to the first piece of an answer, and the mean between later pieces.
+# The seconds to the first piece of an answer, and those between later pieces.
 time_answer <- function(tokens, new = 128) {
   prompt <- counting(tokens)
   times <- Sys.time()
@@ -24,7 +25,7 @@ time_answer <- function(tokens, new = 128) {
   onnx_generate(model, prompt, chat = FALSE, max_tokens = new + 1, stream = note)
   gaps <- diff(as.numeric(times))
   stopifnot(length(gaps) == new + 1)
-  c(prompt = gaps[1], token = mean(gaps[-1]))
+  c(prompt = gaps[1], mean = mean(gaps[-1]), median = stats::median(gaps[-1]), max = max(gaps[-1]))
 }
 
 best_answer <- function(tokens, rounds) {
@@ -45,9 +46,10 @@ jobs <- list(
     sprintf("a prompt of 256 takes %.0f ms, and a token %.2f ms", time[1], time[2])
   },
   context = function() {
-    short <- best_answer(256, 3)[["token"]]
-    long <- best_answer(4000, 1)[["token"]]
-    sprintf("a token takes %.2f ms after 256 and %.2f ms after 4000: %.2f", short, long, long / short)
+    short <- best_answer(256, 3)[-1]
+    long <- best_answer(4000, 2)[-1]
+    form <- "%s %.2f ms after 256 and %.2f after 4000: %.2f"
+    sprintf(form, names(long), short, long, long / short)
   },
   batch = function() {
     rates <- vapply(c(1, 8), tokens_a_second, 0)
@@ -62,11 +64,9 @@ jobs <- list(
     spans <- as.data.frame(trace_record(time_answer(8, new = 12)))
     later <- spans[spans$run %in% utils::tail(unique(spans$run), 10), ]
     on_host <- later$kind %in% c("convert", "plan")
-    steps <- onnx_plan(model)
-    sprintf(
-      "%.0f us on the host for a token, and %d dispatches",
-      stats::median(tapply(later$duration_us[on_host], later$run[on_host], sum)), sum(steps$dispatches)
-    )
+    time <- stats::median(tapply(later$duration_us[on_host], later$run[on_host], sum))
+    dispatches <- sum(onnx_plan(model)$dispatches)
+    sprintf("%.0f us on the host for a token, and %d dispatches", time, dispatches)
   }
 )
 for (job in if (length(arguments) > 2) arguments[-(1:2)] else names(jobs)) {
