@@ -362,3 +362,26 @@ fn near_points_keep_their_distance() {
     check("com.microsoft:CDist", &[("metric", Text("euclidean"))], &inputs, &[real(&[1, 1], &[1.25])]);
     refuse("com.microsoft:CDist", &[("metric", Text("yule"))], &inputs, ErrorKind::Unsupported, "`yule`");
 }
+
+#[test]
+fn words_are_embedded_and_aligned() {
+    let inputs = [
+        whole(I32, &[3, 4], &[1, 2, 1, 0, 2, 0, 0, 0, 0, 0, 0, 0]),
+        wave(&[2, 1, 2, 2], 1),
+        wave(&[2], 2),
+        wave(&[3, 2], 3),
+    ];
+    check(
+        "com.microsoft:WordConvEmbedding",
+        &[],
+        &inputs,
+        &[real(&[3, 2], &[0.7866, -0.3027, 0.954, -0.8093, -10000., -0.1261])],
+    );
+    let inputs = [wave(&[3, 4], 1)];
+    check(
+        "com.microsoft:DynamicTimeWarping",
+        &[],
+        &inputs,
+        &[whole(I32, &[2, 5], &[0, 1, 2, 2, 2, 0, 1, 1, 2, 3])],
+    );
+}

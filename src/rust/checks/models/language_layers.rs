@@ -266,3 +266,101 @@ fn scores_and_weights_pass_through_subgraphs() {
     check(op, &[("score_mod", Graph(doubling()))], &inputs, &[real(&[1, 1, 1, 1], &[27.0])]);
     check(op, &[("prob_mod", Graph(doubling()))], &inputs, &[real(&[1, 1, 1, 1], &[50.0])]);
 }
+
+#[test]
+fn streams_are_mixed() {
+    let inputs = [wave(&[1, 4], 1), wave(&[4], 2)];
+    check(
+        "com.microsoft:BranchwiseRMSNorm",
+        &[("num_branches", Int(2))],
+        &inputs,
+        &[real(&[1, 4], &[-0.3354, -1.3416, -0.2626, 0.3283])],
+    );
+    let inputs = [wave(&[1, 2, 2], 1), wave(&[1, 2], 2)];
+    check(
+        "com.microsoft:HyperConnectionPreMix",
+        &[("reduction_scale", Float(0.5))],
+        &inputs,
+        &[real(&[1, 2], &[0.1562, 0.9062])],
+    );
+    let inputs = [wave(&[1, 4], 1), wave(&[1, 2], 2), wave(&[1, 2, 1], 3), wave(&[1, 2, 2], 4)];
+    check(
+        "com.microsoft:HyperConnectionPostMix",
+        &[("num_branches", Int(2))],
+        &inputs,
+        &[real(&[1, 4], &[-0.625, 1.3125, 0.25, 2.])],
+    );
+    let inputs = [
+        wave(&[1, 1, 2, 2], 1),
+        wave(&[1, 1, 2, 2], 2),
+        wave(&[1, 1, 2], 3),
+        wave(&[2, 2], 4),
+        wave(&[2, 2], 5),
+        wave(&[2, 2], 6),
+    ];
+    check(
+        "com.microsoft:EngramGate",
+        &[],
+        &inputs,
+        &[real(&[1, 1, 2, 2], &[-0.7104, 0., -0.5737, 0.]), real(&[1, 1, 2, 2], &[1.0606, 0., 1.4142, 0.])],
+    );
+}
+
+#[test]
+fn packed_sequences_keep_their_own_states() {
+    let inputs = [
+        wave(&[5, 1, 2], 1),
+        wave(&[5, 1, 2], 2),
+        wave(&[5, 2, 1], 3),
+        whole(I32, &[3], &[0, 1, 5]),
+        wave(&[5, 2], 4),
+        wave(&[5, 2], 5),
+        wave(&[2, 2, 1, 2], 6),
+        wave(&[2], 7),
+        wave(&[2], 8),
+    ];
+    check(
+        "com.microsoft:GatedDeltaNet",
+        &[
+            ("gate_activation", Text("softplus")),
+            ("beta_activation", Text("sigmoid")),
+            ("qk_l2_norm", Int(1)),
+        ],
+        &inputs,
+        &[
+            real(
+                &[5, 2, 1],
+                &[0.4928, 0.0198, -0.2392, -0.03, -0.3136, -0.2906, 0.4495, -0.0572, 0.1361, 0.2823],
+            ),
+            real(&[2, 2, 1, 2], &[-0.5062, 0.5659, -0.0244, 0.0214, -0.5625, -0.1924, -0.7476, -0.3992]),
+        ],
+    );
+    let inputs = [
+        wave(&[2, 5], 1),
+        None,
+        None,
+        None,
+        wave(&[2, 1, 2], 4),
+        wave(&[2, 1], 5),
+        wave(&[1, 1, 1, 2], 6),
+        wave(&[1], 7),
+        wave(&[2], 8),
+    ];
+    check(
+        "com.microsoft:GatedDeltaNet",
+        &[("gate_activation", Text("sigmoid"))],
+        &inputs,
+        &[real(&[2, 1, 1], &[-0.7145, -0.1033]), real(&[1, 1, 1, 2], &[0.3527, -0.8262])],
+    );
+}
+
+#[test]
+fn experts_are_picked_from_the_best_groups() {
+    let inputs = [real(&[1, 6], &[2., -3., 1., 0.5, 0., 0.1]), real(&[6], &[0., 0., 0., 0.1, 0.2, 0.])];
+    check(
+        "com.microsoft:MoEGroupRouter",
+        &[("n_group", Int(3)), ("topk_group", Int(2)), ("top_k", Int(3)), ("router_sentinel", Float(-9.0))],
+        &inputs,
+        &[real(&[1, 6], &[-9., -9., -0.3133, -0.4741, -0.6931, -9.])],
+    );
+}

@@ -2,7 +2,8 @@
 
 pub mod fourier;
 pub mod spectrum;
+pub mod warping;
 
 use super::Operator;
 
-pub const TABLES: &[&[Operator]] = &[fourier::OPERATORS, spectrum::OPERATORS];
+pub const TABLES: &[&[Operator]] = &[fourier::OPERATORS, spectrum::OPERATORS, warping::OPERATORS];

@@ -30,6 +30,17 @@ pub struct Outcome {
     pub history: Option<Value>,
 }
 
+/// Whether the node's update rule has decays, and whether it has rates.
+pub fn gates_of_rule(node: &Node) -> Result<(bool, bool)> {
+    match node.attr_or("update_rule", "gated_delta")? {
+        "linear" => Ok((false, false)),
+        "gated" => Ok((true, false)),
+        "delta" => Ok((false, true)),
+        "gated_delta" => Ok((true, true)),
+        other => bail!(Model, "`{other}` is not a known update rule"),
+    }
+}
+
 impl Tokens {
     fn listed(&self) -> Vec<Value> {
         let always = [&self.queries, &self.keys, &self.values];

@@ -1,6 +1,6 @@
 //! LinearAttention, as ONNX and onnxruntime define it, and the gates that feed it.
 
-use super::delta_rule::Tokens;
+use super::delta_rule::{Tokens, gates_of_rule};
 use crate::ops::algebra::linear::scale;
 use crate::ops::arrays::shape::require_shape;
 use crate::ops::elementwise::activation::softplus;
@@ -74,13 +74,7 @@ impl Heads {
     }
 
     fn tokens(&self, node: &Node, b: &mut Builder) -> Result<Tokens> {
-        let (is_gated, is_delta) = match node.attr_or("update_rule", "gated_delta")? {
-            "linear" => (false, false),
-            "gated" => (true, false),
-            "delta" => (false, true),
-            "gated_delta" => (true, true),
-            other => bail!(Model, "`{other}` is not a known update rule"),
-        };
+        let (is_gated, is_delta) = gates_of_rule(node)?;
         Ok(Tokens {
             queries: self.by_state(node, b, 0, [self.queries, self.key_size])?,
             keys: self.by_state(node, b, 1, [self.keys, self.key_size])?,

@@ -6,7 +6,9 @@ pub mod causal_convolution;
 pub mod delta_rule;
 pub mod experts;
 pub mod flex_attention;
+pub mod gated_delta_net;
 pub mod grouped_query;
+pub mod hyper_connections;
 pub mod linear_attention;
 pub mod multi_head;
 pub mod repetition;
@@ -21,9 +23,12 @@ pub const TABLES: &[&[Operator]] = &[
     causal_convolution::OPERATORS,
     experts::OPERATORS,
     flex_attention::OPERATORS,
+    gated_delta_net::OPERATORS,
     grouped_query::OPERATORS,
+    hyper_connections::OPERATORS,
     linear_attention::OPERATORS,
     multi_head::OPERATORS,
     repetition::OPERATORS,
     rotary::OPERATORS,
+    routing::OPERATORS,
 ];
