@@ -40,8 +40,8 @@ fn short_transforms_pad_cut_and_mirror() {
 fn windows_and_filters_follow_their_formulas() {
     let inputs = [whole(I64, &[], &[4])];
     check("HannWindow", &[], &inputs, &[real(&[4], &[0., 0.5, 1., 0.5])]);
-    let inputs = [whole(I64, &[], &[4])];
-    check("HammingWindow", &[("periodic", Int(0))], &inputs, &[real(&[4], &[0.087, 0.7717, 0.7717, 0.087])]);
+    Sketch::single("HammingWindow", 17, &[("periodic", Int(0))], &[tensor(I64, &[], [4])])
+        .expect(&[floats(&[4], [0.087, 0.7717, 0.7717, 0.087])]);
     let inputs = [whole(I64, &[], &[4])];
     check("BlackmanWindow", &[], &inputs, &[real(&[4], &[0., 0.34, 1., 0.34])]);
     let inputs = [

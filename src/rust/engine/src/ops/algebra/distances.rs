@@ -3,11 +3,32 @@
 use crate::ops::prelude::*;
 use crate::ops::unrolling::check_unrolled;
 use crate::program::Reduction;
+use crate::tensor::checked_len;
 
 /// The differences that are held at once.
 const MOST_DIFFERENCES: usize = 1 << 22;
 
-/// It sums the squares of differences. A matrix product would lose the digits of the nearest neighbours.
+/// `[1, rows, points]`, from differences, since a matrix product would lose the digits of the nearest neighbours.
+/// Each block of features starts from the sums so far, so no back end holds two blocks at once.
+fn squared_distances(b: &mut Builder, x: &Value, points: &Value) -> Result<Value> {
+    let features = x.shape()[1];
+    let together = (MOST_DIFFERENCES / checked_len(&[x.shape()[0], points.shape()[0]])?).max(1);
+    check_unrolled(features.div_ceil(together), "blocks of features")?;
+    let x = x.permute(&[1, 0]).unsqueeze(2);
+    let points = b.dense(&points.permute(&[1, 0]))?.unsqueeze(1);
+    let mut sums = Value::filled(x.dtype(), &[], 0)?;
+    for start in (0..features).step_by(together) {
+        let len = together.min(features - start);
+        let places = Value::iota(DType::I32, len)?.aligned(0, 3);
+        let inputs = [&x.slice(0, start, len, 1), &points.slice(0, start, len, 1), &sums, &places];
+        let terms = b.map(inputs, |[x, point, sum, place]| {
+            (x - point) * (x - point) + place.equals(0).select(sum, 0)
+        })?;
+        sums = if len == 1 { terms } else { b.reduce(Reduction::Sum, &terms, &[0])? };
+    }
+    Ok(sums)
+}
+
 fn distances(node: &Node, b: &mut Builder) -> Result<Value> {
     let (x, [rows, features]) = node.input_of_rank(0)?;
     let (points, [count, their_features]) = node.input_of_rank(1)?;
@@ -21,16 +42,8 @@ fn distances(node: &Node, b: &mut Builder) -> Result<Value> {
     if x.is_empty() || points.is_empty() {
         return Value::filled(dtype, &[rows, count], 0);
     }
-    let together = (MOST_DIFFERENCES / points.len()).max(1);
-    check_unrolled(rows.div_ceil(together), "blocks of rows")?;
-    let mut parts = Vec::new();
-    for start in (0..rows).step_by(together) {
-        let block = x.slice(0, start, together.min(rows - start), 1).unsqueeze(1);
-        let squares = b.map([&block, points], |[x, point]| (x - point) * (x - point))?;
-        let sums = b.reduce(Reduction::Sum, &squares, &[2])?.select(2, 0);
-        parts.push(if takes_root { b.map([&sums], |[sum]| sum.sqrt())? } else { sums });
-    }
-    b.concat(&parts, 0)
+    let sums = squared_distances(b, x, points)?.select(0, 0);
+    if takes_root { b.map([&sums], |[sum]| sum.sqrt()) } else { Ok(sums) }
 }
 
 pub const OPERATORS: &[Operator] = &[one("CDist", 1, distances).domain("com.microsoft")];
