@@ -21,6 +21,8 @@ engine_write_trace <- function(trace, path, starpu) {
 
 engine_report <- function(trace) .Call(wrap__engine_report, trace)
 
+engine_advice <- function(trace) .Call(wrap__engine_advice, trace)
+
 engine_overview <- function(trace) .Call(wrap__engine_overview, trace)
 
 engine_summary <- function(trace, by, runs) .Call(wrap__engine_summary, trace, by, runs)

@@ -4,7 +4,10 @@
 #' * `"timeline"` shows one run, with a lane for each worker. The black line under a lane marks the
 #'   critical path. With over 600 steps in a lane, it stacks their kinds in slices of time.
 #' * `"roofline"` has a point for each product and convolution, under the device's measured peaks.
-#'   A point under the slope is bound by memory, and one under the flat part by compute.
+#'   A point under the slope is bound by memory, and one under the flat part by compute. The
+#'   dashed slope is for data that stays in a cache. Points show the work that was really done.
+#'   Products of integers are triangles, and the flat part, which is for floats, does not bind
+#'   them.
 #'
 #' @param x A [vulkonnx_trace].
 #' @param type The plot to draw.
@@ -26,7 +29,7 @@ plot.vulkonnx_trace <- function(x, type = c("ops", "timeline", "roofline"), run 
   plot <- on_behalf(switch(type,
     ops = plot_ops(groups_of(x, "op", runs), length(runs)),
     timeline = plot_timeline(x, overview, run),
-    roofline = plot_roofline(groups_of(x, "step", runs), overview$gflops[run], overview$gbps[run])
+    roofline = plot_roofline(groups_of(x, "step", runs), peaks_of(overview, run))
   ))
   device <- overview$device[[run]]
   plot + ggplot2::labs(subtitle = if (nzchar(device)) shorten(device, 70) else overview$source)
@@ -59,50 +62,6 @@ plot_ops <- function(groups, runs, most = 15) {
     ggplot2::labs(
       title = "Time by operator", x = sprintf("Time in a run (%s)", names(unit)), y = NULL,
       caption = paste(caption, collapse = " ")
-    ) +
-    plot_theme()
-}
-
-plot_roofline <- function(groups, gflops, gbps, most_ops = 5, named = 4) {
-  groups <- by_median(groups)
-  points <- groups[which(groups$gflops > 0 & groups$gbps > 0), ]
-  if (nrow(points) == 0 && is.na(gflops)) {
-    hint <- "Use a trace that vulkonnx recorded, or the plot \"ops\"."
-    abort_as("input", "A roofline needs FLOPs and bytes, which this trace lacks.", hint)
-  }
-  points$intensity <- points$gflops / points$gbps
-  ops <- utils::head(unique(points$op), most_ops)
-  points$op <- factor(match(points$op, ops, most_ops + 1), seq_len(most_ops + 1))
-  ridge <- gflops / gbps
-  reach <- range(points$intensity, ridge, na.rm = TRUE) * c(1 / 3, 3)
-  roof <- data.frame(intensity = c(reach[[1]], ridge, reach[[2]]))
-  roof$gflops <- pmin(gflops, roof$intensity * gbps)
-  dearest <- utils::head(points, named)
-  dearest$rank <- seq_len(nrow(dearest))
-  caption <- c(
-    sprintf("%d: %s (%s)", dearest$rank, shorten(dearest$key, 60), percent(dearest$share)),
-    if (!is.na(ridge)) sprintf("Peaks: %s GFLOP/s and %s GB/s.", figure(gflops), figure(gbps)),
-    sprintf("Not drawn: %s of the time, with no multiply-adds.", percent(1 - sum(points$share)))
-  )
-
-  ggplot2::ggplot(points, ggplot2::aes(.data$intensity, .data$gflops)) +
-    ggplot2::geom_line(data = roof[!is.na(roof$gflops), ], colour = "grey30") +
-    ggplot2::geom_point(
-      ggplot2::aes(size = .data$share, colour = .data$op),
-      alpha = if (nrow(points) > 300) 0.25 else 0.6, stroke = 0
-    ) +
-    ggplot2::geom_text(ggplot2::aes(label = .data$rank), dearest, size = 3, check_overlap = TRUE) +
-    ggplot2::scale_x_log10(labels = figure) +
-    ggplot2::scale_y_log10(labels = figure, expand = ggplot2::expansion(0.08)) +
-    ggplot2::scale_size(range = c(1.5, 9), limits = c(0, max(points$share, 0.1)), guide = "none") +
-    ggplot2::scale_colour_manual(
-      values = rlang::set_names(c(kind_colours[seq_len(most_ops)], "grey50"), levels(points$op)),
-      labels = function(level) c(shorten(ops, 20), "others")[as.integer(level)],
-      guide = ggplot2::guide_legend(override.aes = list(size = 4, alpha = 0.8))
-    ) +
-    ggplot2::labs(
-      title = "Roofline", x = "FLOPs for each byte", y = "GFLOP/s", colour = NULL,
-      caption = paste(caption, collapse = "\n")
     ) +
     plot_theme()
 }

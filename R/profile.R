@@ -22,7 +22,8 @@
 #'
 #' @inheritParams onnx_run
 #' @param runs The number of runs to keep.
-#' @param warmup The number of runs before those, which are left out.
+#' @param warmup The number of runs before those. They are left out, but the report gives the time
+#'   of a first run that compiled.
 #' @param ... Passed to [onnx_run()].
 #' @param expr Code that runs models. Its value is not kept, but its assignments are.
 #' @param sample The share of runs to time, above 0 and at most 1. It takes the first run, and
@@ -30,7 +31,8 @@
 #' @param max_steps The most leaf spans to keep. Whole runs are dropped, but never the latest.
 #' @return A [vulkonnx_trace]. `trace_last()` gives that of the recording in progress, or else of
 #'   the one that ended last.
-#' @seealso `vignette("profiling")`, [plot.vulkonnx_trace()], [trace_compare()], [trace_write()]
+#' @seealso `vignette("profiling")`, [trace_advice()], [plot.vulkonnx_trace()], [trace_compare()],
+#'   [trace_write()]
 #' @export
 #' @examples
 #' model <- onnx_load(onnx_example("bat_tiny"))

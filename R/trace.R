@@ -16,13 +16,23 @@
 #' @section Bounds:
 #' A step is bound by `"compute"`, `"memory"` or `"overhead"`, whichever would take longest at
 #' the device's peaks. These are measured with the engine's own kernels: a large matrix
-#' product, a pass over 32 MiB or more, and a step with nothing to do. A step can exceed a peak,
-#' where its data stays in a cache, or where Winograd's algorithm or int8 saves work.
+#' product, a pass over 32 MiB or more, and a step with nothing to do. They are set against the
+#' work that was really done, which is less than `flops` with Winograd's algorithm. A step can
+#' exceed a peak where its data stays in a cache, or where it multiplies integers.
+#'
+#' @section Fused steps:
+#' A fused step is named after the node that costs its time, such as the product among a product,
+#' a bias and an activation. One that was recognised in small nodes has the operator that they make
+#' up, such as `LayerNormalization`. One of element-wise nodes lists them, as in `Erf+Div+Add+Mul`.
+#'
+#' @section Text generation:
+#' For a decoder with a cache, `print()` parts the runs that read a prompt from those that add a
+#' token. It gives the tokens a second of each, and the most that the memory's bandwidth allows.
 #'
 #' @param x,object A trace from [onnx_profile()], [trace_record()] or [trace_read()].
 #' @param by What makes a row: the operator that leads a step, its first node, or its kind.
-#' @param runs The numbers of the runs to count. `NULL` leaves out runs that failed, and a
-#'   model's first run if it compiled, as far as other runs are left.
+#' @param runs The numbers of the runs to count. `NULL` leaves out runs that failed, a decoder's
+#'   prompts, and a model's first run if it compiled, as far as other runs are left.
 #' @param row.names,optional,... Not used.
 #' @return `as.data.frame()` gives a row for each span:
 #'
@@ -33,7 +43,7 @@
 #'   * `flops`, twice the multiply-adds of the direct algorithm, and the `bytes` read and written.
 #'     They are 0 for runs and chains, and `NA` where a file does not say.
 #'   * `label`, its line in the perf log, and `calls`, which is above 1 only in a log that was read.
-#'   * `warm_up` and `error`, of its run.
+#'   * `warm_up` and `error`, of its run, and a decoder's `stage`: `"prompt"` or `"token"`.
 #'
 #'   `summary()` counts leaves only, and gives the dearest group first:
 #'
@@ -110,7 +120,7 @@ span_table <- function(trace, overview, rows) {
     list(worker = overview$workers[spans$worker]),
     spans[c("start_us", "duration_us", "flops", "bytes")],
     list(label = steps$label, calls = spans$calls),
-    lapply(overview[c("warm_up", "error")], `[`, spans$run)
+    lapply(overview[c("warm_up", "error", "stage")], `[`, spans$run)
   ))
 }
 
@@ -122,6 +132,7 @@ summary.vulkonnx_trace <- function(object, by = c("op", "node", "kind"), runs = 
   runs <- if (is.null(runs)) overview$steady else check_runs(runs, overview)
   found <- from_engine(engine_summary(object, by, runs))
   columns <- found$columns
+  columns[c("real_gflops", "is_integer")] <- NULL
   if (by != "node") {
     columns[c("kind", "op", "nodes")] <- NULL
   }

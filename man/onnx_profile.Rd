@@ -20,7 +20,8 @@ the list of inputs.}
 
 \item{runs}{The number of runs to keep.}
 
-\item{warmup}{The number of runs before those, which are left out.}
+\item{warmup}{The number of runs before those. They are left out, but the report gives the time
+of a first run that compiled.}
 
 \item{...}{Passed to \code{\link[=onnx_run]{onnx_run()}}.}
 
@@ -70,5 +71,6 @@ trace <- trace_record(for (i in 1:20) onnx_run(model, image), sample = 0.25)
 summary(trace, by = "kind")
 }
 \seealso{
-\code{vignette("profiling")}, \code{\link[=plot.vulkonnx_trace]{plot.vulkonnx_trace()}}, \code{\link[=trace_compare]{trace_compare()}}, \code{\link[=trace_write]{trace_write()}}
+\code{vignette("profiling")}, \code{\link[=trace_advice]{trace_advice()}}, \code{\link[=plot.vulkonnx_trace]{plot.vulkonnx_trace()}}, \code{\link[=trace_compare]{trace_compare()}},
+\code{\link[=trace_write]{trace_write()}}
 }

@@ -25,7 +25,10 @@ A ggplot object.
 \item \code{"timeline"} shows one run, with a lane for each worker. The black line under a lane marks the
 critical path. With over 600 steps in a lane, it stacks their kinds in slices of time.
 \item \code{"roofline"} has a point for each product and convolution, under the device's measured peaks.
-A point under the slope is bound by memory, and one under the flat part by compute.
+A point under the slope is bound by memory, and one under the flat part by compute. The
+dashed slope is for data that stays in a cache. Points show the work that was really done.
+Products of integers are triangles, and the flat part, which is for floats, does not bind
+them.
 }
 }
 \examples{

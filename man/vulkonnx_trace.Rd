@@ -20,8 +20,8 @@
 
 \item{by}{What makes a row: the operator that leads a step, its first node, or its kind.}
 
-\item{runs}{The numbers of the runs to count. \code{NULL} leaves out runs that failed, and a
-model's first run if it compiled, as far as other runs are left.}
+\item{runs}{The numbers of the runs to count. \code{NULL} leaves out runs that failed, a decoder's
+prompts, and a model's first run if it compiled, as far as other runs are left.}
 }
 \value{
 \code{as.data.frame()} gives a row for each span:
@@ -33,7 +33,7 @@ into it. What belongs to no node has a name in brackets, and its kind as \code{o
 \item \code{flops}, twice the multiply-adds of the direct algorithm, and the \code{bytes} read and written.
 They are 0 for runs and chains, and \code{NA} where a file does not say.
 \item \code{label}, its line in the perf log, and \code{calls}, which is above 1 only in a log that was read.
-\item \code{warm_up} and \code{error}, of its run.
+\item \code{warm_up} and \code{error}, of its run, and a decoder's \code{stage}: \code{"prompt"} or \code{"token"}.
 }
 
 \code{summary()} counts leaves only, and gives the dearest group first:
@@ -69,8 +69,22 @@ has kept. \code{print()} gives the wall time, where it went, the dearest steps a
 
 A step is bound by \code{"compute"}, \code{"memory"} or \code{"overhead"}, whichever would take longest at
 the device's peaks. These are measured with the engine's own kernels: a large matrix
-product, a pass over 32 MiB or more, and a step with nothing to do. A step can exceed a peak,
-where its data stays in a cache, or where Winograd's algorithm or int8 saves work.
+product, a pass over 32 MiB or more, and a step with nothing to do. They are set against the
+work that was really done, which is less than \code{flops} with Winograd's algorithm. A step can
+exceed a peak where its data stays in a cache, or where it multiplies integers.
+}
+
+\section{Fused steps}{
+
+A fused step is named after the node that costs its time, such as the product among a product,
+a bias and an activation. One that was recognised in small nodes has the operator that they make
+up, such as \code{LayerNormalization}. One of element-wise nodes lists them, as in \code{Erf+Div+Add+Mul}.
+}
+
+\section{Text generation}{
+
+For a decoder with a cache, \code{print()} parts the runs that read a prompt from those that add a
+token. It gives the tokens a second of each, and the most that the memory's bandwidth allows.
 }
 
 \examples{

@@ -11,14 +11,16 @@ use generate::{
     Choices, Generation, Generator, Message, Options, Parts, Prompt, Runner, Sampling, Settings, Transcriber,
 };
 use media::text::Tokenizer;
+use profiler::record::Call;
 
 use crate::{Model, answer, path_from, recording, to_r};
 
 impl Runner for Model {
     fn run(&mut self, inputs: Vec<(String, Nested)>, request: &Request) -> Result<Answer> {
         let mut watch = recording::start(false);
-        let outcome = self.session.run_timed(inputs, request, &mut watch);
-        recording::stop(&mut watch, &self.session, outcome.as_ref().err());
+        let mut call = Call::default();
+        let outcome = recording::run(&mut self.session, inputs, request, &mut watch, &mut call);
+        recording::stop(&mut watch, &self.session, &call, outcome.as_ref().err());
         outcome
     }
 }

@@ -30,6 +30,7 @@ use engine::profile::PerfLog;
 use engine::session::{Device, Options, Request, Session, USUAL_TRIALS};
 use engine::{Result, error};
 use extendr_api::{ExternalPtr, List, Robj, extendr, extendr_module, list, prelude::*};
+use profiler::record::Call;
 use to_r::Style;
 
 struct Model {
@@ -151,12 +152,13 @@ fn engine_run(
             seed: seed.into(),
             rows: None,
         };
+        let mut call = Call::default();
         let outcome = from_r::inputs(&inputs, &model.session, &model.pool)
-            .and_then(|inputs| model.session.run_timed(inputs, &request, &mut watch))
+            .and_then(|inputs| recording::run(&mut model.session, inputs, &request, &mut watch, &mut call))
             .and_then(|answer| {
                 to_r::outputs(&answer.outputs, &request.keep, Style { flat, integer64, pool: &model.pool })
             });
-        recording::stop(&mut watch, &model.session, outcome.as_ref().err());
+        recording::stop(&mut watch, &model.session, &call, outcome.as_ref().err());
 
         let mut outputs = outcome?;
         let on_gpu = model.session.gpu_name().is_some();

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 
 use engine::plan::{Stopwatch, Timing};
-use engine::session::Session;
-use engine::{Error, error};
+use engine::session::{Answer, Request, Session};
+use engine::tensor::Nested;
+use engine::{Error, Result, error};
 use extendr_api::prelude::*;
-use profiler::record::{Recorder, Sampling};
+use profiler::record::{Call, Recorder, Sampling};
 
 use crate::{answer, trace_value};
 
@@ -22,10 +23,26 @@ pub fn start(for_perf_log: bool) -> Stopwatch {
     Stopwatch::start(if for_perf_log { Timing::Steps } else { wanted.unwrap_or_default() })
 }
 
-pub fn stop(watch: &mut Stopwatch, session: &Session, error: Option<&Error>) {
+/// As `Session::run_timed`. For a run whose steps are timed, `call` learns how it was called.
+pub fn run(
+    session: &mut Session,
+    inputs: Vec<(String, Nested)>,
+    request: &Request,
+    watch: &mut Stopwatch,
+    call: &mut Call,
+) -> Result<Answer> {
+    if watch.timing() != Timing::Steps {
+        return session.run_timed(inputs, request, watch);
+    }
+    *call = Call::new(session, &inputs);
+    session.run_timed(inputs, request, watch).inspect(|answer| call.note_answer(answer, request))
+}
+
+pub fn stop(watch: &mut Stopwatch, session: &Session, call: &Call, error: Option<&Error>) {
     watch.stop();
-    ACTIVE
-        .with_borrow_mut(|active| active.iter_mut().for_each(|recorder| recorder.add(watch, session, error)));
+    ACTIVE.with_borrow_mut(|active| {
+        active.iter_mut().for_each(|recorder| recorder.add(watch, session, call, error))
+    });
 }
 
 fn begin(sampling: Sampling) -> Robj {

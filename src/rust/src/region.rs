@@ -6,6 +6,7 @@ use engine::session::Request;
 use engine::tensor::{DType, Tensor};
 use engine::{Error, ErrorKind, Result, error};
 use extendr_api::prelude::*;
+use profiler::record::Call;
 
 use crate::reorder::convert;
 use crate::to_r::{self, Style};
@@ -57,7 +58,7 @@ fn engine_region_conv(pass: &str, operands: List, window: List, device: Robj, th
         let outcome = (session.run_timed(inputs, &Request::default(), &mut watch)).and_then(|answer| {
             Style { flat: false, integer64: false, pool: &pool }.value(&answer.outputs[0].1)
         });
-        recording::stop(&mut watch, &session, outcome.as_ref().err());
+        recording::stop(&mut watch, &session, &Call::default(), outcome.as_ref().err());
         // The caller gave arguments, and knows of no model.
         outcome.map_err(|error| match error.kind {
             ErrorKind::Model => Error { kind: ErrorKind::Input, ..error },

@@ -38,6 +38,21 @@ fn engine_report(trace: Robj) -> Robj {
     with_trace(&trace, |trace| Ok(texts(analysis::report(trace).iter().map(String::as_str)).into()))
 }
 
+#[extendr]
+fn engine_advice(trace: Robj) -> Robj {
+    with_trace(&trace, |trace| {
+        let subjects = 0..trace.about.subjects.len();
+        let advice = Vec::from_iter(subjects.flat_map(|subject| analysis::advice(trace, subject)));
+        let columns = list!(
+            cause = column(&advice, |advice| advice.cause),
+            saving_us = column(&advice, |advice| advice.saving_us),
+            total_us = column(&advice, |advice| advice.total_us),
+            text = texts(advice.iter().map(|advice| advice.text.as_str()))
+        );
+        Ok(columns.into())
+    })
+}
+
 /// Its workers, and for each run what is known of it and of its device.
 #[extendr]
 fn engine_overview(trace: Robj) -> Robj {
@@ -54,6 +69,11 @@ fn engine_overview(trace: Robj) -> Robj {
             device = texts(runs.iter().map(|run| subjects[run.subject].device.as_str())),
             gflops = column(&peaks, |peaks| peaks.map(|peaks| peaks.gflops)),
             gbps = column(&peaks, |peaks| peaks.map(|peaks| peaks.gbps)),
+            cache_gbps = column(&peaks, |peaks| peaks.map(|peaks| peaks.cache_gbps)),
+            stage = Strings::from_values(column(runs, |run| run
+                .usage
+                .stage
+                .map_or_else(Rstr::na, |stage| text(stage.name())))),
             warm_up = column(runs, |run| run.is_warm_up),
             error =
                 Strings::from_values(column(runs, |run| run.error.as_deref().map_or_else(Rstr::na, text)))
@@ -87,6 +107,8 @@ fn engine_summary(trace: Robj, by: &str, runs: &[i32]) -> Robj {
             gbps = column(&groups, |group| known(group.gbps)),
             bound = column(&groups, |group| group.bound.map(|bound| bound.name())),
             of_peak = column(&groups, |group| known(group.of_peak)),
+            real_gflops = column(&groups, |group| known(group.real_gflops)),
+            is_integer = column(&groups, |group| group.is_integer),
             kind = column(&groups, |group| group.step.kind.name()),
             op = texts(groups.iter().map(|group| group.step.op.as_str())),
             nodes = List::from_values(column(&groups, |group| names(&group.nodes)))
@@ -153,6 +175,7 @@ extendr_module! {
     fn engine_read_trace;
     fn engine_write_trace;
     fn engine_report;
+    fn engine_advice;
     fn engine_overview;
     fn engine_summary;
     fn engine_critical_path;

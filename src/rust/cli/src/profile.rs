@@ -6,7 +6,7 @@ use clap::Args;
 use engine::Result;
 use engine::plan::Stopwatch;
 use engine::session::Request;
-use profiler::record::{Recorder, Sampling};
+use profiler::record::{Call, Recorder, Sampling};
 use profiler::{Trace, analysis, formats};
 
 use crate::inputs::Inputs;
@@ -53,10 +53,11 @@ impl Profile {
             Recorder::new(Sampling::Repeat { warm_up: self.warmup as usize, runs: self.runs as usize });
         let mut outcome = Ok(());
         while outcome.is_ok() && !recorder.is_done() {
+            let call = Call::new(&session, &values);
             let mut watch = Stopwatch::start(recorder.timing());
             outcome = session.run_timed(values.clone(), &Request::default(), &mut watch).map(drop);
             watch.stop();
-            recorder.add(&watch, &session, outcome.as_ref().err());
+            recorder.add(&watch, &session, &call, outcome.as_ref().err());
         }
         Ok((recorder.trace(), outcome))
     }

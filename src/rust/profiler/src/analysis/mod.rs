@@ -4,6 +4,7 @@ mod advice;
 mod compare;
 mod critical_path;
 mod delays;
+mod generation;
 mod quartiles;
 mod report;
 mod runs;
@@ -11,6 +12,7 @@ mod schedule;
 mod summary;
 mod units;
 
+pub use advice::{Advice, advice};
 pub use compare::{Change, compare};
 pub use critical_path::critical_path;
 pub use delays::{Delay, Direction, delays};

@@ -1,10 +1,11 @@
 //! The answer to "why is it slow?" in one screen, for R and for the command line.
 
 use super::advice::advice;
+use super::generation::stages;
 use super::quartiles::quartiles;
 use super::runs::{median_run, workloads};
 use super::units::{count, figure, paragraph, percent, shown, shown_from_start, time};
-use super::{By, Group, Schedule, critical_path, summary};
+use super::{By, Direction, Group, Schedule, critical_path, delays, summary};
 use crate::{Kind, Source, Span, Trace};
 
 const WIDTH: usize = 80;
@@ -12,6 +13,7 @@ const DEAREST_STEPS: usize = 7;
 const DEAREST_OPS: usize = 4;
 const OP_WIDTH: usize = 10;
 const SUBJECTS: usize = 3;
+const ADVICE: usize = 3;
 
 pub fn report(trace: &Trace) -> Vec<String> {
     let about = &trace.about;
@@ -67,6 +69,9 @@ fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
     if !subject.device.is_empty() {
         lines.extend(fact("Device", &shown(&subject.device, 200)));
     }
+    if subject.is_software {
+        lines.extend(fact("", "This driver runs on the CPU, and its times say little about a GPU's."));
+    }
     if let Some(peaks) = subject.peaks {
         lines.extend(fact(
             "Peaks",
@@ -83,10 +88,12 @@ fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
         let facts = &trace.about.runs[run];
         facts.subject == subject_row && facts.is_warm_up && facts.error.is_none() && !runs.contains(&run)
     };
-    if let Some(warm_up) = (0..walls.len()).find(is_left_out) {
-        wall += &format!(", after a warm-up run of {}", time(walls[warm_up]));
+    let first_us = (0..walls.len()).find(is_left_out).map(|run| walls[run]);
+    if let Some(first_us) = first_us.or(subject.warm_up.map(|warm_up| warm_up.wall_us)) {
+        wall += &format!(", after a first run of {}", time(first_us));
     }
     lines.extend(fact("Wall time", &wall));
+    lines.extend(stages(trace, subject_row).iter().flat_map(|(heading, text)| fact(heading, text)));
 
     let kinds = summary(trace, By::Kind, runs);
     let shares: Vec<String> =
@@ -101,16 +108,28 @@ fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
     }
     lines.extend(Schedule::of(trace, runs).notes().iter().flat_map(|(heading, text)| fact(heading, text)));
     lines.extend(path(trace, median_run(trace, runs)).iter().flat_map(|text| fact("Path", text)));
+    lines.extend(waiting_data(trace).iter().flat_map(|text| fact("Transfers", text)));
 
     let steps = summary(trace, By::Step, runs);
     lines.push(String::new());
     lines.extend(table(&steps));
-    let advice = advice(trace, runs, &kinds, &steps);
+    let advice = advice(trace, subject_row);
     if !advice.is_empty() {
         lines.extend([String::new(), "What to try".into()]);
-        lines.extend(advice.iter().flat_map(|text| paragraph("* ", text, WIDTH)));
+        lines.extend(advice.iter().take(ADVICE).flat_map(|advice| paragraph("* ", &advice.text, WIDTH)));
     }
     lines
+}
+
+fn waiting_data(trace: &Trace) -> Option<String> {
+    let delays = (trace.about.source == Source::Starpu).then(|| delays(trace, Direction::Recv))?;
+    let waits = delays.iter().map(|delay| trace.spans[delay.span].start_us - delay.side.time_us);
+    let [_, median, _] = (!delays.is_empty()).then(|| quartiles(waits))?;
+    let used = format!("{} of {}", delays.len(), count(trace.transfers.len() as u64, "transfer"));
+    Some(format!(
+        "Tasks used {used}, a median of {} after they arrived. `trace_delays()` lists them.",
+        time(median)
+    ))
 }
 
 fn path(trace: &Trace, run: usize) -> Option<String> {

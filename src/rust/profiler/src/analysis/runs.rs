@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::Trace;
+use crate::{Stage, Trace};
 
-/// For each subject, its runs without warm-up and failures, as far as any are left. The subject that took
+/// For each subject, its runs without failures, prompts and warm-up, as far as any are left. The subject that took
 /// longest comes first.
 pub(super) fn workloads(trace: &Trace) -> Vec<Vec<usize>> {
     let (facts, walls) = (&trace.about.runs, trace.walls());
@@ -12,7 +12,10 @@ pub(super) fn workloads(trace: &Trace) -> Vec<Vec<usize>> {
     facts.iter().enumerate().for_each(|(index, run)| of_subject.entry(run.subject).or_default().push(index));
     let mut all: Vec<Vec<usize>> = of_subject.into_values().collect();
     for runs in &mut all {
-        let flaws = |&run: &usize| (facts[run].error.is_some(), facts[run].is_warm_up);
+        let flaws = |&run: &usize| {
+            let run = &facts[run];
+            (run.error.is_some(), run.usage.stage == Some(Stage::Prompt), run.is_warm_up)
+        };
         let fewest = runs.iter().map(flaws).min();
         runs.retain(|run| Some(flaws(run)) == fewest);
     }

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::quartiles::{quartiles, quartiles_with_zeros};
-use crate::{Kind, Peaks, Span, Step, Trace, Worker};
+use crate::{Kind, Peaks, Shortcut, Span, Step, Trace, Worker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum By {
@@ -39,6 +39,9 @@ pub struct Group<'a> {
     /// The rates are medians over the runs, and NaN where the trace does not say.
     pub gflops: f64,
     pub gbps: f64,
+    /// Of the multiply-adds that were really done, and whether any were of integers.
+    pub real_gflops: f64,
+    pub is_integer: bool,
     pub bound: Option<Bound>,
     /// Its time at the peaks, over the time that it took.
     pub of_peak: f64,
@@ -47,6 +50,7 @@ pub struct Group<'a> {
 #[derive(Default)]
 struct Tally {
     calls: f64,
+    is_integer: bool,
     /// Only the runs that have it.
     runs: Vec<InRun>,
     /// Microseconds at the peaks, in the order of `Bound`.
@@ -58,6 +62,7 @@ struct InRun {
     run: usize,
     micros: f64,
     flops: Rate,
+    real_flops: Rate,
     bytes: Rate,
     ideal_us: Rate,
 }
@@ -79,8 +84,12 @@ pub fn summary<'a>(trace: &'a Trace, by: By, runs: &[usize]) -> Vec<Group<'a>> {
     let mut tallies: Vec<Tally> = std::iter::repeat_with(Tally::default).take(keys.len()).collect();
     let mut step_times: Vec<Option<f64>> = vec![None; trace.steps.len()];
     let chosen: FxHashSet<usize> = runs.iter().copied().collect();
+    let shortcuts: FxHashMap<_, _> =
+        trace.about.shortcuts.iter().map(|it| ((&it.name, &it.label), it)).collect();
+    let shortcut_of =
+        Vec::from_iter(trace.steps.iter().map(|step| shortcuts.get(&(&step.name, &step.label)).copied()));
     for span in trace.leaves().filter(|span| chosen.contains(&span.run)) {
-        tallies[group_of[span.step]].add(span, peaks_for(trace, span));
+        tallies[group_of[span.step]].add(span, peaks_for(trace, span), shortcut_of[span.step]);
         *step_times[span.step].get_or_insert(0.0) += span.duration_us;
     }
 
@@ -111,6 +120,8 @@ pub fn summary<'a>(trace: &'a Trace, by: By, runs: &[usize]) -> Vec<Group<'a>> {
             share: if all_us > 0.0 { total_us / all_us } else { 0.0 },
             gflops: tally.a_microsecond(|part| part.flops) / 1e3,
             gbps: tally.a_microsecond(|part| part.bytes) / 1e3,
+            real_gflops: tally.a_microsecond(|part| part.real_flops) / 1e3,
+            is_integer: tally.is_integer,
             bound: tally.bound(),
             of_peak: tally.a_microsecond(|part| part.ideal_us),
         })
@@ -145,14 +156,17 @@ impl Bound {
 }
 
 impl Tally {
-    fn add(&mut self, span: &Span, peaks: Option<Peaks>) {
+    fn add(&mut self, span: &Span, peaks: Option<Peaks>, shortcut: Option<&Shortcut>) {
+        let real_flops = span.flops * shortcut.map_or(1.0, |shortcut| shortcut.share);
+        self.is_integer |= shortcut.is_some_and(|shortcut| shortcut.is_integer);
         self.calls += span.calls;
         let mut part = self.runs.pop_if(|part| part.run == span.run).unwrap_or_default();
         (part.run, part.micros) = (span.run, part.micros + span.duration_us);
         part.flops.add(span.flops, span.duration_us);
+        part.real_flops.add(real_flops, span.duration_us);
         part.bytes.add(span.bytes, span.duration_us);
         if let Some(peaks) = peaks {
-            let least = [span.flops / peaks.gflops / 1e3, span.bytes / peaks.gbps / 1e3, peaks.launch_us];
+            let least = [real_flops / peaks.gflops / 1e3, span.bytes / peaks.gbps / 1e3, peaks.launch_us];
             self.least_us
                 .get_or_insert_default()
                 .iter_mut()

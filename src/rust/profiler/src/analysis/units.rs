@@ -15,6 +15,12 @@ pub fn time(micros: f64) -> String {
     format!("{} {unit}", figure(micros / size))
 }
 
+pub fn size(bytes: f64) -> String {
+    let units = [(1e9, "GB"), (1e6, "MB")];
+    let (size, unit) = units.into_iter().find(|(size, _)| bytes >= size * 0.9995).unwrap_or((1e3, "kB"));
+    format!("{} {unit}", figure(bytes / size))
+}
+
 pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.005 { "<1%".into() } else { format!("{:.0}%", share * 100.0) }
 }

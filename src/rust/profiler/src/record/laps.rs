@@ -1,10 +1,11 @@
 //! A stopwatch's laps as spans, with the dependencies and the transfers that their tensors imply.
 
-use engine::plan::{Activity, Handle, Lap, StepInfo, StepKind, Stopwatch};
+use engine::plan::{Activity, Handle, Lap, StepInfo, Stopwatch};
 use rustc_hash::FxHashMap;
 
+use super::naming::describe;
 use crate::builder::Builder;
-use crate::{Kind, Link, Mode, Run, Side, Span, Step, Trace, Transfer, Use, Worker};
+use crate::{Kind, Link, Mode, Run, Shortcut, Side, Span, Step, Trace, Transfer, Use, Worker};
 
 /// Times are multiples of this. It is exact both as a double and in nanoseconds, so that spans meet and nest
 /// exactly in every program that reads them.
@@ -66,7 +67,7 @@ impl Transcriber {
     fn add_lap(&mut self, watch: &Stopwatch, lap: &Lap) {
         let info = watch.step_of(lap);
         let step = match info {
-            Some(info) => *self.steps.entry(info).or_insert_with(|| self.builder.step(describe(info))),
+            Some(info) => self.step_for(info),
             None => self.builder.step(describe_overhead(lap.activity)),
         };
         let (reads, writes): (&[Handle], &[Handle]) = match (&lap.activity, info) {
@@ -89,6 +90,22 @@ impl Transcriber {
             }
             _ => self.add_task(leaf, lap, reads, writes),
         }
+    }
+
+    fn step_for(&mut self, info: &StepInfo) -> usize {
+        *self.steps.entry(info).or_insert_with(|| {
+            let known = self.builder.trace.steps.len();
+            let step = self.builder.step(describe(info));
+            if step == known && info.flops > 0.0 && (info.is_winograd || info.is_integer) {
+                self.builder.trace.about.shortcuts.push(Shortcut {
+                    name: self.builder.trace.steps[step].name.clone(),
+                    label: info.label.clone(),
+                    share: info.real_flops() / info.flops,
+                    is_integer: info.is_integer,
+                });
+            }
+            step
+        })
     }
 
     fn add_task(&mut self, leaf: Span, lap: &Lap, reads: &[Handle], writes: &[Handle]) {
@@ -178,18 +195,6 @@ impl Flow {
         copy.was_read = true;
         copy.by.clone()
     }
-}
-
-fn describe(info: &StepInfo) -> Step {
-    let kind = match info.kind {
-        StepKind::Upload => Kind::Upload,
-        StepKind::Compute => Kind::Compute,
-        StepKind::Copy => Kind::Copy,
-        StepKind::Download => Kind::Download,
-    };
-    let Some(lead) = info.nodes.first() else { return Step::plain(kind, &info.label) };
-    let nodes = info.nodes.iter().map(|node| node.name.clone()).collect();
-    Step { kind, name: lead.name.clone(), op: lead.op.clone(), label: info.label.clone(), nodes }
 }
 
 fn describe_overhead(activity: Activity) -> Step {

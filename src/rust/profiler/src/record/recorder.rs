@@ -6,10 +6,15 @@ use std::time::Instant;
 use engine::Error;
 use engine::plan::{Activity, Stopwatch, Timing};
 use engine::session::{Options, Session};
+use rustc_hash::FxHashSet;
 
+use super::Call;
 use super::laps::Transcriber;
-use super::peaks::peaks;
-use crate::{Run, Subject, Trace, WholeRun};
+use super::peaks::{crowding, peaks};
+use crate::{Run, Stage, Subject, Trace, Usage, WarmUp, WholeRun};
+
+/// A recording that goes on for ever forgets the shapes that it has seen at this many.
+const MOST_SHAPES: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sampling {
@@ -32,6 +37,10 @@ pub struct Recorder {
     laps: usize,
     dropped: u64,
     whole_runs: Vec<WholeRun>,
+    warm_up: Option<WarmUp>,
+    /// The run just before, if it was timed, and when it ended.
+    previous: Option<(Call, Instant)>,
+    known_shapes: FxHashSet<u64>,
 }
 
 struct Kept {
@@ -40,6 +49,7 @@ struct Kept {
     /// For measuring its device later.
     options: Options,
     error: Option<String>,
+    usage: Usage,
 }
 
 impl Recorder {
@@ -56,6 +66,9 @@ impl Recorder {
             laps: 0,
             dropped: 0,
             whole_runs: Vec::new(),
+            warm_up: None,
+            previous: None,
+            known_shapes: FxHashSet::default(),
         }
     }
 
@@ -75,8 +88,9 @@ impl Recorder {
     }
 
     /// Takes every run, once its stopwatch has stopped. That may have timed more than was wanted, for others.
-    pub fn add(&mut self, watch: &Stopwatch, session: &Session, error: Option<&Error>) {
+    pub fn add(&mut self, watch: &Stopwatch, session: &Session, call: &Call, error: Option<&Error>) {
         let wanted = self.timing();
+        let previous = self.previous.take();
         self.seen += 1;
         self.timed += u64::from(wanted == Timing::Steps);
         let is_warm_up =
@@ -92,12 +106,29 @@ impl Recorder {
                 self.laps += watch.laps().len();
                 let error = error.map(|error| error.message.clone());
                 let (subject, options) = (subject(session), session.options().clone());
-                self.kept.push_back(Kept { watch: watch.clone(), subject, options, error });
+                let usage = self.usage(watch, call, previous);
+                self.kept.push_back(Kept { watch: watch.clone(), subject, options, error, usage });
+            } else if self.timed == 1 && compile_us(watch) > 0.0 {
+                self.warm_up = Some(WarmUp { wall_us: watch.wall_us, compile_us: compile_us(watch) });
             }
             if let Sampling::Share { share, max_steps } = self.sampling {
                 self.choose_next(share);
                 self.shrink_to(max_steps);
+                self.previous = Some((call.clone(), Instant::now()));
             }
+        }
+    }
+
+    fn usage(&mut self, watch: &Stopwatch, call: &Call, previous: Option<(Call, Instant)>) -> Usage {
+        if self.known_shapes.len() == MOST_SHAPES {
+            self.known_shapes.clear();
+        }
+        let pause = previous.as_ref().zip(watch.started()).map(|((_, end), start)| start - *end);
+        Usage {
+            has_new_shapes: self.known_shapes.insert(call.shapes()),
+            returned_bytes: previous.map_or(0, |(earlier, _)| call.bytes_from(&earlier)),
+            pause_us: pause.map(|pause| pause.as_secs_f64() * 1e6),
+            ..call.usage.clone()
         }
     }
 
@@ -108,9 +139,13 @@ impl Recorder {
         self.next_sample = first + self.random.u64(..(end - first).max(1));
     }
 
+    /// The latest prompt stays, however many tokens follow it.
     fn shrink_to(&mut self, max_steps: usize) {
         while self.laps > max_steps && self.kept.len() > 1 {
-            self.laps -= self.kept.pop_front().map_or(0, |oldest| oldest.watch.laps().len());
+            let is_prompt = |kept: &Kept| kept.usage.stage == Some(Stage::Prompt);
+            let stays =
+                self.kept.len() > 2 && is_prompt(&self.kept[0]) && !self.kept.iter().skip(1).any(is_prompt);
+            self.laps -= self.kept.remove(usize::from(stays)).map_or(0, |oldest| oldest.watch.laps().len());
             self.dropped += 1;
         }
     }
@@ -123,19 +158,28 @@ impl Recorder {
             let known = firsts.iter().position(|first| first.subject == kept.subject);
             let subject = known.unwrap_or(firsts.len());
             firsts.extend(known.is_none().then_some(kept));
-            let has_compiled = kept.watch.laps().iter().any(|lap| lap.activity == Activity::Compile);
-            let is_warm_up = known.is_none() && has_compiled && self.dropped == 0;
+            let is_first = known.is_none() && (self.dropped == 0 || kept.usage.is_first);
+            let is_warm_up = is_first && compile_us(&kept.watch) > 0.0;
             let since = kept.watch.started().map_or(0.0, |start| (start - self.origin).as_secs_f64() * 1e6);
-            transcriber.add(&kept.watch, Run { subject, is_warm_up, error: kept.error.clone() }, since);
+            let run = Run { subject, is_warm_up, error: kept.error.clone(), usage: kept.usage.clone() };
+            transcriber.add(&kept.watch, run, since);
         }
         let mut trace = transcriber.finish();
-        for Kept { subject, options, .. } in firsts {
+        for Kept { subject, options, watch, .. } in firsts {
             let is_software = subject.on_gpu && is_software(&subject.device);
             let unmeasured = |error: &Error| {
                 trace.about.warnings.push(format!("the device's peaks were not measured: {}", error.message));
             };
             let peaks = peaks(&subject.device, options).inspect_err(unmeasured).ok();
-            trace.about.subjects.push(Subject { peaks, is_software, ..subject.clone() });
+            let crowding =
+                if subject.on_gpu { None } else { crowding(options, usual_flops(watch)).ok().flatten() };
+            trace.about.subjects.push(Subject {
+                peaks,
+                is_software,
+                crowding,
+                warm_up: self.warm_up,
+                ..subject.clone()
+            });
         }
         trace.about.whole_runs = self.whole_runs.clone();
         trace.about.dropped = self.dropped;
@@ -144,6 +188,20 @@ impl Recorder {
         }
         trace
     }
+}
+
+fn compile_us(watch: &Stopwatch) -> f64 {
+    watch
+        .laps()
+        .iter()
+        .filter(|lap| lap.activity == Activity::Compile)
+        .map(|lap| lap.end_us - lap.start_us)
+        .sum()
+}
+
+/// The mean over its steps.
+fn usual_flops(watch: &Stopwatch) -> f64 {
+    watch.steps().map(|(step, _)| step.real_flops()).sum::<f64>() / watch.steps().count().max(1) as f64
 }
 
 /// As far as it is quick to tell.

@@ -1,0 +1,58 @@
+//! What a step is called. A fused step takes the name of what costs its time, not of its first node.
+
+use engine::plan::{StepInfo, StepKind};
+
+use crate::{Kind, Step};
+
+/// By the first word of a step's label: the operators that do such work, and the name for a step that was
+/// recognised in smaller nodes.
+const PRIMITIVES: [(&str, &[&str], &str); 6] = [
+    ("MUL_MAT", &["MatMul", "Gemm", "Einsum", "Conv", "Attention", "RNN", "GRU", "LSTM"], ""),
+    ("CONV", &["Conv"], ""),
+    ("FLASH_ATTN", &["Attention"], "Attention"),
+    ("NORM", &["Norm"], "LayerNormalization"),
+    ("RMS_NORM", &["Norm"], "RMSNormalization"),
+    ("SOFT_MAX", &["Softmax", "Attention"], "Softmax"),
+];
+
+/// Element-wise operators that cost next to nothing beside any other.
+const CHEAP: [&str; 7] = ["Add", "Sub", "Mul", "Div", "Neg", "Cast", "Where"];
+
+pub fn describe(info: &StepInfo) -> Step {
+    let kind = match info.kind {
+        StepKind::Upload => Kind::Upload,
+        StepKind::Compute => Kind::Compute,
+        StepKind::Copy => Kind::Copy,
+        StepKind::Download => Kind::Download,
+    };
+    if info.nodes.is_empty() {
+        return Step::plain(kind, &info.label);
+    }
+    let ops = Vec::from_iter(info.nodes.iter().map(|node| node.op.as_str()));
+    let (lead, op) =
+        if ops.len() > 1 && kind == Kind::Compute { lead(&info.label, &ops) } else { (0, ops[0].into()) };
+    let mut nodes = Vec::from_iter(info.nodes.iter().map(|node| node.name.clone()));
+    nodes[..=lead].rotate_right(1);
+    Step { kind, name: nodes[0].clone(), op, label: info.label.clone(), nodes }
+}
+
+/// The place of the node that names a fused step, and the step's operator.
+fn lead(label: &str, ops: &[&str]) -> (usize, String) {
+    if let Some((_, doers, whole)) = PRIMITIVES.iter().find(|primitive| label.starts_with(primitive.0)) {
+        return match ops.iter().position(|op| doers.iter().any(|doer| op.contains(doer))) {
+            Some(place) => (place, ops[place].into()),
+            None => (0, if whole.is_empty() { ops[0] } else { whole }.to_string()),
+        };
+    }
+    if !label.starts_with("MAP") {
+        return (0, ops[0].into());
+    }
+    let place = ops.iter().position(|op| !CHEAP.contains(op)).unwrap_or(0);
+    let mut distinct = vec![ops[place]];
+    for op in ops {
+        if !distinct.contains(op) {
+            distinct.push(op);
+        }
+    }
+    (place, distinct.join("+"))
+}
