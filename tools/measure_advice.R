@@ -12,7 +12,7 @@ load_encoder <- function(...) onnx_load(arguments[[1]], "cpu", ...)
 
 tokens <- function(counts, width = max(counts)) {
   mask <- outer(counts, seq_len(width), ">=") + 0L
-  list(input_ids = mask * 2000L, attention_mask = mask, token_type_ids = mask * 0L)
+  list(input_ids = mask * 100L, attention_mask = mask, token_type_ids = mask * 0L)
 }
 
 # Each gives a `slow` function and the `mended` one. `before` runs ahead of each, and is not timed.
@@ -75,16 +75,15 @@ programs <- list(
     )
   },
   host = function() {
-    # With `k` at 1, both give the greatest of each row.
     on_vulkan <- function(middle) {
-      nodes <- list(node("Neg", "x", "a"), middle, node("Tanh", "b", "y"))
-      inputs <- list(x = tensor_of("float", c(256, 1024)), k = tensor_of("int64", 1))
+      nodes <- list(node("Softmax", "x", "a"), middle, node("Softmax", "b", "y"))
+      inputs <- list(x = tensor_of("float", c(256, 1024)), rows = tensor_of("bool", 256))
       onnx_load(model_bytes(nodes, inputs), "vulkan")
     }
-    leaves <- on_vulkan(node("TopK", c("a", "k"), c("b", "places")))
-    stays <- on_vulkan(node("ReduceMax", c("a", "k"), "b"))
-    x <- runif(256 * 1024)
-    run <- function(model) for (run in 1:20) onnx_run(model, list(x = x, k = 1))
+    leaves <- on_vulkan(node("Compress", c("a", "rows"), "b", axis = 0))
+    stays <- on_vulkan(node("Identity", "a", "b"))
+    inputs <- list(x = runif(256 * 1024), rows = rep(TRUE, 256))
+    run <- function(model) for (run in 1:20) onnx_run(model, inputs)
     list(slow = function() run(leaves), mended = function() run(stays))
   },
   fused = function() {

@@ -77,17 +77,15 @@ test_that("outputs that come back through R are noticed, and kept ones are not",
 
 test_that("a step that left the device is charged with the transfers round it", {
   need_vulkan()
-  nodes <- list(
-    node("Neg", "x", "a"), node("TopK", c("a", "k"), c("b", "i")), node("Tanh", "b", "y")
-  )
-  inputs <- list(x = tensor_of("float", 9), k = tensor_of("int64", 1))
+  nodes <- list(node("Neg", "x", "a"), node("Unique", "a", "b"), node("Tanh", "b", "y"))
+  inputs <- list(x = tensor_of("float", 9))
   model <- onnx_load(model_bytes(nodes, inputs), "vulkan")
-  trace <- onnx_profile(model, list(x = 1:9, k = 2), runs = 1)
+  trace <- onnx_profile(model, 1:9, runs = 1)
   # Of the four transfers, the first and the last would stay.
-  time <- taking(100, op == "TopK" | kind %in% c("upload", "download") & worker == "host")
+  time <- taking(100, op == "Unique" | kind %in% c("upload", "download") & worker == "host")
   trace <- retimed(trace, time)
   expect_first_advice(trace, "host", 300)
-  expect_match(report_of(trace), "TopK fell back to the host")
+  expect_match(report_of(trace), "Unique fell back to the host")
 })
 
 test_that("a fused step is named for its work, not for a small node in it", {

@@ -18,6 +18,20 @@ const PRIMITIVES: [(&str, &[&str], &str); 6] = [
 /// Element-wise operators that cost next to nothing beside any other.
 const CHEAP: [&str; 7] = ["Add", "Sub", "Mul", "Div", "Neg", "Cast", "Where"];
 
+/// Operators that only say where elements lie, which costs a fused step nothing.
+const LAYOUTS: [&str; 10] = [
+    "Reshape",
+    "Transpose",
+    "Concat",
+    "Slice",
+    "Split",
+    "Expand",
+    "Squeeze",
+    "Unsqueeze",
+    "Flatten",
+    "Identity",
+];
+
 pub fn describe(info: &StepInfo) -> Step {
     let kind = match info.kind {
         StepKind::Upload => Kind::Upload,
@@ -31,9 +45,8 @@ pub fn describe(info: &StepInfo) -> Step {
     let ops = Vec::from_iter(info.nodes.iter().map(|node| node.op.as_str()));
     let (lead, op) =
         if ops.len() > 1 && kind == Kind::Compute { lead(&info.label, &ops) } else { (0, ops[0].into()) };
-    let mut nodes = Vec::from_iter(info.nodes.iter().map(|node| node.name.clone()));
-    nodes[..=lead].rotate_right(1);
-    Step { kind, name: nodes[0].clone(), op, label: info.label.clone(), nodes }
+    let nodes = Vec::from_iter(info.nodes.iter().map(|node| node.name.clone()));
+    Step { kind, name: nodes[lead].clone(), op, label: info.label.clone(), nodes }
 }
 
 /// The place of the node that names a fused step, and the step's operator.
@@ -47,10 +60,12 @@ fn lead(label: &str, ops: &[&str]) -> (usize, String) {
     if !label.starts_with("MAP") {
         return (0, ops[0].into());
     }
-    let place = ops.iter().position(|op| !CHEAP.contains(op)).unwrap_or(0);
+    let computes = |op: &&str| !LAYOUTS.contains(op);
+    let dear = ops.iter().position(|op| computes(op) && !CHEAP.contains(op));
+    let place = dear.or_else(|| ops.iter().position(computes)).unwrap_or(0);
     let mut distinct = vec![ops[place]];
     for op in ops {
-        if !distinct.contains(op) {
+        if computes(op) && !distinct.contains(op) {
             distinct.push(op);
         }
     }
