@@ -81,10 +81,10 @@ test_that("a step that left the device is charged with the transfers round it", 
   inputs <- list(x = tensor_of("float", 9))
   model <- onnx_load(model_bytes(nodes, inputs), "vulkan")
   trace <- onnx_profile(model, 1:9, runs = 1)
-  # Of the four transfers, the first and the last would stay.
+  # Its data comes down, and goes up again with the places to keep. The other transfers would stay.
   time <- taking(100, op == "Unique" | kind %in% c("upload", "download") & worker == "host")
   trace <- retimed(trace, time)
-  expect_first_advice(trace, "host", 300)
+  expect_first_advice(trace, "host", 100 + 3 * 100)
   expect_match(report_of(trace), "Unique fell back to the host")
 })
 
