@@ -2,7 +2,8 @@
 #'
 #' The outputs that `keep` names in [onnx_run()] return as handles. A later run of any model takes
 #' one as an input, and on the same device it never crosses the bus. That is how a decoder's
-#' cache goes round. A handle never changes, and lasts for the R process that made it.
+#' cache goes round, and it then grows in place. A handle never changes, and lasts for the R
+#' process that made it.
 #'
 #' @param x A `vulkonnx_tensor`.
 #' @param int64 As for [onnx_run()].

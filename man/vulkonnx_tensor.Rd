@@ -23,7 +23,8 @@
 \description{
 The outputs that \code{keep} names in \code{\link[=onnx_run]{onnx_run()}} return as handles. A later run of any model takes
 one as an input, and on the same device it never crosses the bus. That is how a decoder's
-cache goes round. A handle never changes, and lasts for the R process that made it.
+cache goes round, and it then grows in place. A handle never changes, and lasts for the R
+process that made it.
 }
 \examples{
 model <- onnx_load(onnx_example("bat_tiny"))

@@ -63,6 +63,20 @@ fn with_seen_keys(sketch: Sketch) -> Sketch {
     )
 }
 
+/// The keys up to a position that only the run computes, as where a model compares them with `position_ids`.
+fn with_early_keys(sketch: Sketch) -> Sketch {
+    (sketch.weight("first", floats(&[], [0])).weight("step", floats(&[], [1])))
+        .weight("factor", floats(&[], [100]))
+        .node("Shape", &["mask"], &["widths"], &[("start", Int(1))])
+        .node("Squeeze", &["widths"], &["width"], &[])
+        .node("Cast", &["width"], &["end"], &[("to", Int(1))])
+        .node("Range", &["first", "end", "step"], &["keys"], &[])
+        .node("Abs", &["x"], &["sizes"], &[])
+        .node("ReduceMax", &["sizes"], &["greatest"], &[("keepdims", Int(0))])
+        .node("Mul", &["greatest", "factor"], &["position"], &[])
+        .node("LessOrEqual", &["keys", "position"], &["seen"], &[])
+}
+
 fn attention_operator(window: i64) -> Sketch {
     let attributes = [
         ("q_num_heads", Int(HEADS as i64)),
@@ -78,8 +92,12 @@ fn attention_operator(window: i64) -> Sketch {
 
 /// As PyTorch exports it: Concat, repeated heads, and shape arithmetic on the length.
 fn spelled_out() -> Sketch {
+    spelled_out_with(with_seen_keys)
+}
+
+fn spelled_out_with(mask: fn(Sketch) -> Sketch) -> Sketch {
     layer(|sketch| {
-        let mut sketch = with_seen_keys(sketch)
+        let mut sketch = mask(sketch)
             .weight("split", ints(&[0, 0, -1, SIZE as i64]))
             .weight("repeats", ints(&[(HEADS / GROUPS) as i64]))
             .weight("heads", ints(&[-1, HEADS as i64]))
@@ -226,13 +244,14 @@ impl Decoder {
     }
 }
 
-fn all_forms() -> [Sketch; 6] {
+fn all_forms() -> [Sketch; 7] {
     [
         grouped_query(-1),
         grouped_query(100),
         attention_operator(-1),
         attention_operator(20),
         spelled_out(),
+        spelled_out_with(with_early_keys),
         merged(spelled_out()),
     ]
 }

@@ -30,10 +30,9 @@ pub enum Kind {
     Weights,
 }
 
-const ELEMENT_WISE: &[&str] = &[
-    "Add", "And", "Cast", "Div", "Equal", "Identity", "IsNaN", "Max", "Min", "Mul", "Neg", "Not", "Or",
-    "Sub", "Tanh", "Where",
-];
+/// Each element of their output depends on the inputs at its own position alone, and none is ever refused.
+const ELEMENT_WISE: &str = "Abs Add And Cast Clip Div Equal Exp Greater GreaterOrEqual Identity IsInf IsNaN Less \
+    LessOrEqual Log Max Min Mul Neg Not Or Pow Reciprocal Relu Sigmoid Sign Sqrt Sub Sum Tanh Where Xor";
 
 /// A node that has been lowered, and that reads a growing value.
 pub struct Lowered<'a> {
@@ -57,7 +56,9 @@ impl Lowered<'_> {
             ("", "Expand") => self.element_wise(1)?,
             ("", "MatMul") => self.product()?,
             ("", "Softmax") => self.softmax()?,
-            ("", op) if ELEMENT_WISE.contains(&op) => self.element_wise(self.roles.len())?,
+            ("", op) if ELEMENT_WISE.split(' ').any(|name| name == op) => {
+                self.element_wise(self.roles.len())?
+            }
             _ => return None,
         };
         Some(vec![role])
