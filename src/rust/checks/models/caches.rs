@@ -137,6 +137,13 @@ fn spelled_out_with(mask: fn(Sketch) -> Sketch) -> Sketch {
     })
 }
 
+/// Some exports return their keys after a cast to the type that they have.
+fn with_cast_keys(mut sketch: Sketch) -> Sketch {
+    let mut outputs = sketch.graph().node.iter_mut().flat_map(|node| &mut node.output);
+    *outputs.find(|name| *name == PRESENT[0]).unwrap() = "joined".into();
+    sketch.node("Cast", &["joined"], &[PRESENT[0]], &[("to", Int(1))])
+}
+
 /// As optimum merges a decoder: its whole graph is a branch of an If. The other branch is never taken here.
 fn merged(mut decoder: Sketch) -> Sketch {
     decoder.graph().input.clear();
@@ -244,7 +251,7 @@ impl Decoder {
     }
 }
 
-fn all_forms() -> [Sketch; 7] {
+fn all_forms() -> [Sketch; 8] {
     [
         grouped_query(-1),
         grouped_query(100),
@@ -252,6 +259,7 @@ fn all_forms() -> [Sketch; 7] {
         attention_operator(20),
         spelled_out(),
         spelled_out_with(with_early_keys),
+        with_cast_keys(spelled_out()),
         merged(spelled_out()),
     ]
 }

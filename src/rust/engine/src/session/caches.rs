@@ -62,7 +62,11 @@ impl<'a> RunCaches<'a> {
         let found =
             candidates.iter().find(|caches| way != Way::Plain && caches.branch.is_none_or(is_taken))?;
         let is_usable = |link: &Link| {
-            let is_fit = |past: &Tensor| past.dtype().lane() == Lane::F32 && axis_of(link, past).is_some();
+            let is_fit = |past: &Tensor| {
+                let dtype = past.dtype();
+                let is_float = if link.is_copied { dtype == DType::F32 } else { dtype.lane() == Lane::F32 };
+                is_float && axis_of(link, past).is_some()
+            };
             kept.contains(&link.present)
                 && !wanted.contains(&link.past)
                 && tensor_of(inputs, link.past).is_some_and(is_fit)

@@ -16,6 +16,8 @@ pub struct Link {
     pub axis: i64,
     /// Whether the node is told each sequence's length, and needs no mask.
     pub takes_lengths: bool,
+    /// Whether `present` is a float32 copy of the node's output, which is the same only for a cache of float32.
+    pub is_copied: bool,
 }
 
 /// Those of the model's graph, or of one branch of a merged decoder, which is a single If.
@@ -74,6 +76,18 @@ fn branch_of(node: &Node, holds: bool) -> Option<&Graph> {
         Attribute::Graph(graph) if own == name => Some(graph),
         _ => None,
     })
+}
+
+/// The outputs of the nodes that give `value` unchanged if it is float32.
+fn float_copies(graph: &Graph, value: ValueId) -> impl Iterator<Item = ValueId> {
+    const FLOAT: i64 = 1;
+    let is_copy = |node: &&Node| match (node.domain.as_str(), node.origin.op.as_str()) {
+        ("", "Identity") => true,
+        ("", "Cast") => integer_attribute(node, "to") == Some(FLOAT),
+        _ => false,
+    };
+    let readers = graph.nodes.iter().filter(move |node| node.inputs[..] == [Some(value)]);
+    readers.filter(is_copy).filter_map(|node| *node.outputs.first()?)
 }
 
 /// The first of the one pair whose second is `inner`.
@@ -136,8 +150,10 @@ impl Caches {
             let Some(Form { pairs, keys, takes_lengths }) = form_of(node) else { continue };
             let link = |&(input, output): &(usize, usize)| {
                 let past = (*node.inputs.get(input)?).filter(|id| data_reads[id.0] == 1)?;
+                let extended = (*node.outputs.get(output)?).filter(|id| !(takes_lengths && is_read[id.0]))?;
+                let is_returned = |id: &ValueId| ports.outputs.iter().any(|port| port.1 == *id);
                 let inner_present =
-                    (*node.outputs.get(output)?).filter(|id| !(takes_lengths && is_read[id.0]))?;
+                    [extended].into_iter().chain(float_copies(graph, extended)).find(is_returned)?;
                 Some(Link {
                     past: outer_of(&ports.inputs, past)?,
                     present: outer_of(&ports.outputs, inner_present)?,
@@ -146,6 +162,7 @@ impl Caches {
                     input,
                     axis: if pairs.len() == 1 { integer_attribute(node, "axis")? } else { 2 },
                     takes_lengths,
+                    is_copied: inner_present != extended,
                 })
             };
             if let Some(links) = pairs.iter().map(link).collect::<Option<Vec<_>>>() {
