@@ -76,14 +76,14 @@ programs <- list(
   },
   host = function() {
     on_vulkan <- function(middle) {
-      nodes <- list(node("Softmax", "x", "a"), middle, node("Softmax", "b", "y"))
-      inputs <- list(x = tensor_of("float", c(256, 1024)), rows = tensor_of("bool", 256))
-      onnx_load(model_bytes(nodes, inputs), "vulkan")
+      nodes <- list(node("Relu", "x", "a"), node(middle, "a", "b"), node("Neg", "b", "y"))
+      onnx_load(model_bytes(nodes, list(x = tensor_of("float"))), "vulkan")
     }
-    leaves <- on_vulkan(node("Compress", c("a", "rows"), "b", axis = 0))
-    stays <- on_vulkan(node("Identity", "a", "b"))
-    inputs <- list(x = runif(256 * 1024), rows = rep(TRUE, 256))
-    run <- function(model) for (run in 1:20) onnx_run(model, inputs)
+    leaves <- on_vulkan("Unique")
+    stays <- on_vulkan("Identity")
+    # These are sorted and distinct already.
+    x <- as.double(seq_len(2^14))
+    run <- function(model) for (run in 1:5) onnx_run(model, x)
     list(slow = function() run(leaves), mended = function() run(stays))
   },
   fused = function() {
