@@ -11,7 +11,7 @@ use super::kernel::{Context, Kernel, Resources};
 use super::lockstep::Lockstep;
 use super::packed::Packed;
 use super::tile::{Rows, Shape, Tile};
-use super::vector::{Routine, Vector};
+use super::vector::{Routine, Vector, prefetch_near};
 use crate::plan::Recurrent;
 use crate::program::{Cell, CellOperand, Op, Phase, Step};
 use crate::tensor::Layout;
@@ -151,6 +151,25 @@ impl RecurrentKernel {
             }
     }
 
+    /// Asks at once for all that a job of one row will touch. Other threads have written it, or it is new, and a
+    /// product of one row is too short to hide one miss after another.
+    fn fetch(&self, job: &Job) {
+        const LINE: usize = 16;
+        let phase = &self.cell.phases[job.phase];
+        let left = self.state(job, phase.left);
+        (0..self.sizes.units).step_by(LINE).for_each(|unit| prefetch_near(left.at(0, unit)));
+        let lines = || job.part.units.clone().step_by(LINE);
+        for gate in phase.gates.clone() {
+            let input = self.locate(job, Cell::INPUTS, [job.turn, job.group, job.rows.start, gate, 0], 2);
+            lines().for_each(|unit| prefetch_near(input.at(0, unit)));
+        }
+        for &(state, _) in &phase.writes {
+            let output = self.written(job, job.turn, state);
+            // SAFETY: the job alone writes these units. A store, unlike a prefetch, takes the line from other cores.
+            lines().for_each(|unit| unsafe { output.at(0, unit).write_volatile(0.0) });
+        }
+    }
+
     /// Leaves a row of `[gates, span]` in `sums` for each of the job's rows.
     fn multiply(&self, job: &Job, weights: &[f32], sums: &mut [f32]) {
         let phase = &self.cell.phases[job.phase];
@@ -159,6 +178,7 @@ impl RecurrentKernel {
         let depth = self.sizes.units;
         let width = self.shape.width();
         if job.rows.len() == 1 {
+            self.fetch(job);
             let columns = &job.part.columns[job.phase];
             // SAFETY: the state has `depth` units, and the columns lie within the weights and the sums.
             return unsafe {
