@@ -29,6 +29,7 @@ mod mutants;
 mod narrow_weights;
 mod newer;
 mod normalization;
+mod one_row;
 mod precision;
 mod quantized;
 mod random;

@@ -11,6 +11,7 @@ mod inline;
 mod join;
 mod merge;
 mod norms;
+mod one_row;
 mod origin;
 mod place;
 mod prune;
@@ -21,6 +22,7 @@ pub use cache_ends::stop_at_cache_ends;
 pub use dispatches::save_dispatches;
 pub use in_place::{close_loop, write_in_place};
 pub use join::Joiner;
+pub use one_row::keep_read_rows;
 pub use place::place;
 pub use prune::prune;
 

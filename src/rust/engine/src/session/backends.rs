@@ -59,6 +59,7 @@ impl Backends {
         let mut program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
         if self.optimize {
             program = passes::fuse_attention(program, |step| self.has_kernel(step));
+            program = passes::keep_read_rows(program);
         }
         if self.optimize && self.gpu.is_some() {
             program = self.joiner.join_products(program)?;
