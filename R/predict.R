@@ -164,6 +164,7 @@ join_predictions <- function(model, results, feed, how) {
     return(if (identical(how$type, "raw")) columns else list2DF(columns))
   }
   check_score_evidence(lapply(results, attr, "evidence"))
+  tell_of_grids(attr(results[[1]], "grids"))
   joined <- bind_outputs(results, lengths(feed$batches))
   # A row that was in no batch becomes `NA`.
   if (is.unsorted(rows) || length(rows) < feed$count) {

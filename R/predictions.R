@@ -104,9 +104,9 @@ numeric_columns <- function(answer, softmax) {
   if (softmax) {
     abort_as("input", "`softmax = TRUE` is for classes.", "Use it with `type = \"prob\"`.")
   }
-  check_one_axis(answer, names(answer$numbers))
   values <- do.call(cbind, unname(answer$numbers)) %||% cbind(as.double(answer$label))
-  as_columns(values, if (ncol(values) == 1) ".pred" else paste0(".pred_", seq_len(ncol(values))))
+  names <- if (ncol(values) == 1) ".pred" else paste0(".pred_", seq_len(ncol(values)))
+  structure(as_columns(values, names), grids = answer$grids)
 }
 
 # The place of each row's class among `classes`.
@@ -129,11 +129,23 @@ class_places <- function(answer, classes) {
 }
 
 # A detector gives a row of scores for each box, and a segmenter for each pixel.
-check_one_axis <- function(answer, names = answer$name) {
-  for (name in intersect(names, names(answer$grids))) {
-    problem <- "Output `%s` gives %s numbers for each row, which is not a row of scores."
-    shape <- paste(answer$grids[[name]], collapse = " x ")
-    abort_as("input", sprintf(problem, name, shape), "Use `type = \"raw\"` to get the arrays.")
+describe_grid <- function(grids) {
+  problem <- "Output `%s` gives %s numbers for each row, which is not a row of scores."
+  sprintf(problem, names(grids)[[1]], paste(grids[[1]], collapse = " x "))
+}
+
+raw_hint <- "Use `type = \"raw\"` to get the arrays."
+
+check_one_axis <- function(answer) {
+  if (answer$name %in% names(answer$grids)) {
+    abort_as("input", describe_grid(answer$grids[answer$name]), raw_hint)
+  }
+}
+
+# A column for each number is still right, and a forecaster's user may want that.
+tell_of_grids <- function(grids) {
+  if (length(grids) > 0) {
+    rlang::inform(c(describe_grid(grids), i = raw_hint), class = "vulkonnx_message")
   }
 }
 

@@ -61,9 +61,13 @@ test_that("pairs have transformers' ids, types and offsets", {
 test_that("an output that is not a row of scores points to the raw type", {
   detector <- one_node("Identity", x = tensor_of("float", c(NA, 100, 6)))
   boxes <- array(0, c(2, 100, 6))
-  for (type in list(NULL, "numeric", "class", "prob")) {
+  for (type in c("class", "prob")) {
     expect_refusal(predict(detector, boxes, type), "input", "100 x 6 numbers for each row")
   }
-  expect_refusal(predict(detector, boxes), "input", "type = \"raw\"")
+  boxes[2, 2, 3] <- 1
+  said <- capture_messages(columns <- predict(detector, boxes, batch_size = 1))
+  expect_length(said, 1)
+  expect_match(said, "type = \"raw\"")
+  expect_identical(columns$.pred_9, c(0, 1))
   expect_identical(predict(detector, boxes, "raw")$y, boxes)
 })
