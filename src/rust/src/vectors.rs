@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
+use engine::tensor::HUGE_PAGE;
 use engine::{Result, ensure, interrupt};
 use extendr_api::prelude::*;
 
@@ -61,7 +62,6 @@ pub fn strings(texts: &[&str]) -> Result<Robj> {
 
 /// Touching fresh memory a small page at a time takes longer than the conversion does.
 fn prefer_huge_pages(elements: &mut [f64]) {
-    const HUGE_PAGE: usize = 2 << 20;
     let std::ops::Range { start, end } = elements.as_mut_ptr_range();
     let (start, end) = ((start as usize).next_multiple_of(HUGE_PAGE), end as usize / HUGE_PAGE * HUGE_PAGE);
     if start < end {

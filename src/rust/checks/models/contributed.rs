@@ -108,12 +108,6 @@ fn images_are_sampled_and_convolved() {
         &inputs,
         &[real(&[1, 1, 2, 3], &[-0.375, 0.125, 9., -0.625, 0.0625, 9.])],
     );
-    let inputs = [
-        wave(&[2, 1, 3, 3], 1),
-        real(&[1, 4], &[0., 0.25, 1., 1.5]),
-        whole(I32, &[1], &[1]),
-        whole(I32, &[2], &[2, 3]),
-    ];
     check(
         "com.microsoft:CropAndResize",
         &[("mode", Text("nearest")), ("extrapolation_value", Float(9.0))],

@@ -9,10 +9,7 @@ use super::{Cpu, Simd};
 use crate::Result;
 use crate::program::Step;
 use crate::tensor::cache::{Filling, Holder, Part};
-use crate::tensor::{Block, Remote, Tensor};
-
-/// Most of the time to fill new memory goes into touching it first, so the threads take a page each.
-const HUGE_PAGE: usize = 2 << 20;
+use crate::tensor::{Block, HUGE_PAGE, Remote, Tensor};
 
 #[derive(Debug)]
 struct HostMemory(Mutex<Block>);
@@ -52,28 +49,17 @@ impl Holder for Cpu {
         if vulkan::is_validating() {
             block.fill(!0);
         }
+        // Most of the time goes into touching the new memory first, so the threads take a page each.
         let mut fill = |from: &[u8]| {
-            self.resources
-                .pool
-                .for_chunks(&mut block, HUGE_PAGE, |page, to| copy_within(parts, from, to, page * HUGE_PAGE))
+            self.resources.pool.for_chunks(&mut block, HUGE_PAGE, |page, to| {
+                Part::copy_all(parts, from, to, page * HUGE_PAGE)
+            })
         };
         match filling {
             Filling::Own(from) => fill(&HostMemory::of(from).expect("it is the host's")),
             Filling::Host(from) => fill(from),
         }
         Ok(Arc::new(HostMemory(Mutex::new(block))))
-    }
-}
-
-/// Copies what the parts put into `to`, which is the new memory from byte `start` on.
-fn copy_within(parts: &[Part], from: &[u8], to: &mut [u8], start: usize) {
-    for part in parts {
-        let first = part.to.max(start);
-        let end = (part.to + part.len).min(start + to.len());
-        if first < end {
-            let source = &from[part.from + first - part.to..][..end - first];
-            to[first - start..end - start].copy_from_slice(source);
-        }
     }
 }
 

@@ -34,7 +34,7 @@ impl Holder for Gpu {
             _ if parts.is_empty() => Buffer::new(&self.device, bytes, Location::Device)?,
             Filling::Host(from) => {
                 let mut image = Block::zeroed(bytes)?;
-                Part::copy_all(parts, from, &mut image);
+                Part::copy_all(parts, from, &mut image, 0);
                 Buffer::with_data(&self.device, &image)?
             }
             Filling::Own(from) => {

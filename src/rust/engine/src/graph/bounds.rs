@@ -82,9 +82,8 @@ impl Graph {
 
     /// A product with a small weight, which is one way to pick a probability or to average several.
     fn through_product(&self, node: &Node, inputs: &[Option<Bounds>]) -> Option<Bounds> {
-        let is_transposed = matches!(attribute(node, "transB"), Some(Attribute::Int(1)));
-        let is_scaled =
-            |name| matches!(attribute(node, name), Some(Attribute::Float(scale)) if *scale != 1.0);
+        let is_transposed = matches!(node.attribute("transB"), Some(Attribute::Int(1)));
+        let is_scaled = |name| matches!(node.attribute(name), Some(Attribute::Float(scale)) if *scale != 1.0);
         let is_plain = ["Gemm", "MatMul"].contains(&node.origin.op.as_str())
             && !is_scaled("alpha")
             && !is_scaled("beta");
@@ -141,7 +140,7 @@ pub fn keeps_values(op: &str) -> bool {
 
 /// The function that a fused product or a classical model applies last.
 pub fn activation(node: &Node) -> Option<&str> {
-    match attribute(node, "activation").or(attribute(node, "post_transform"))? {
+    match node.attribute("activation").or(node.attribute("post_transform"))? {
         Attribute::Text(name) if !name.is_empty() && name != "NONE" => Some(name),
         // TreeEnsemble numbers them.
         Attribute::Int(number @ 1..=4) => {
@@ -149,10 +148,6 @@ pub fn activation(node: &Node) -> Option<&str> {
         }
         _ => None,
     }
-}
-
-fn attribute<'a>(node: &'a Node, name: &str) -> Option<&'a Attribute> {
-    node.attributes.iter().find(|entry| entry.0 == name).map(|entry| &entry.1)
 }
 
 fn number(attribute: &Attribute) -> Option<Bounds> {
@@ -167,7 +162,7 @@ fn number(attribute: &Attribute) -> Option<Bounds> {
 fn through(node: &Node, inputs: &[Option<Bounds>]) -> Option<Bounds> {
     let input = |index: usize| inputs.get(index).copied().flatten();
     let all = || inputs.iter().flatten().copied();
-    let limit = |index: usize, name: &str| input(index).or_else(|| number(attribute(node, name)?));
+    let limit = |index: usize, name: &str| input(index).or_else(|| number(node.attribute(name)?));
     let fused = activation(node);
     let x = if fused.is_some() { ANY } else { input(0).unwrap_or(ANY) };
     Some(match fused.unwrap_or(&node.origin.op) {

@@ -101,6 +101,10 @@ impl Graph {
 }
 
 impl Node {
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|entry| entry.0 == name).map(|entry| &entry.1)
+    }
+
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().filter_map(|(_, attribute)| match attribute {
             Attribute::Graph(graph) => Some(graph),

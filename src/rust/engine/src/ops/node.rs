@@ -121,7 +121,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn attr_opt<T: FromAttribute<'a>>(&self, name: &str) -> Result<Option<T>> {
-        let Some((_, attribute)) = self.node.attributes.iter().find(|entry| entry.0 == name) else {
+        let Some(attribute) = self.node.attribute(name) else {
             return Ok(None);
         };
         T::from_attribute(attribute)

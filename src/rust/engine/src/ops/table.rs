@@ -37,15 +37,7 @@ pub(super) const fn one(
     since: i64,
     lower: fn(&Node, &mut Builder) -> Result<Value>,
 ) -> Operator {
-    Operator {
-        domain: "",
-        name,
-        since,
-        on_host: false,
-        is_random: false,
-        is_taking: false,
-        lower: Lower::One(lower),
-    }
+    Operator::new(name, since, Lower::One(lower))
 }
 
 /// An operator that gives several values, or one that is not a tensor.
@@ -54,18 +46,14 @@ pub(super) const fn many(
     since: i64,
     lower: fn(&Node, &mut Builder) -> Result<Vec<Item>>,
 ) -> Operator {
-    Operator {
-        domain: "",
-        name,
-        since,
-        on_host: false,
-        is_random: false,
-        is_taking: false,
-        lower: Lower::Many(lower),
-    }
+    Operator::new(name, since, Lower::Many(lower))
 }
 
 impl Operator {
+    const fn new(name: &'static str, since: i64, lower: Lower) -> Self {
+        Self { domain: "", name, since, on_host: false, is_random: false, is_taking: false, lower }
+    }
+
     pub(super) const fn domain(self, domain: &'static str) -> Self {
         Self { domain, ..self }
     }

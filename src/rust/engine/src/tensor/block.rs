@@ -9,7 +9,7 @@ use memmap2::MmapMut;
 use crate::{Error, Result, error, interrupt};
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };

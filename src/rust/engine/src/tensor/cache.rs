@@ -30,10 +30,16 @@ pub trait Holder {
 }
 
 impl Part {
-    pub fn copy_all(parts: &[Self], from: &[u8], to: &mut [u8]) {
-        parts
-            .iter()
-            .for_each(|part| to[part.to..][..part.len].copy_from_slice(&from[part.from..][..part.len]));
+    /// Copies what the parts put into `to`, which is the new memory from byte `start` on.
+    pub fn copy_all(parts: &[Self], from: &[u8], to: &mut [u8], start: usize) {
+        for part in parts {
+            let first = part.to.max(start);
+            let end = (part.to + part.len).min(start + to.len());
+            if first < end {
+                let source = &from[part.from + first - part.to..][..end - first];
+                to[first - start..end - start].copy_from_slice(source);
+            }
+        }
     }
 }
 
@@ -102,7 +108,7 @@ impl Remote for Beginning {
         let room = &self.store.room;
         let mut block = Block::zeroed(room.bytes(self.total))?;
         let parts = room.parts(&self.lens, room.capacity(), self.total);
-        Part::copy_all(&parts, &self.store.memory.download()?, &mut block);
+        Part::copy_all(&parts, &self.store.memory.download()?, &mut block, 0);
         Ok(block)
     }
 

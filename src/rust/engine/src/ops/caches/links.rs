@@ -64,18 +64,14 @@ pub(super) fn reads_only_shapes(node: &Node) -> bool {
 }
 
 pub(super) fn integer_attribute(node: &Node, name: &str) -> Option<i64> {
-    node.attributes.iter().find_map(|(own, attribute)| match attribute {
-        Attribute::Int(value) if own == name => Some(*value),
-        _ => None,
-    })
+    let &Attribute::Int(value) = node.attribute(name)? else { return None };
+    Some(value)
 }
 
 fn branch_of(node: &Node, holds: bool) -> Option<&Graph> {
     let name = if holds { "then_branch" } else { "else_branch" };
-    node.attributes.iter().find_map(|(own, attribute)| match attribute {
-        Attribute::Graph(graph) if own == name => Some(graph),
-        _ => None,
-    })
+    let Attribute::Graph(graph) = node.attribute(name)? else { return None };
+    Some(graph)
 }
 
 /// The outputs of the nodes that give `value` unchanged if it is float32.

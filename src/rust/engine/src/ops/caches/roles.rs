@@ -111,8 +111,8 @@ impl Lowered<'_> {
     fn transposed(&self) -> Option<Role> {
         let Role::Growing { axis, kind } = self.roles[0] else { return None };
         let rank = self.first_output.rank() as i64;
-        let axis = match self.node.node.attributes.iter().find(|entry| entry.0 == "perm") {
-            Some((_, Attribute::Ints(order))) => {
+        let axis = match self.node.node.attribute("perm") {
+            Some(Attribute::Ints(order)) => {
                 order.iter().position(|from| from.rem_euclid(rank) == axis as i64)?
             }
             _ => rank as usize - 1 - axis,

@@ -27,7 +27,7 @@ pub fn floats(node: &Node, name: &str, dtype: DType) -> Result<Value> {
 
 /// The first of the named attributes that holds anything, as a vector.
 pub fn attribute_list(node: &Node, names: &[&str]) -> Result<Tensor> {
-    for (_, attribute) in names.iter().filter_map(|name| node.node.attributes.iter().find(|a| a.0 == *name)) {
+    for attribute in names.iter().filter_map(|name| node.node.attribute(name)) {
         let list = match attribute {
             Attribute::Floats(x) => Tensor::from_values(DType::F32, &[x.len()], x.iter().copied())?,
             Attribute::Ints(x) => Tensor::from_values(DType::I64, &[x.len()], x.iter().copied())?,

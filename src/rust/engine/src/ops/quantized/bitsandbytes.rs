@@ -1,5 +1,6 @@
 //! onnxruntime's MatMulBnb4, whose weights are 4-bit floats of the bitsandbytes library.
 
+use super::codes::check_block;
 use crate::interrupt::heeding;
 use crate::ops::prelude::*;
 use crate::tensor::{Tensor, checked_len};
@@ -27,11 +28,7 @@ fn weights(node: &Node, b: &mut Builder) -> Result<Value> {
     let shape = [node.attr("N")?, node.attr("K")?];
     let len = checked_len(&shape)?;
     let block: usize = node.attr("block_size")?;
-    ensure!(
-        block >= 16 && block.is_power_of_two(),
-        Model,
-        "its blocks of {block} are not 16, 32, 64 or so on"
-    );
+    check_block(block)?;
     let codes = node.input(1)?;
     let scales = b.cast(node.floats(2)?, DType::F32)?;
     let fits =

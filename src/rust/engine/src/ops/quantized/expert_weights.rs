@@ -1,8 +1,8 @@
 //! The weights of QMoE's experts, which stay codes where the kernels can read them so.
 
+use super::codes::split_bytes;
 use crate::ops::arrays::shape::require_shape;
 use crate::ops::prelude::*;
-use crate::program::Binary;
 use crate::tensor::{Quantized, Tensor, checked_len};
 
 /// What [`Quantized`] takes. A scale for a whole row is repeated for blocks of this size or larger.
@@ -11,13 +11,8 @@ const LEAST_BLOCK: usize = 16;
 /// The first `len` codes of each row of bytes, lowest bits first, as float32.
 fn unpacked(b: &mut Builder, bytes: &Value, bits: usize, len: usize) -> Result<Value> {
     ensure!(bytes.dtype() == DType::U8, Model, "its codes are {}, not bytes", bytes.dtype());
-    let last = bytes.rank() - 1;
-    let shifts = Value::constant(DType::U8, &[8 / bits], (0..8).step_by(bits))?;
-    let codes = b.map([&bytes.unsqueeze(last + 1), &shifts], |[byte, shift]| {
-        (byte.binary(Binary::ShiftRight, shift) & ((1 << bits) - 1)).cast(DType::F32)
-    })?;
-    let shape = [&bytes.shape()[..last], &[bytes.shape()[last] * 8 / bits]].concat();
-    Ok(b.reshape(&codes, &shape)?.slice(last, 0, len, 1))
+    let codes = split_bytes(b, bytes, bits)?.slice(bytes.rank() - 1, 0, len, 1);
+    b.cast(&codes, DType::F32)
 }
 
 /// `[experts, outputs, blocks]`, from zero points that are packed along the last axis that the scales have.

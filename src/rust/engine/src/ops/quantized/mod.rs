@@ -2,6 +2,7 @@
 
 pub mod bit_packing;
 pub mod bitsandbytes;
+mod codes;
 pub mod expert_weights;
 pub mod gguf;
 pub mod packed_weights;

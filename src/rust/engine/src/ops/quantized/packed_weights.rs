@@ -1,5 +1,6 @@
 //! onnxruntime's MatMulNBits, whose weights have a few bits each and a scale for each block.
 
+use super::codes::check_block;
 use crate::interrupt;
 use crate::ops::algebra::linear::plus;
 use crate::ops::prelude::*;
@@ -114,11 +115,7 @@ fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
     let (columns, depth) = (node.attr("N")?, node.attr("K")?);
     let (bits, block) = (node.attr_or("bits", 4)?, node.attr::<usize>("block_size")?);
     ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "weights of {bits} bits are not supported");
-    ensure!(
-        block >= 16 && block.is_power_of_two(),
-        Model,
-        "its blocks of {block} are not 16, 32, 64 or so on"
-    );
+    check_block(block)?;
     ensure!(
         !node.attr_or("weight_prepacked", false)?,
         Unsupported,

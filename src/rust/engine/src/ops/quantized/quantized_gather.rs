@@ -1,9 +1,9 @@
 //! onnxruntime's GatherBlockQuantized: a Gather from a table that has a scale for each block.
 
+use super::codes::{check_block, split_bytes};
 use crate::ops::arrays::indexing::take;
 use crate::ops::arrays::shape::require_shape;
 use crate::ops::prelude::*;
-use crate::program::Binary;
 use crate::tensor::{Quantized, Tensor, checked_len};
 
 /// The table as its node describes it.
@@ -31,11 +31,7 @@ impl<'a> Table<'a> {
             DType::U4 | DType::I4 if bits == 4 => 1,
             dtype => bail!(Unsupported, "{bits}-bit codes of type {dtype} are not supported"),
         };
-        ensure!(
-            block >= 16 && block.is_power_of_two(),
-            Model,
-            "its blocks of {block} are not 16, 32, 64 or so on"
-        );
+        check_block(block)?;
         ensure!(
             packed == 1 || axis + 1 == codes.rank(),
             Model,
@@ -97,14 +93,7 @@ impl<'a> Table<'a> {
 
     /// Each code of `x` as an element of its own.
     fn unpacked(&self, b: &mut Builder, x: &Value) -> Result<Value> {
-        if self.packed == 1 {
-            return Ok(x.clone());
-        }
-        let shifts = Value::constant(DType::U8, &[self.packed], (0..8).step_by(self.bits))?;
-        let fields = b.map([&x.unsqueeze(x.rank()), &shifts], |[byte, shift]| {
-            byte.binary(Binary::ShiftRight, shift) & ((1 << self.bits) - 1)
-        })?;
-        b.reshape(&fields, &self.shape_with(x.shape()[self.axis] * self.packed))
+        if self.packed == 1 { Ok(x.clone()) } else { split_bytes(b, x, self.bits) }
     }
 
     fn as_floats(&self, b: &mut Builder) -> Result<Value> {
