@@ -54,7 +54,7 @@ pub fn launches(
     // The scratch space holds the left matrices, their sums, and then whatever the products need of their own.
     let sums_start = left.len().next_multiple_of(BINDING_STEP);
     let len = (sums_start + sums.len()).next_multiple_of(BINDING_STEP);
-    let source = Source::Buffer(Buffer { id: usize::MAX, len, dtype: DType::F32 });
+    let source = Source::Buffer(Buffer::new(usize::MAX, len, DType::F32));
     let view = |layout| View { source: source.clone(), layout, dtype: DType::F32 };
     let (left, sums) = (view(left), view(Layout { offset: sums_start as isize, ..sums }));
     let products = Step {

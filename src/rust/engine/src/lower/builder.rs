@@ -197,7 +197,7 @@ impl<'a> Builder<'a> {
 
     /// The next buffer, for `emit` to fill. `layout` has no gaps.
     pub(super) fn allocate(&self, dtype: DType, layout: Layout) -> Result<View> {
-        let buffer = Buffer { id: self.next_id, len: checked_len(&layout.shape)?, dtype };
+        let buffer = Buffer::new(self.next_id, checked_len(&layout.shape)?, dtype);
         Ok(View { source: Source::Buffer(buffer), layout, dtype })
     }
 

@@ -67,7 +67,7 @@ impl Builder<'_> {
 
     /// A value that the runner is given anew at each run. This run's is `tensor`.
     pub fn supply(&mut self, tensor: Tensor) -> Result<Value> {
-        let buffer = Buffer { id: self.next_id, len: tensor.len(), dtype: tensor.dtype() };
+        let buffer = Buffer::new(self.next_id, tensor.len(), tensor.dtype());
         self.next_id += 1;
         let value = self.import(buffer, tensor.shape());
         self.runner.supply(buffer, tensor);

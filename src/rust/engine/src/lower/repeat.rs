@@ -242,7 +242,7 @@ impl Builder<'_> {
         };
         let carried = ends.carried.into_iter().map(&mut last).collect::<Result<_>>()?;
         let stack = |(id, slice): (usize, Value)| {
-            let buffer = Buffer { id, len: turns * slice.len(), dtype: slice.dtype() };
+            let buffer = Buffer::new(id, turns * slice.len(), slice.dtype());
             let whole = self.import(buffer, &[&[turns], slice.shape()].concat())?;
             Ok(Value { unrounded: slice.unrounded, ..whole })
         };

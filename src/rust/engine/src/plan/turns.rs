@@ -129,7 +129,7 @@ impl<'a> Turns<'a> {
         let turns = self.done as usize;
         for (&(port, drain), mut block) in self.ports.drained.iter().zip(self.stacks) {
             let Drain::Stack(id) = drain else { continue };
-            let whole = Buffer { id, len: checked_len(&[turns, port.len])?, dtype: port.dtype };
+            let whole = Buffer::new(id, checked_len(&[turns, port.len])?, port.dtype);
             if block.len() > whole.bytes() {
                 let mut exact = Block::zeroed(whole.bytes())?;
                 exact.copy_from_slice(&block[..whole.bytes()]);

@@ -7,6 +7,7 @@ mod prim;
 pub mod reference;
 mod region;
 mod repeat;
+mod storage;
 mod strings;
 
 use std::hash::{Hash, Hasher};
@@ -19,6 +20,7 @@ pub use prim::{Blind, Prim, Reduction, RowOp, WindowAxis};
 pub use region::{Pass, RegionWindow};
 pub use repeat::{Carried, Drain, Feed, LoopPorts, Repeat};
 use rustc_hash::FxHashMap;
+pub use storage::Storage;
 pub use strings::Strings;
 
 use crate::graph::Origin;
@@ -31,6 +33,7 @@ pub struct Buffer {
     pub id: usize,
     pub len: usize,
     pub dtype: DType,
+    pub storage: Storage,
 }
 
 impl Hash for Buffer {
@@ -40,8 +43,13 @@ impl Hash for Buffer {
 }
 
 impl Buffer {
+    /// One that is as wide as its lane.
+    pub fn new(id: usize, len: usize, dtype: DType) -> Self {
+        Self { id, len, dtype, storage: Storage::Lane }
+    }
+
     pub fn bytes(self) -> usize {
-        self.len * self.dtype.lane().size()
+        self.len * self.storage.size(self.dtype.lane())
     }
 }
 
@@ -83,6 +91,11 @@ impl View {
 
     pub fn buffer(&self) -> Option<Buffer> {
         if let Source::Buffer(buffer) = self.source { Some(buffer) } else { None }
+    }
+
+    /// That of its buffer. A constant counts as wide as its lane.
+    pub fn storage(&self) -> Storage {
+        self.buffer().map_or(Storage::Lane, |buffer| buffer.storage)
     }
 
     pub fn constant(&self) -> Option<&Tensor> {
@@ -154,6 +167,10 @@ impl Step {
         self.reads().chain([&self.output])
     }
 
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.inputs.iter_mut().chain(&mut self.operands).chain([&mut self.output])
+    }
+
     pub fn formulas(&self) -> impl Iterator<Item = &Expr> {
         let score = if let Prim::Attention { score, .. } = &self.prim { Some(score) } else { None };
         score.into_iter().chain([&self.expr])
@@ -209,6 +226,18 @@ pub struct Program {
 }
 
 impl Program {
+    /// Gives each buffer, in every view of it, the storage that `choose` gives.
+    pub fn set_storage(&mut self, choose: impl Fn(Buffer) -> Storage) {
+        let viewed =
+            self.steps.iter_mut().flat_map(Step::views_mut).filter_map(|view| match &mut view.source {
+                Source::Buffer(buffer) => Some(buffer),
+                Source::Constant(_) => None,
+            });
+        for buffer in viewed.chain(&mut self.exports).chain(&mut self.kept) {
+            buffer.storage = choose(*buffer);
+        }
+    }
+
     /// The buffers that it reads and does not write.
     pub fn imports(&self) -> Vec<Buffer> {
         let mut seen: rustc_hash::FxHashSet<Buffer> = self.steps.iter().map(Step::target).collect();

@@ -153,7 +153,7 @@ impl Trace {
 }
 
 fn buffer_for(id: usize, tensor: &Tensor) -> Buffer {
-    Buffer { id, len: tensor.len(), dtype: tensor.dtype() }
+    Buffer::new(id, tensor.len(), tensor.dtype())
 }
 
 /// The outputs, and the prelude of a plan that serves a bucket of lengths.
