@@ -51,8 +51,9 @@ onnx_summary <- function(model) {
 #'
 #'   `onnx_device_info()` gives a list: the `backends` in use and `n_backends`; `n_splits`, the
 #'   stretches of steps on one back end; `n_nodes`; `gpu_ops` and `cpu_ops`, the nodes that run
-#'   on each, not counting those that were folded or became views; and `cpu_only_ops`, the
-#'   nodes of a model on a GPU that left it, counted by operator.
+#'   on each, not counting those that were folded or became views; `cpu_only_ops`, the
+#'   nodes of a model on a GPU that left it, counted by operator; and the `dtype` that was used,
+#'   which is `"f32"` unless a step holds or multiplies its numbers in 16 bits.
 #' @export
 #' @examples
 #' model <- onnx_load(onnx_example("bat_tiny"))
@@ -83,7 +84,8 @@ onnx_device_info <- function(model) {
     n_nodes = model$summary$n_nodes,
     gpu_ops = placement$gpu_nodes,
     cpu_ops = cpu_ops,
-    cpu_only_ops = if (on_gpu) placement$cpu_nodes else placement$cpu_nodes[0]
+    cpu_only_ops = if (on_gpu) placement$cpu_nodes else placement$cpu_nodes[0],
+    dtype = placement$dtype
   )
 }
 

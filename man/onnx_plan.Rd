@@ -28,8 +28,9 @@ steps before it.
 
 \code{onnx_device_info()} gives a list: the \code{backends} in use and \code{n_backends}; \code{n_splits}, the
 stretches of steps on one back end; \code{n_nodes}; \code{gpu_ops} and \code{cpu_ops}, the nodes that run
-on each, not counting those that were folded or became views; and \code{cpu_only_ops}, the
-nodes of a model on a GPU that left it, counted by operator.
+on each, not counting those that were folded or became views; \code{cpu_only_ops}, the
+nodes of a model on a GPU that left it, counted by operator; and the \code{dtype} that was used,
+which is \code{"f32"} unless a step holds or multiplies its numbers in 16 bits.
 }
 \description{
 Both describe the latest run. Before one, they use the \code{input_shapes} of \code{\link[=onnx_load]{onnx_load()}}, or

@@ -121,8 +121,13 @@ pub fn tunings(found: &[Tuning]) -> Robj {
 pub fn placement(placement: &Placement) -> Robj {
     let counts: Vec<i32> = placement.cpu_nodes.values().map(|&count| count as i32).collect();
     let cpu_nodes = named(counts, texts(placement.cpu_nodes.keys().map(String::as_str)));
-    list!(splits = placement.splits as i32, gpu_nodes = placement.gpu_nodes as i32, cpu_nodes = cpu_nodes)
-        .into()
+    let columns = list!(
+        splits = placement.splits as i32,
+        gpu_nodes = placement.gpu_nodes as i32,
+        cpu_nodes = cpu_nodes,
+        dtype = placement.dtype
+    );
+    columns.into()
 }
 
 pub fn devices(devices: &[DeviceInfo]) -> Robj {

@@ -11,7 +11,7 @@ use super::{Gpu, split};
 use crate::cpu::Pool;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Step};
-use crate::tensor::{Block, Tensor};
+use crate::tensor::{Block, DType, Tensor};
 use crate::{Result, interrupt};
 
 /// Bytes that one thread moves to or from the staging buffer at a time.
@@ -296,6 +296,7 @@ impl Executable for Recorded {
             dispatches: row.commands.len().max(1),
             barrier: index > 0 && row.wave != self.rows[index - 1].wave,
             is_winograd: row.variant.starts_with("winograd:"),
+            precision: if row.variant.ends_with("halves") { DType::F16 } else { DType::F32 },
             variant: row.variant.clone(),
             problem: row.problem.clone(),
             ..info

@@ -6,7 +6,7 @@ use super::Product;
 use super::winograd::PRODUCTS;
 use crate::graph::Origin;
 use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RowOp, Step, Unary, View};
-use crate::tensor::{Lane, Storage, Tensor};
+use crate::tensor::{DType, Lane, Storage, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
@@ -58,6 +58,8 @@ pub struct StepInfo {
     pub is_winograd: bool,
     /// Whether it multiplies integers, or may round its operands to them.
     pub is_integer: bool,
+    /// Float32, unless its back end holds or multiplies any of its floats in 16 bits.
+    pub precision: DType,
     /// Read and written, each element counted once, and a product's weights as narrow as they are held.
     pub bytes: f64,
     /// Recorded dispatches and copy commands.
@@ -85,7 +87,7 @@ impl StepInfo {
             Prim::Gather if index == 0 => step.output.layout.len(),
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
             _ => view.layout.distinct_len(),
-        } * view.lane().size();
+        } * view.storage().size(view.lane());
         let weights = step.inputs.get(1).filter(|_| step.prim == Prim::MatMul).and_then(View::constant);
         let spared_bytes = weights
             .map_or(0.0, |weights| step.inputs[1].layout.distinct_len() as f64 * spared_a_weight(weights));
@@ -155,6 +157,7 @@ impl StepInfo {
             flops: 0.0,
             is_winograd: false,
             is_integer: false,
+            precision: DType::F32,
             bytes: 0.0,
             dispatches: 0,
             barrier: false,
