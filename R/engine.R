@@ -1,8 +1,8 @@
 # The functions of src/rust/src/, but for those of traces. Pass their results through
 # `from_engine()`.
 
-engine_load <- function(source, copies, device, input_shapes, threads, optimize, allows_halves) {
-  .Call(wrap__engine_load, source, copies, device, input_shapes, threads, optimize, allows_halves)
+engine_load <- function(source, copies, device, input_shapes, threads, optimize, dtype) {
+  .Call(wrap__engine_load, source, copies, device, input_shapes, threads, optimize, dtype)
 }
 
 engine_cores <- function() .Call(wrap__engine_cores)

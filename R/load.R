@@ -33,7 +33,9 @@
 #'   It pins nothing: an array's `dim` wins, and each run may bring another batch size.
 #' @param n_threads CPU threads, up to 1024. `NULL` takes all that the process may use.
 #' @param dtype `"f16"` lets a GPU hold the weights of products in half precision, and multiply
-#'   them in its matrix units. Sums stay float32. The CPU always uses float32.
+#'   them in its matrix units. `"bf16"` lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
+#'   the operands of products, convolutions and attention to bfloat16. Sums stay float32. A device
+#'   that gains nothing computes in float32, and [onnx_device_info()] says which was used.
 #' @param optimize `FALSE` runs each node as its own steps, with no fusion and no copy removed.
 #' @param self_contained `FALSE` makes a model that is small to save and send, but that needs
 #'   its files at the same path wherever it goes.
@@ -56,8 +58,8 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   check_argument(input_shapes, is.null(input_shapes) || are_shapes, "a named list of sizes")
   check_threads(n_threads)
   # The last two are ggmlR's other spellings.
-  is_dtype <- rlang::is_string(dtype, c("f32", "f16", "fp16", "float16"))
-  check_argument(dtype, is_dtype, "\"f32\" or \"f16\"")
+  is_dtype <- rlang::is_string(dtype, c("f32", "bf16", "f16", "fp16", "float16"))
+  check_argument(dtype, is_dtype, "\"f32\", \"f16\" or \"bf16\"")
   check_flag(optimize)
   check_flag(self_contained)
   check_argument(path, self_contained || !is.raw(path), "a file with `self_contained = FALSE`")
@@ -66,7 +68,7 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
     device = device,
     input_shapes = for_engine(lapply(input_shapes, as.integer)),
     n_threads = n_threads,
-    dtype = if (dtype == "f32") "f32" else "f16",
+    dtype = if (dtype %in% c("f32", "bf16")) dtype else "f16",
     optimize = optimize
   )
   if (is.raw(path)) {

@@ -79,7 +79,7 @@ start_engine <- function(source, options, keeps_files = TRUE, call = caller_env(
     input_shapes = options$input_shapes,
     threads = thread_count(options$n_threads),
     optimize = options$optimize,
-    allows_halves = options$dtype == "f16"
+    dtype = options$dtype
   ))
   # Trees and lookup tables are attributes, which only the size of the file counts.
   file_bytes <- if (is.list(source)) length(source[[1]]) else file.size(source)

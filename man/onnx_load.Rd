@@ -29,7 +29,9 @@ It pins nothing: an array's \code{dim} wins, and each run may bring another batc
 \item{n_threads}{CPU threads, up to 1024. \code{NULL} takes all that the process may use.}
 
 \item{dtype}{\code{"f16"} lets a GPU hold the weights of products in half precision, and multiply
-them in its matrix units. Sums stay float32. The CPU always uses float32.}
+them in its matrix units. \code{"bf16"} lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
+the operands of products, convolutions and attention to bfloat16. Sums stay float32. A device
+that gains nothing computes in float32, and \code{\link[=onnx_device_info]{onnx_device_info()}} says which was used.}
 
 \item{optimize}{\code{FALSE} runs each node as its own steps, with no fusion and no copy removed.}
 

@@ -107,7 +107,7 @@ fn engine_load(
     input_shapes: List,
     threads: Robj,
     optimize: bool,
-    allows_halves: bool,
+    dtype: &str,
 ) -> Robj {
     answer(|| {
         let shape = |(name, shape): (&str, Robj)| {
@@ -117,7 +117,13 @@ fn engine_load(
             )
         };
         let input_shapes = input_shapes.iter().map(shape).collect();
-        let options = Options { optimize, allows_halves, input_shapes, ..options(&device, &threads)? };
+        let options = Options {
+            optimize,
+            allows_halves: dtype == "f16",
+            allows_bf16: dtype == "bf16",
+            input_shapes,
+            ..options(&device, &threads)?
+        };
         let copies = copies.as_raw_slice().map(path_from);
         let (model, files) = match source.as_raw_slice() {
             Some(path) => snapshot::from_path(&path_from(path), copies.as_deref())?,

@@ -5,6 +5,8 @@ mod sketch;
 
 mod algebra;
 mod attention;
+mod bf16;
+mod bytes;
 mod caches;
 mod cast;
 mod classical;

@@ -14,8 +14,8 @@ pub struct Load {
     /// CPU threads [default: all]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// f16 lets a GPU hold weights, and multiply, in half precision
-    #[arg(long, value_parser = ["f32", "f16"], default_value = "f32")]
+    /// f16 lets a GPU hold weights, and multiply, in half precision. bf16 lets a CPU multiply in bfloat16
+    #[arg(long, value_parser = ["f32", "f16", "bf16"], default_value = "f32")]
     dtype: String,
     /// Run each node as its own steps, with no fusion and no copy removed
     #[arg(long)]
@@ -30,6 +30,7 @@ impl Load {
             threads: self.threads.map_or(defaults.threads, usize::from),
             optimize: !self.no_optimize,
             allows_halves: self.dtype == "f16",
+            allows_bf16: self.dtype == "bf16",
             ..defaults
         }
     }

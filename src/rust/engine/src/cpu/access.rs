@@ -1,8 +1,14 @@
 //! How the blocks of an epilogue lie in one view, and their copies to and from it.
 
-use super::epilogue::Region;
+use std::mem::MaybeUninit;
+
+use super::Simd;
+use super::epilogue::{BLOCK, Region};
+use super::narrow::elements::{element_size, for_storage, narrow_run, widen_run};
 use super::strided::{Strided, copy};
+use super::vector::{Routine, Vector};
 use crate::plan::Grid;
+use crate::program::Storage;
 use crate::tensor::{Layout, coalesce};
 
 /// With fewer elements than this in a run of evenly spaced rows, finding the runs takes longer than copying them.
@@ -15,13 +21,14 @@ pub struct Access {
     /// The size and the stride of the last of those axes, and the stride of the columns.
     run: (usize, isize),
     pub column_stride: isize,
+    pub storage: Storage,
     is_one_run: bool,
     /// For short runs: the offset of each element of so many inner rows that the pattern is worth repeating.
     pattern: Vec<i32>,
 }
 
 impl Access {
-    pub fn new(grid: &Grid, view: usize) -> Self {
+    pub fn new(grid: &Grid, view: usize, storage: Storage) -> Self {
         let mut rows = [grid.row_layouts[view].clone()];
         coalesce(&mut rows);
         let [rows] = rows.map(|rows| if rows.rank() == 0 { rows.insert_axis(0, 1, 0) } else { rows });
@@ -35,12 +42,17 @@ impl Access {
             pattern.extend(Layout { offset: 0, ..whole.axes(first..last + 2) }.offsets().map(|at| at as i32));
         }
         let (run, column_stride) = ((rows.shape[last], rows.strides[last]), grid.column_strides[view]);
-        Self { rows, run, column_stride, is_one_run: last == 0, pattern }
+        Self { rows, run, column_stride, storage, is_one_run: last == 0, pattern }
+    }
+
+    /// Whether columns are adjacent, and evenly spaced rows come in runs that are worth finding.
+    pub fn has_long_rows(&self) -> bool {
+        self.column_stride == 1 && self.pattern.is_empty()
     }
 
     /// The number of rows from `row` on that are evenly spaced.
     #[inline(always)]
-    fn run_from(&self, row: usize) -> usize {
+    pub fn run_from(&self, row: usize) -> usize {
         let run = self.run.0;
         run - if row < run { row } else { row % run }
     }
@@ -93,6 +105,56 @@ impl Access {
         }
     }
 
+    /// As `transfer`, for a view that is narrower than its lane. `near` is dense for a load.
+    ///
+    /// # Safety
+    /// As for `transfer`. The block has at most `BLOCK` elements.
+    #[inline(never)]
+    pub unsafe fn convert(
+        &self,
+        simd: Simd,
+        grid: &Grid,
+        block: Region,
+        far: *mut u8,
+        near: Strided<u32>,
+        loads: bool,
+    ) {
+        let size = element_size(self.storage) as isize;
+        let mut wide = MaybeUninit::<[u32; BLOCK]>::uninit();
+        let mut narrow = MaybeUninit::<[u16; BLOCK]>::uninit();
+        let dense = Strided::dense(narrow.as_mut_ptr().cast::<u8>(), block.columns);
+        let mut conversion = Conversion {
+            narrow: dense,
+            wide: near,
+            size: [block.rows, block.columns],
+            storage: self.storage,
+            loads,
+            converts_bf16: simd.converts_bf16(),
+        };
+        // SAFETY: passed on from the caller. Both spare blocks are written before they are read.
+        unsafe {
+            if near.column_stride != 1 {
+                conversion.wide = Strided::dense(wide.as_mut_ptr().cast(), block.columns);
+                copy(near, conversion.wide, block.rows, block.columns);
+            }
+            if let Some((offset, row_stride)) = self.even(block).filter(|_| self.column_stride == 1) {
+                conversion.narrow =
+                    Strided { start: far.offset(offset * size), row_stride, column_stride: 1 };
+                return simd.run(conversion);
+            }
+            if !loads {
+                simd.run(conversion);
+            }
+            match size {
+                1 => self.transfer(grid, block, far, dense, loads),
+                _ => self.transfer::<u16>(grid, block, far.cast(), dense.cast(), loads),
+            }
+            if loads {
+                simd.run(conversion);
+            }
+        }
+    }
+
     /// Where each eight offsets are neighbours, or are all the same.
     #[inline(always)]
     unsafe fn by_eights<T: Copy>(&self, offsets: &[i32], far: *mut T, near: *mut T, loads: bool) {
@@ -138,5 +200,40 @@ impl Access {
             }
             (at, near) = (at + offsets.len(), near.wrapping_add(offsets.len()));
         }
+    }
+}
+
+/// Widens or narrows rows of adjacent elements. Strides count elements.
+#[derive(Clone, Copy)]
+struct Conversion {
+    narrow: Strided<u8>,
+    wide: Strided<u32>,
+    size: [usize; 2],
+    storage: Storage,
+    loads: bool,
+    converts_bf16: bool,
+}
+
+impl Routine for Conversion {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        let Self { narrow, wide, size: [mut rows, mut columns], .. } = self;
+        if narrow.row_stride == columns as isize && wide.row_stride == columns as isize {
+            (rows, columns) = (1, rows * columns);
+        }
+        for_storage!(self.storage, |storage| {
+            for row in 0..rows as isize {
+                // SAFETY: both sides have the row.
+                unsafe {
+                    let narrow =
+                        narrow.start.offset(row * narrow.row_stride * element_size(storage) as isize);
+                    let wide = wide.start.offset(row * wide.row_stride).cast();
+                    match self.loads {
+                        true => widen_run::<V>(narrow, storage, wide, columns),
+                        false => narrow_run::<V>(wide, narrow, storage, columns, self.converts_bf16),
+                    }
+                }
+            }
+        });
     }
 }

@@ -6,13 +6,14 @@ use std::cell::RefCell;
 
 use super::Simd;
 use super::access::Access;
+use super::chain::{Chain, Results};
 use super::elementwise::{CHUNK, Values, compute, fused};
 use super::fusion::Fused;
 use super::kernel::Context;
 use super::strided::{Strided, copy};
 use super::vector::{Routine, Vector};
 use crate::plan::Grid;
-use crate::program::{Expr, Op, Step};
+use crate::program::{Expr, Op, Step, Storage, View};
 use crate::tensor::listed;
 
 /// Elements in a block. A few blocks fit in the first-level cache together.
@@ -76,6 +77,8 @@ pub struct Epilogue {
     literals: Vec<Chunk>,
     /// Of each view.
     accesses: Vec<Access>,
+    /// A faster way for a formula that reads or writes narrow elements.
+    chain: Option<Chain>,
 }
 
 impl Epilogue {
@@ -112,8 +115,12 @@ impl Epilogue {
             Some(register)
         };
         let homes = (0..expr.code.len()).map(&mut home).collect();
-        let accesses = (0..grid.column_strides.len()).map(|view| Access::new(&grid, view)).collect();
-        Self { grid, accesses, simd, expr, first_operand: step.inputs.len(), homes, fusions, literals }
+        let access = |(index, view): (usize, &View)| Access::new(&grid, index, view.storage());
+        let accesses = step.views().enumerate().map(access).collect();
+        let is_narrow =
+            step.views().any(|view| view.storage() != Storage::Lane) && grid.columns >= simd.lanes();
+        let chain = is_narrow.then(|| Chain::whole(step, &grid, &expr, simd)).flatten();
+        Self { grid, accesses, chain, simd, expr, first_operand: step.inputs.len(), homes, fusions, literals }
     }
 
     /// Calls `task` on all threads for regions that cover the grid, with room for a region's results.
@@ -160,6 +167,11 @@ impl Epilogue {
         );
         let size = self.expr.result_lane().map_or(0, |lane| lane.size());
         assert!(results.len() * size_of::<T>() >= (region.len() + CHUNK) * size);
+        if let Some(chain) = self.chain.as_ref().filter(|_| stores) {
+            let results = Results { start: results.cast(), pitch: region.columns, offsets: None };
+            // SAFETY: the region and the results were checked above.
+            return unsafe { chain.run(context, region, results) };
+        }
         let (rows, columns) = ((BLOCK / region.columns).max(1), region.columns.min(BLOCK));
         REGISTERS.with_borrow_mut(|(registers, values)| {
             // The extra chunk keeps registers out of each other's cache sets.
@@ -224,7 +236,7 @@ impl Routine for Pass<'_> {
                     Op::Literal(_) => own = number(literals[home].0.as_ptr().cast_mut().cast()),
                     Op::Operand(index) => {
                         let view = first_operand + index;
-                        match accesses[view].even(block) {
+                        match accesses[view].even(block).filter(|_| accesses[view].storage == Storage::Lane) {
                             Some((offset, 0)) if bytes == 4 && accesses[view].column_stride == 0 => {
                                 let value = *self.context.pointer::<u32>(view).offset(offset);
                                 own.start.cast::<[u32; CHUNK]>().write([value; CHUNK]);
@@ -278,7 +290,7 @@ impl Pass<'_> {
     #[inline(always)]
     fn in_place(&self, view: usize, bytes: usize, size: [usize; 2]) -> Option<Values> {
         let (access, Region { rows, columns, .. }) = (&self.epilogue.accesses[view], self.block);
-        let (offset, stride) = access.even(self.block)?;
+        let (offset, stride) = access.even(self.block).filter(|_| access.storage == Storage::Lane)?;
         let has_rows = rows == size[0] || stride == columns as isize;
         (access.column_stride == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
             start: self.context.pointer::<u8>(view).wrapping_offset(offset * bytes as isize),
@@ -328,6 +340,9 @@ impl Pass<'_> {
         // SAFETY: `bytes` is the size of the view's lane, and the caller vouches for `near`.
         unsafe {
             match bytes {
+                _ if access.storage != Storage::Lane => {
+                    access.convert(self.epilogue.simd, grid, self.block, far, near.cast(), loads)
+                }
                 4 => access.transfer::<u32>(grid, self.block, far.cast(), near.cast(), loads),
                 _ => access.transfer::<u64>(grid, self.block, far.cast(), near.cast(), loads),
             }

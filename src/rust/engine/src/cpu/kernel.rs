@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::epilogue::{BLOCK, Epilogue, Region};
+use super::narrow::{Method, Multiplier};
 use super::packed::Weights;
 use super::recurrent::RecurrentKernel;
 use super::{
@@ -12,7 +13,7 @@ use super::{
 use crate::Result;
 use crate::plan::{Product, WeightCache, Winograd};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
-use crate::tensor::Lane;
+use crate::tensor::{Block, DType, Lane};
 
 pub trait Kernel {
     fn run(&self, context: &Context) -> Result<()>;
@@ -23,6 +24,11 @@ pub trait Kernel {
 
     fn is_winograd(&self) -> bool {
         false
+    }
+
+    /// Of the floats that it multiplies.
+    fn precision(&self) -> DType {
+        DType::F32
     }
 
     /// The view whose elements it has in a form of its own, if they are constant, and so needs no pointer to.
@@ -36,6 +42,9 @@ pub struct Resources {
     pub pool: Arc<Pool>,
     pub simd: Simd,
     pub weights: WeightCache<Weights>,
+    pub narrow_weights: WeightCache<Block>,
+    /// Where products may be, and are faster, in bfloat16.
+    pub bf16: Option<&'static Multiplier>,
 }
 
 /// The memory of one run of one step.
@@ -93,6 +102,9 @@ pub fn source_len(view: &View) -> usize {
 }
 
 pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
+    if let Some(method) = Method::of(step, resources) {
+        return method.kernel(step, resources);
+    }
     let simd = resources.simd;
     let is_f32 = step.inputs.first().is_some_and(|view| view.lane() == Lane::F32);
     let fits_windows = step.output.layout.rank() <= super::windows::AXES + 2;

@@ -3,6 +3,7 @@
 mod access;
 mod attention;
 mod cache;
+mod chain;
 mod compressed;
 mod elementwise;
 mod epilogue;
@@ -15,7 +16,7 @@ mod kernel;
 mod lines;
 mod lockstep;
 mod math;
-
+mod narrow;
 mod packed;
 mod packing;
 mod pool;
@@ -58,9 +59,24 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub fn new(threads: usize, simd: Simd) -> Self {
         Self {
-            resources: Resources { pool: Pool::shared(threads), simd, weights: Default::default() },
+            resources: Resources {
+                pool: Pool::shared(threads),
+                simd,
+                weights: Default::default(),
+                narrow_weights: Default::default(),
+                bf16: None,
+            },
             arena: Rc::default(),
         }
+    }
+
+    /// Lets products round their operands to bfloat16, if that is faster here.
+    pub fn allow_bf16(&mut self) {
+        self.resources.bf16 = narrow::Multiplier::of_bf16(self.resources.simd);
+    }
+
+    pub fn multiplies_bytes(&self) -> bool {
+        narrow::Multiplier::of_bytes(self.resources.simd).is_some()
     }
 }
 
@@ -75,7 +91,8 @@ impl Backend for Cpu {
 }
 
 impl Cpu {
-    fn prepare(&mut self, program: Program) -> Result<Compiled> {
+    fn prepare(&mut self, mut program: Program) -> Result<Compiled> {
+        narrow::narrow_buffers(&mut program, &self.resources);
         let plan = Plan::serial(program);
         let choose = |step| interrupt::check().and_then(|()| kernel::choose(step, &mut self.resources));
         let kernels: Vec<_> = plan.steps.iter().map(choose).collect::<Result<_>>()?;
@@ -140,7 +157,11 @@ impl Executable for Compiled {
     fn describe(&self) -> Vec<StepInfo> {
         let steps = self.plan.steps.iter().zip(&self.kernels);
         steps
-            .map(|(step, kernel)| StepInfo { is_winograd: kernel.is_winograd(), ..StepInfo::of(step) })
+            .map(|(step, kernel)| StepInfo {
+                is_winograd: kernel.is_winograd(),
+                precision: kernel.precision(),
+                ..StepInfo::of(step)
+            })
             .collect()
     }
 }

@@ -56,7 +56,7 @@ impl Packed {
         let mut packed =
             Self { panels, width, arithmetic, run, source_len: source_len(&step.inputs[1]), constant: None };
         let Some(tensor) = step.inputs[1].constant() else { return Ok(packed) };
-        let Resources { weights, pool, simd } = resources;
+        let Resources { weights, pool, simd, .. } = resources;
         let (panels, form) = (packed.panels.clone(), (run << 32 | width) << 2 | arithmetic as usize);
         let weights = weights.get(tensor, Some((&panels, form)), || {
             if arithmetic == Arithmetic::Quads {

@@ -42,6 +42,8 @@ pub trait Runner {
 
     /// Whether a step that does the work of several may be used. If not, they are spelled out.
     fn has_kernel(&self, step: &Step) -> bool;
+    /// Whether a product may be of bytes and their zero points.
+    fn multiplies_bytes(&self) -> bool;
     /// Has a cache's memory ready before the next segment.
     fn open(&mut self, cache: Opening) -> Result<()>;
     /// Takes this run's data for a buffer that no stage fills.

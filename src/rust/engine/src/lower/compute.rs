@@ -192,6 +192,11 @@ impl Builder<'_> {
             (2.., 1) => return self.matmul(a, &b.unsqueeze(1)).map(|y| y.select(y.rank() - 1, 0)),
             _ => ensure!(a.rank() * b.rank() > 0, Model, "it cannot multiply scalars"),
         }
+        self.matmul_with(a, b, &[])
+    }
+
+    /// For matrices, with both their zero points or neither.
+    pub(super) fn matmul_with(&mut self, a: &Value, b: &Value, zeros: &[Value]) -> Result<Value> {
         let ((left, &[m, k]), (right, &[depth, n])) = (last_two(a), last_two(b));
         ensure!(k == depth, Model, "it cannot multiply shapes {} and {}", show(a.shape()), show(b.shape()));
         require_numbers_of_one_lane(a, b)?;
@@ -200,11 +205,8 @@ impl Builder<'_> {
         if k == 0 {
             return Value::filled(a.dtype(), &with(m, n), 0);
         }
-        self.apply(
-            Prim::MatMul,
-            &[&a.broadcast_to(&with(m, k))?, &b.broadcast_to(&with(k, n))?],
-            Some(&with(m, n)),
-        )
+        let sides = [&a.broadcast_to(&with(m, k))?, &b.broadcast_to(&with(k, n))?];
+        self.product(Prim::MatMul, sides, zeros, &with(m, n))
     }
 
     /// Convolves `x`, `[batch, channels, space..]`, with `w`, `[filters, channels / groups, taps..]`, over
@@ -213,6 +215,18 @@ impl Builder<'_> {
         &mut self,
         x: &Value,
         w: &Value,
+        groups: usize,
+        window: &[WindowAxis],
+        outputs: &[usize],
+    ) -> Result<Value> {
+        self.conv_with([x, w], &[], groups, window, outputs)
+    }
+
+    /// With both zero points, or neither.
+    pub(super) fn conv_with(
+        &mut self,
+        [x, w]: [&Value; 2],
+        zeros: &[Value],
         groups: usize,
         window: &[WindowAxis],
         outputs: &[usize],
@@ -244,7 +258,7 @@ impl Builder<'_> {
         let x = self.channels_last(x)?;
         let grouped = self.reshape(w, &[&[groups, w.shape()[0] / groups], &w.shape()[1..]].concat())?;
         let w = grouped.move_axis(2, rank).move_axis(1, rank);
-        Ok(self.apply(Prim::Conv(window.to_vec()), &[&x, &w], Some(&shape))?.move_axis(rank - 1, 1))
+        Ok(self.product(Prim::Conv(window.to_vec()), [&x, &w], zeros, &shape)?.move_axis(rank - 1, 1))
     }
 
     /// The sum or maximum of each window of `x`, `[batch, channels, space..]`, leaving out the padding.

@@ -4,6 +4,7 @@ mod affine;
 mod attention;
 mod branches;
 mod builder;
+mod bytes;
 mod cache;
 mod compute;
 mod grouped;

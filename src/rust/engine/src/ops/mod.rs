@@ -24,6 +24,7 @@ mod unrolling;
 
 pub use caches::{Caches, Growth, Link, Prelude, unsuited};
 pub use graph::{Folded, Lowering};
+pub use quantized::qdq::read_codes;
 pub use table::{Operator, check_support, is_random, operators};
 
 pub use crate::graph::newest_opset;

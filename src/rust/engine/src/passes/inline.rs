@@ -48,7 +48,7 @@ fn is_cheap(map: &Step) -> bool {
     map.expr.code.iter().map(|instr| cost(instr.op)).sum::<usize>() <= 1
 }
 
-fn inline(producer: &Step, map: &Step, index: usize) -> Option<Step> {
+pub fn inline(producer: &Step, map: &Step, index: usize) -> Option<Step> {
     if producer.output.layout == map.operands[index].layout {
         return merge(producer, map, index);
     }

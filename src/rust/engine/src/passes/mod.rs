@@ -4,6 +4,7 @@
 
 mod attention;
 mod cache_ends;
+mod dequantize;
 mod dispatches;
 mod epilogue;
 mod in_place;
@@ -35,6 +36,7 @@ pub fn optimize(program: Program) -> Program {
     // into single maps, which can become epilogues in turn.
     let passes = [
         norms::find_norms,
+        dequantize::inline_dequantization,
         prune,
         epilogue::fuse_epilogues,
         inline::inline_maps,

@@ -57,9 +57,9 @@ fn only_row(read: &Layout, written: &Layout) -> Option<usize> {
 
 fn narrow(step: &mut Step, row: usize) {
     let axis = step.output.layout.rank() - 2;
-    // Every row reads all of a right matrix, or of the keys and the values.
+    // Every row reads all of a right matrix and any zero points, or of the keys and the values.
     let shared = match step.prim {
-        Prim::MatMul => 1..2,
+        Prim::MatMul => 1..4,
         Prim::Attention { .. } => 1..3,
         _ => 0..0,
     };

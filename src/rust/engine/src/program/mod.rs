@@ -4,6 +4,7 @@ mod cell;
 mod expr;
 mod function;
 mod prim;
+mod quantization;
 pub mod reference;
 mod region;
 mod repeat;
@@ -17,6 +18,7 @@ pub use cell::{Cell, CellOperand, Phase};
 pub use expr::{Expr, Op, Reg};
 pub use function::{Binary, Unary};
 pub use prim::{Blind, Prim, Reduction, RowOp, WindowAxis};
+pub use quantization::Quantization;
 pub use region::{Pass, RegionWindow};
 pub use repeat::{Carried, Drain, Feed, LoopPorts, Repeat};
 use rustc_hash::FxHashMap;
@@ -181,6 +183,12 @@ impl Step {
         let has_spans = matches!(self.prim, Prim::Attention { has_spans: true, .. });
         let after_sides = &self.inputs[3..];
         after_sides.split_at(after_sides.len() - if has_spans { 2 } else { 0 })
+    }
+
+    /// Those of the left and the right side, if it is a product of bytes.
+    pub fn zero_points(&self) -> Option<&[View; 2]> {
+        let is_product = matches!(self.prim, Prim::MatMul | Prim::Conv(_));
+        self.inputs.get(2..).filter(|_| is_product)?.try_into().ok()
     }
 
     pub fn target(&self) -> Buffer {

@@ -15,6 +15,9 @@ pub enum Prim {
     /// `[.., n]` to the same, a row at a time.
     Rows(RowOp),
     /// `[batch.., m, k]` and `[batch.., k, n]` to `[batch.., m, n]`.
+    ///
+    /// For the CPU, two sides of bytes may be followed by their zero points, a scalar and `[n]`, which are taken from
+    /// them first. The same goes for `Conv`, whose padding then stands for 0.
     MatMul,
     /// The same, where each left row is first divided by `sqrt(mean(x * x) + epsilon)` and multiplied by a third input
     /// `[k]`. Only the Vulkan back end makes one.

@@ -119,7 +119,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                 let right = b.offset_of(row / rows * depth * columns + position % columns);
                 let pair =
                     |k| (x.load(left + k * a.strides[rank - 1]), y.load(right + k * b.strides[rank - 2]));
-                Ok(dot(lane, (0..depth as isize).map(pair)))
+                Ok(dot(lane, (0..depth as isize).map(pair).map(centered(inputs, position % columns))))
             })
         }
         Prim::GroupedMatMul => {
@@ -143,13 +143,11 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                 let (group, filter) = (position % columns / filters, position % filters);
                 let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
                 let pairs = pixels.flat_map(|(tap, pixel)| (0..depth).map(move |c| (tap, pixel, c)));
-                Ok(dot(
-                    lane,
-                    pairs.map(|(tap, pixel, c)| {
-                        let channel = pixel * x.view.shape()[shape.len() - 1] + group * depth + c;
-                        (x.at(channel), w.at(((group * taps + tap) * depth + c) * filters + filter))
-                    }),
-                ))
+                let pairs = pairs.map(|(tap, pixel, c)| {
+                    let channel = pixel * x.view.shape()[shape.len() - 1] + group * depth + c;
+                    (x.at(channel), w.at(((group * taps + tap) * depth + c) * filters + filter))
+                });
+                Ok(dot(lane, pairs.map(centered(inputs, position % columns))))
             })
         }
         Prim::RegionConv(window) => {
@@ -182,6 +180,12 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
         }
         Prim::Map | Prim::Scatter(_) | Prim::Recurrent(_) => unreachable!("`run_step` handles {prim:?}"),
     }
+}
+
+/// Takes a product's zero points, if it has them, from the pairs of one column.
+fn centered(inputs: &[Data], column: usize) -> impl Fn((Scalar, Scalar)) -> (Scalar, Scalar) {
+    let zeros = inputs.get(2..4).map(|zeros| (zeros[0].at(0).to_i64(), zeros[1].at(column).to_i64()));
+    move |(x, w)| zeros.map_or((x, w), |zeros| ((x.to_i64() - zeros.0).into(), (w.to_i64() - zeros.1).into()))
 }
 
 fn attention<'a>(

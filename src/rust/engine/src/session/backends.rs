@@ -46,6 +46,11 @@ impl Backends {
         self.optimize && self.gpu.as_ref().is_none_or(|gpu| gpu.can_run(step))
     }
 
+    /// Whether products of bytes and their zero points have a kernel, which only the CPU has.
+    pub fn multiplies_bytes(&self) -> bool {
+        self.optimize && self.gpu.is_none() && self.cpu.as_ref().is_some_and(Cpu::multiplies_bytes)
+    }
+
     /// What holds the model's caches, unless they cannot grow in place.
     pub fn holder(&self) -> Option<&dyn Holder> {
         match (&self.gpu, &self.cpu) {

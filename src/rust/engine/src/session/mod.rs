@@ -64,23 +64,33 @@ pub struct Answer {
 }
 
 impl Session {
-    pub fn new(model: Model, options: Options) -> Result<Self> {
+    pub fn new(mut model: Model, options: Options) -> Result<Self> {
         ops::check_support(&model.graph)?;
         let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
         let gpu = options
             .device
             .open()?
             .map(|device| Gpu::new(device, options.threads, gpu_options, options.allows_halves));
-        let cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
+        let mut cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
+        if options.allows_bf16 {
+            cpu.allow_bf16();
+        }
         let pool = Pool::shared(options.threads);
+        let gpu_name = gpu.as_ref().map(Gpu::name);
+        let backends = Backends::new(cpu, gpu, &options);
+        let caches = Caches::of(&model.graph);
+        // The analysis of growing caches knows nodes only as files have them.
+        if caches.iter().all(|found| found.links.is_empty()) {
+            ops::read_codes(&mut model.graph, || backends.multiplies_bytes());
+        }
         let session = Self {
-            gpu_name: gpu.as_ref().map(Gpu::name),
-            backends: Backends::new(cpu, gpu, &options),
+            gpu_name,
+            backends,
             folded: Folded::new(Arc::new(move |count, task| pool.run(count, task))),
             is_random: ops::is_random(&model.graph),
             has_equal_outputs: FxHashSet::from_iter(model.graph.outputs.iter().map(|port| port.value)).len()
                 < model.graph.outputs.len(),
-            caches: Caches::of(&model.graph),
+            caches,
             plans: Plans::default(),
             latest_run: None,
             model,

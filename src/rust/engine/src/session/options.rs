@@ -15,6 +15,8 @@ pub struct Options {
     pub optimize: bool,
     /// Lets a GPU hold weights, and multiply, in half precision. Sums stay float32.
     pub allows_halves: bool,
+    /// Lets a CPU that is faster so round the operands of products to bfloat16. Sums stay float32.
+    pub allows_bf16: bool,
     /// For inputs that come without a shape, and for plans before any run.
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Without it, [`Simd::chosen`].
@@ -31,6 +33,7 @@ impl Default for Options {
             threads,
             optimize: true,
             allows_halves: false,
+            allows_bf16: false,
             input_shapes: Vec::new(),
             simd: None,
             gpu: None,

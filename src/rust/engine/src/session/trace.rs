@@ -320,6 +320,10 @@ impl Runner for Progress<'_> {
         self.backends.has_kernel(step)
     }
 
+    fn multiplies_bytes(&self) -> bool {
+        self.backends.multiplies_bytes()
+    }
+
     fn read(&mut self, view: &View) -> Result<Tensor> {
         match self.ask(Stage::Guard { view: view.clone(), seen: None })? {
             Stage::Guard { seen: Some(seen), .. } => Ok(seen.clone()),

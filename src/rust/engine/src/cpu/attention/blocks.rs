@@ -96,23 +96,7 @@ impl Blocks {
 
 impl Kernel for Blocks {
     fn run(&self, context: &Context) -> Result<()> {
-        let queries = self.0.queries.rows;
-        let batches = self.0.queries.batches.len();
-        let threads = context.pool.threads();
-        // Each band packs the keys and the values again, so there are only as many as keep the threads even.
-        let blocks = queries.div_ceil(BLOCK);
-        let are_alike = self.0.spans.is_none();
-        let is_even = |&bands: &usize| {
-            let tasks = batches * bands;
-            (tasks.is_multiple_of(threads) && (are_alike || bands == 1)) || tasks >= 6 * threads
-        };
-        let bands = (queries.div_ceil(16 * BLOCK)..blocks).find(is_even).unwrap_or(blocks);
-        let start = |band: usize| queries.min(band * blocks / bands * BLOCK);
-        context.pool.run(batches * bands, &|task| {
-            // Later queries see more keys, and the longest tasks should not come last.
-            let band = bands - 1 - task % bands;
-            self.run_band(context, task / bands, start(band)..start(band + 1));
-        });
+        self.0.for_bands(context, BLOCK, &|batch, rows| self.run_band(context, batch, rows));
         Ok(())
     }
 }

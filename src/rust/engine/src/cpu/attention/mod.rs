@@ -1,11 +1,13 @@
-//! Attention: what its two kernels share. `blocks` is for many queries, and `chunks` for a decoder's few.
+//! Attention: what its kernels share. `blocks` and `bf16` are for many queries, and `chunks` for a decoder's few.
 
+mod bf16;
 mod blocks;
 mod chunks;
 mod matrices;
 
 use std::ops::Range;
 
+pub use bf16::Bf16Attention;
 use matrices::Matrices;
 
 use super::Simd;
@@ -80,6 +82,27 @@ impl Attention {
             values: Matrices::new(&sides[2].layout, simd),
             spans: has_spans.then(|| [bound(0), bound(1)]),
         }
+    }
+
+    /// Calls `run_band` on all threads with a batch and some of its queries, in blocks of `block`.
+    fn for_bands(&self, context: &Context, block: usize, run_band: &(dyn Fn(usize, Range<usize>) + Sync)) {
+        let queries = self.queries.rows;
+        let batches = self.queries.batches.len();
+        let threads = context.pool.threads();
+        // Each band packs the keys and the values again, so there are only as many as keep the threads even.
+        let blocks = queries.div_ceil(block);
+        let are_alike = self.spans.is_none();
+        let is_even = |&bands: &usize| {
+            let tasks = batches * bands;
+            (tasks.is_multiple_of(threads) && (are_alike || bands == 1)) || tasks >= 6 * threads
+        };
+        let bands = (queries.div_ceil(16 * block)..blocks).find(is_even).unwrap_or(blocks);
+        let start = |band: usize| queries.min(band * blocks / bands * block);
+        context.pool.run(batches * bands, &|task| {
+            // Later queries see more keys, and the longest tasks should not come last.
+            let band = bands - 1 - task % bands;
+            run_band(task / bands, start(band)..start(band + 1));
+        });
     }
 
     /// The keys that any of these rows of the output sees. They are within one batch.

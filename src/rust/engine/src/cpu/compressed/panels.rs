@@ -100,7 +100,7 @@ impl Compressed {
             step.prim == Prim::MatMul && product.batches == 1 && step.inputs[1].lane() == Lane::F32;
         let Some(tensor) = step.inputs[1].constant().filter(|_| is_plain) else { return Ok(None) };
         let Some(format) = Format::of(tensor, product)? else { return Ok(None) };
-        let Resources { weights, pool, simd } = resources;
+        let Resources { weights, pool, simd, .. } = resources;
         let width = simd.lanes() * if simd.registers() >= 32 { 4 } else { 2 };
         let weights = weights.get(tensor, Some((&product.right, FORM)), || {
             let block = skipping_tasks(|| pack(pool, tensor, product, format, width))?;

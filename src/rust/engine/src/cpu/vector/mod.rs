@@ -1,7 +1,10 @@
 //! One vector type for each instruction set, and the choice among them at run time.
 
+mod convert;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+
+pub use convert::{Convert, MOST_LANES, round_to_bf16, to_lanes};
 
 use crate::{Result, bail};
 
@@ -11,6 +14,22 @@ pub struct Simd {
     level: Level,
     /// Whether it has VNNI's dot products of integers.
     has_dots: bool,
+    extension: Extension,
+}
+
+/// What multiplies narrow operands, beyond the dot products of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extension {
+    None,
+    /// AVX-512 bf16.
+    #[cfg(target_arch = "x86_64")]
+    Bf16,
+    /// AMX for both bytes and bfloat16.
+    #[cfg(target_arch = "x86_64")]
+    Amx,
+    /// Plain code in the place of AVX-512's dot products, for tests.
+    DotsStandIn,
+    AmxStandIn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,16 +56,33 @@ impl Simd {
             [false, true]
                 .into_iter()
                 .filter(move |&with| plain && (dots || !with))
-                .map(move |has_dots| Self { level, has_dots })
+                .map(move |has_dots| Self { level, has_dots, extension: Extension::None })
         };
-        all.into_iter().flat_map(forms).collect()
+        let plain: Vec<Self> = all.into_iter().flat_map(forms).collect();
+        let fastest = plain[plain.len() - 1];
+        #[cfg(target_arch = "x86_64")]
+        let extensions = x86::extensions();
+        #[cfg(not(target_arch = "x86_64"))]
+        let extensions = [];
+        plain
+            .into_iter()
+            .chain(extensions.into_iter().map(|extension| Self { extension, ..fastest }))
+            .collect()
+    }
+
+    /// The fastest, with slow stand-ins for instructions that it may lack.
+    pub fn stand_ins() -> [Self; 2] {
+        let levels = Self::available();
+        [Extension::DotsStandIn, Extension::AmxStandIn]
+            .map(|extension| Self { extension, ..levels[levels.len() - 1] })
     }
 
     /// The one that `VULKONNX_SIMD` names, or else the fastest.
     pub fn chosen() -> Result<Self> {
         let (levels, wanted) = (Self::available(), std::env::var("VULKONNX_SIMD").unwrap_or_default());
-        match levels.iter().rfind(|level| wanted.is_empty() || level.name() == wanted) {
-            Some(&level) => Ok(level),
+        let mut known = Self::stand_ins().into_iter().chain(levels.iter().copied());
+        match known.rfind(|level| wanted.is_empty() || level.name() == wanted) {
+            Some(level) => Ok(level),
             None => {
                 let names: Vec<_> = levels.iter().map(|level| level.name()).collect();
                 bail!(Device, "VULKONNX_SIMD is `{wanted}`, but this processor has {}", names.join(", "))
@@ -55,7 +91,24 @@ impl Simd {
     }
 
     pub fn name(self) -> &'static str {
-        self.describe().0
+        match self.extension {
+            Extension::None => self.describe().0,
+            #[cfg(target_arch = "x86_64")]
+            Extension::Bf16 => "avx512-bf16",
+            #[cfg(target_arch = "x86_64")]
+            Extension::Amx => "amx",
+            Extension::DotsStandIn => "avx512-bf16-stand-in",
+            Extension::AmxStandIn => "amx-stand-in",
+        }
+    }
+
+    pub(super) fn extension(self) -> Extension {
+        self.extension
+    }
+
+    /// Whether it rounds floats to bfloat16 in one instruction.
+    pub(super) fn converts_bf16(self) -> bool {
+        !matches!(self.extension, Extension::None | Extension::DotsStandIn | Extension::AmxStandIn)
     }
 
     pub(super) fn has_dots(self) -> bool {
@@ -136,7 +189,7 @@ pub trait Routine {
 /// # Safety
 /// Every method needs the type's instruction set, and pointers that are valid for the lanes they touch.
 #[allow(clippy::missing_safety_doc)]
-pub trait Vector: Copy {
+pub trait Vector: Convert {
     const LANES: usize;
     const REGISTERS: usize;
     /// Whether a multiply-add is one instruction.

@@ -4,8 +4,9 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::arch::x86_64::*;
+use std::sync::OnceLock;
 
-use super::{Routine, Vector};
+use super::{Extension, Routine, Vector};
 
 #[inline(never)]
 #[target_feature(enable = "avx2,f16c,fma")]
@@ -37,6 +38,30 @@ pub fn has_avx2() -> bool {
 
 pub fn has_avx512() -> bool {
     has_avx2() && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl")
+}
+
+/// From the slowest to the fastest. Intel's `vdpbf16ps` is no faster than float32, so it counts only beside AMX, where
+/// it can still be tested.
+#[allow(unused_unsafe)]
+pub fn extensions() -> Vec<Extension> {
+    const AMD: u32 = u32::from_le_bytes(*b"Auth");
+    const AMX_BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    const TILE_STATE: u64 = 1 << 17 | 1 << 18;
+    if !has_avx512() || !is_x86_feature_detected!("avx512bf16") {
+        return Vec::new();
+    }
+    // A virtual machine takes long over each `cpuid`.
+    static FOUND: OnceLock<Vec<Extension>> = OnceLock::new();
+    // SAFETY: a processor with AVX-512 has leaf 7 of `cpuid`, and `xgetbv`.
+    let find = || unsafe {
+        let has_amx = __cpuid_count(7, 0).edx & AMX_BF16_TILE_INT8 == AMX_BF16_TILE_INT8;
+        if has_amx && _xgetbv(0) & TILE_STATE == TILE_STATE {
+            vec![Extension::Bf16, Extension::Amx]
+        } else {
+            Vec::from_iter((__cpuid(0).ebx == AMD).then_some(Extension::Bf16))
+        }
+    };
+    FOUND.get_or_init(find).clone()
 }
 
 /// The methods that differ only in the names of their intrinsics.

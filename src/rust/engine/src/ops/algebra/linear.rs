@@ -1,6 +1,7 @@
 //! Matrix products, and the factors and terms around them.
 
 use crate::ops::prelude::*;
+use crate::ops::quantized::qdq::{multiply_codes, reads_codes};
 
 /// `alpha * A' B' + beta * C`, where a prime is an optional transpose. Since opset 29, `A` has any rank from 1.
 pub fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
@@ -12,10 +13,22 @@ pub fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
         Ok(if node.attr_or(flag, false)? { x.move_axis(last, last.saturating_sub(1)) } else { x.clone() })
     };
     let (alpha, beta) = (node.attr_or("alpha", 1.0)?, node.attr_or("beta", 1.0)?);
-    let product = b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?;
+    let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let product = match reads_codes(node) {
+        true => multiply_codes(node, b, [node.attr_or("transA", false)?, node.attr_or("transB", false)?])?,
+        false => b.matmul(&left, &right)?,
+    };
     let product = scale(b, &product, alpha)?;
     let c = node.optional(2)?.filter(|_| beta != 0.0).map(|c| scale(b, c, beta)).transpose()?;
     plus(b, &product, c.as_ref())
+}
+
+fn matmul(node: &Node, b: &mut Builder) -> Result<Value> {
+    if reads_codes(node) {
+        multiply_codes(node, b, [false; 2])
+    } else {
+        b.matmul(node.input(0)?, node.input(1)?)
+    }
 }
 
 /// `x` plus a term that broadcasts to it, if there is one.
@@ -32,5 +45,4 @@ pub fn scale(b: &mut Builder, x: &Value, factor: f64) -> Result<Value> {
     }
 }
 
-pub const OPERATORS: &[Operator] =
-    &[one("Gemm", 1, gemm), one("MatMul", 1, |node, b| b.matmul(node.input(0)?, node.input(1)?))];
+pub const OPERATORS: &[Operator] = &[one("Gemm", 1, gemm), one("MatMul", 1, matmul)];

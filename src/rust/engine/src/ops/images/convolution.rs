@@ -3,11 +3,16 @@
 use super::window::Window;
 use crate::ops::arrays::shape::require_shape;
 use crate::ops::prelude::*;
+use crate::ops::quantized::qdq::{convolve_codes, reads_codes};
+
+pub fn window_of(node: &Node, x: &Value, w: &Value) -> Result<Window> {
+    ensure!(x.rank() > 2 && w.rank() > 2, Model, "its input and weights need three axes or more");
+    Window::new(node, &x.shape()[2..], &w.shape()[2..])
+}
 
 /// `x` convolved with `w` as the node's attributes say, with no bias.
 pub fn convolve(node: &Node, b: &mut Builder, x: &Value, w: &Value) -> Result<Value> {
-    ensure!(x.rank() > 2 && w.rank() > 2, Model, "its input and weights need three axes or more");
-    let window = Window::new(node, &x.shape()[2..], &w.shape()[2..])?;
+    let window = window_of(node, x, w)?;
     b.conv(x, w, node.attr_or("group", 1)?, &window.axes, &window.outputs)
 }
 
@@ -19,7 +24,10 @@ pub fn add_bias(b: &mut Builder, y: Value, bias: Option<&Value>) -> Result<Value
 }
 
 fn conv(node: &Node, b: &mut Builder) -> Result<Value> {
-    let y = convolve(node, b, node.input(0)?, node.input(1)?)?;
+    let y = match reads_codes(node) {
+        true => convolve_codes(node, b)?,
+        false => convolve(node, b, node.input(0)?, node.input(1)?)?,
+    };
     add_bias(b, y, node.optional(2)?)
 }
 

@@ -4,6 +4,7 @@ use super::window::{Window, per_axis};
 use crate::ops::arrays::indexing::{look_up, spread};
 use crate::ops::arrays::shape::sizes;
 use crate::ops::prelude::*;
+use crate::ops::quantized::qdq::{pool_codes, reads_codes};
 use crate::program::{Binary, Reduction, WindowAxis};
 use crate::tensor::checked_len;
 
@@ -14,7 +15,9 @@ fn window(node: &Node, x: &Value) -> Result<Window> {
 fn max_pool(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = node.input_from_rank(0, 3)?;
     let window = window(node, x)?;
-    let mut outputs = vec![b.pool(Reduction::Max, x, &window.axes, &window.outputs)?.into()];
+    let pool = |b: &mut Builder, x: &Value| b.pool(Reduction::Max, x, &window.axes, &window.outputs);
+    let greatest = if reads_codes(node) { pool_codes(node, b, pool)? } else { pool(b, x)? };
+    let mut outputs = vec![greatest.into()];
     if node.wants(1) {
         outputs.push(max_positions(b, x, &window, node.attr_or("storage_order", false)?)?.into());
     }

@@ -6,6 +6,7 @@ mod codes;
 pub mod expert_weights;
 pub mod gguf;
 pub mod packed_weights;
+pub mod qdq;
 pub mod quantization;
 pub mod quantized_gather;
 pub mod quantized_layer;

@@ -1,9 +1,13 @@
 //! Matrix products and convolutions of quantised values, summed exactly in int32.
 
 use super::quantization::{Scaling, nearest, parameter, quantize_to_fit, real, zero_point};
-use crate::ops::images::convolution::{add_bias, convolve};
+use crate::ops::images::convolution::{add_bias, convolve, window_of};
 use crate::ops::prelude::*;
 use crate::tensor::{Elements, Layout, Tensor};
+
+/// Narrow groups of a convolution are joined up to so many filters, which are kept under this slot of their node.
+const JOINED_FILTERS: usize = 16;
+const JOINED_SLOT: usize = 100;
 
 /// Where a list of scales or zero points lies in its tensor.
 #[derive(Clone, Copy)]
@@ -34,6 +38,64 @@ fn subtract(b: &mut Builder, x: &Value, zero: &Value) -> Result<Value> {
     b.map([x, &zero], |[x, zero]| (x.cast(DType::I32) - zero.cast(DType::I32)).cast(DType::I16))
 }
 
+/// Whether both are int8, or both uint8.
+pub fn is_bytes(codes: &Value, zero: &Value) -> bool {
+    matches!(codes.dtype(), DType::I8 | DType::U8) && zero.dtype() == codes.dtype()
+}
+
+/// The product as one step, if the back end has a kernel for it.
+fn multiply_bytes(b: &mut Builder, sides: [&Value; 2], zeros: [&Value; 2]) -> Result<Option<Value>> {
+    let suits = is_bytes(sides[0], zeros[0]) && is_bytes(sides[1], zeros[1]);
+    if suits { b.matmul_of_bytes(sides, zeros) } else { Ok(None) }
+}
+
+/// The same for a convolution with the node's attributes. `weights` has the inputs that the second side and its zero
+/// point come from.
+pub fn convolve_bytes(
+    node: &Node,
+    b: &mut Builder,
+    [x, w]: [&Value; 2],
+    zeros: [&Value; 2],
+    weights: [usize; 2],
+) -> Result<Option<Value>> {
+    if !is_bytes(x, zeros[0]) || !is_bytes(w, zeros[1]) || !b.multiplies_bytes() {
+        return Ok(None);
+    }
+    let window = window_of(node, x, w)?;
+    let groups: usize = node.attr_or("group", 1)?;
+    let joined = groups_to_join(x, w, zeros[1], groups);
+    let w = match joined {
+        1 => w.clone(),
+        _ => node.derived(b, JOINED_SLOT, &weights, |b| join_groups(b, w, zeros[1], groups, joined))?,
+    };
+    b.conv_of_bytes([x, &w], zeros, groups / joined, &window.axes, &window.outputs)
+}
+
+/// How many neighbouring groups should be multiplied as one, to fill a vector. Depthwise ones have their own kernel.
+fn groups_to_join(x: &Value, w: &Value, zero: &Value, groups: usize) -> usize {
+    let (filters, channels) = (w.shape()[0], w.shape()[1]);
+    let is_sound = !w.is_empty()
+        && filters.is_multiple_of(groups)
+        && channels.checked_mul(groups) == Some(x.shape()[1])
+        && (zero.rank() == 0 || zero.shape() == [filters]);
+    if !is_sound || !w.is_constant() || !zero.is_constant() || (filters == groups && channels == 1) {
+        return 1;
+    }
+    (1..=JOINED_FILTERS / (filters / groups)).rfind(|&joined| groups.is_multiple_of(joined)).unwrap_or(1)
+}
+
+/// Weights for groups that are `joined` times as large, with the zero point where a filter meets another's channels.
+fn join_groups(b: &mut Builder, w: &Value, zero: &Value, groups: usize, joined: usize) -> Result<Value> {
+    let mut shape = w.shape().to_vec();
+    let filters = shape[0];
+    let is_own = (0..filters * joined).map(|at| at / joined / (filters / groups) % joined == at % joined);
+    let is_own = Value::constant(DType::Bool, &[filters, joined], is_own)?.aligned(0, w.rank() + 1);
+    let zero = zero.broadcast_to(&[filters])?.aligned(0, w.rank() + 1);
+    let spread = b.map([&is_own, &w.unsqueeze(1), &zero], |[is_own, w, zero]| is_own.select(w, zero))?;
+    shape[1] *= joined;
+    b.reshape(&spread, &shape)
+}
+
 /// Whether a zero point is a constant that is 0 everywhere.
 fn is_zero(b: &mut Builder, zero: &Value) -> Result<bool> {
     Ok(zero.is_constant() && b.read(zero)?.bytes().iter().all(|&byte| byte == 0))
@@ -45,9 +107,8 @@ fn centered(node: &Node, b: &mut Builder, index: usize, zero: usize, along: Alon
         let x = node.input(index)?;
         let zero = zero_point(node, zero, x.dtype())?;
         // Symmetric weights need no second copy, since bytes and int16 lie in the same lane.
-        let is_byte = matches!(x.dtype(), DType::I8 | DType::U8) && zero.dtype() == x.dtype();
         along.place(&zero, x.rank()).broadcast_to(x.shape())?;
-        if is_byte && x.is_constant() && is_zero(b, &zero)? {
+        if is_bytes(x, &zero) && x.is_constant() && is_zero(b, &zero)? {
             let whole = Layout::dense(x.shape());
             return Ok(b.read(x)?.pick(&whole, DType::I16)?.into());
         }
@@ -75,14 +136,17 @@ pub fn product(node: &Node, b: &mut Builder, left: [usize; 2], right: [usize; 2]
 /// four at a time: `(x - zero) w = (x - middle) w + (middle - zero) sum(w)`.
 fn times_weights(node: &Node, b: &mut Builder, x: &Value, zero: &Value, right: [usize; 2]) -> Result<Value> {
     let w = node.input(right[0])?;
-    let is_symmetric = is_zero(b, &zero_point(node, right[1], w.dtype())?)?;
-    let has_bytes =
-        matches!(x.dtype(), DType::I8 | DType::U8) && zero.dtype() == x.dtype() && w.dtype() == DType::I8;
+    let w_zero = zero_point(node, right[1], w.dtype())?;
+    if let Some(sums) = multiply_bytes(b, [x, w], [zero, &w_zero])? {
+        return Ok(sums);
+    }
+    let is_symmetric = is_zero(b, &w_zero)?;
+    let has_bytes = is_bytes(x, zero) && w.dtype() == DType::I8;
     if !(has_bytes && is_symmetric && w.is_constant() && w.rank() == 2 && !w.is_empty() && zero.len() == 1) {
         let (left, right) = (subtract(b, x, zero)?, centered(node, b, right[0], right[1], Along::Columns)?);
         return multiply(b, &left, &right);
     }
-    zero_point(node, right[1], w.dtype())?.broadcast_to(w.shape())?;
+    w_zero.broadcast_to(w.shape())?;
     let totals = node.derived(b, right[1], &right[..1], |b| {
         let weights = b.read(w)?;
         let fill = |totals: &mut [i32]| {
@@ -152,9 +216,18 @@ fn dynamic_quantize_matmul(node: &Node, b: &mut Builder) -> Result<Value> {
     to_float(b, &sums, [&scaling.scale, node.input(2)?], node.optional(4)?)
 }
 
-fn qgemm(node: &Node, b: &mut Builder) -> Result<Value> {
+fn qgemm_sums(node: &Node, b: &mut Builder) -> Result<Value> {
+    let side = |index: usize, flag: &str| {
+        let x = node.input(index)?;
+        ensure!(x.rank() == 2, Model, "input {index} is not a matrix");
+        let order = if node.attr_or(flag, false)? { [1, 0] } else { [0, 1] };
+        Ok((x.permute(&order), zero_point(node, index + 2, x.dtype())?))
+    };
+    let (left, right) = (side(0, "transA")?, side(3, "transB")?);
+    if let Some(sums) = multiply_bytes(b, [&left.0, &right.0], [&left.1, &right.1])? {
+        return Ok(sums);
+    }
     let mut matrix = |index, flag, along, along_transposed| {
-        ensure!(node.input(index)?.rank() == 2, Model, "input {index} is not a matrix");
         if node.attr_or(flag, false)? {
             return Ok(centered(node, b, index, index + 2, along_transposed)?.permute(&[1, 0]));
         }
@@ -162,7 +235,11 @@ fn qgemm(node: &Node, b: &mut Builder) -> Result<Value> {
     };
     let left = matrix(0, "transA", Along::Rows, Along::Columns)?;
     let right = matrix(3, "transB", Along::Columns, Along::Rows)?;
-    let mut sums = multiply(b, &left, &right)?;
+    multiply(b, &left, &right)
+}
+
+fn qgemm(node: &Node, b: &mut Builder) -> Result<Value> {
+    let mut sums = qgemm_sums(node, b)?;
     if let Some(c) = node.optional(6)? {
         sums = b.map([&sums, &c.broadcast_to(sums.shape())?], |[sum, c]| sum + c)?;
     }
@@ -178,10 +255,16 @@ fn qgemm(node: &Node, b: &mut Builder) -> Result<Value> {
 fn conv_sums(node: &Node, b: &mut Builder, x: [usize; 2], w: [usize; 2]) -> Result<Value> {
     let is_single = node.optional(x[1])?.is_none_or(|zero| zero.len() == 1);
     ensure!(is_single, Model, "input {} must be a single number", x[1]);
+    let (codes, weights) = (node.input(x[0])?, node.input(w[0])?);
+    let is_last = node.attr_or("channels_last", false)? && codes.rank() > 2;
+    let channels_first = |x: &Value| if is_last { x.move_axis(x.rank() - 1, 1) } else { x.clone() };
+    let zeros = [&zero_point(node, x[1], codes.dtype())?, &zero_point(node, w[1], weights.dtype())?];
+    if let Some(sums) = convolve_bytes(node, b, [&channels_first(codes), weights], zeros, w)? {
+        return Ok(sums);
+    }
     let x = centered(node, b, x[0], x[1], Along::First)?;
     let w = centered(node, b, w[0], w[1], Along::First)?;
-    let is_last = node.attr_or("channels_last", false)? && x.rank() > 2;
-    let sums = convolve(node, b, &if is_last { x.move_axis(x.rank() - 1, 1) } else { x }, &w)?;
+    let sums = convolve(node, b, &channels_first(&x), &w)?;
     b.cast(&sums, DType::I32)
 }
 

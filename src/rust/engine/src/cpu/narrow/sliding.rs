@@ -1,0 +1,320 @@
+//! Depthwise convolution and maximum pooling of narrow elements.
+//!
+//! A task widens the lines of its tile to floats once, with their padding, so its loop has no edges. Floats hold sums of
+//! bytes exactly, and multiply them as fast as the integer instructions do when channels lie side by side.
+
+#![allow(unsafe_op_in_unsafe_fn, clippy::needless_range_loop)]
+
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::elements::{element_size, for_storage, load};
+use super::finish::Finisher;
+use super::multiplier::BLOCK_COLUMNS;
+use crate::Result;
+use crate::cpu::Simd;
+use crate::cpu::epilogue::{Region, with_results};
+use crate::cpu::kernel::{Context, Kernel, source_len};
+use crate::cpu::vector::{MOST_LANES, Routine, Vector};
+use crate::plan::Product;
+use crate::program::{Prim, Reduction, Step, Storage, View, WindowAxis};
+use crate::tensor::{Block, DType, Lane, Layout};
+
+/// Sums of more products of bytes could pass 2^24.
+const MOST_TAPS: usize = 256;
+/// The most positions that a window may cover along an axis.
+const LONGEST_SPAN: usize = 128;
+/// Output pixels whose sums are in registers together.
+const PIXELS: usize = 8;
+/// Input pixels across a tile, not counting the overlap with the next.
+const TILE_WIDTH: usize = 32;
+const TILE_LINES: usize = 16;
+/// Pixels whose results go to the epilogue together.
+const FINISHED: usize = 32;
+
+pub struct NarrowSliding {
+    /// Down and across.
+    axes: [WindowAxis; 2],
+    /// `[images, lines, pixels, channels]`.
+    input: Layout,
+    storage: Storage,
+    outputs: [usize; 2],
+    has_integers: bool,
+    /// `[block][tap][channel]`, less their zero points. A pool has none.
+    weights: Option<Block>,
+    /// What stands in the padding.
+    neutral: f32,
+    zero_point: Option<View>,
+    finisher: Finisher,
+    simd: Simd,
+}
+
+fn span(axis: WindowAxis) -> usize {
+    (axis.taps - 1) * axis.dilation + 1
+}
+
+/// Whatever the storage of its input.
+pub fn suits(step: &Step) -> bool {
+    let window = match &step.prim {
+        Prim::Pool(Reduction::Max, window) if matches!(step.inputs[0].dtype, DType::U8 | DType::I8) => window,
+        Prim::Conv(window) if step.zero_points().is_some() && Product::new(step).is_depthwise() => window,
+        _ => return false,
+    };
+    window.len() <= 2
+        && window.iter().all(|&axis| span(axis).max(axis.stride) <= LONGEST_SPAN)
+        && window.iter().map(|axis| axis.taps).product::<usize>() <= MOST_TAPS
+        && step.inputs.iter().skip(1).step_by(2).all(|view| view.constant().is_some())
+}
+
+impl NarrowSliding {
+    pub fn new(step: &Step, simd: Simd) -> Result<Self> {
+        let (Prim::Pool(_, window) | Prim::Conv(window)) = &step.prim else {
+            unreachable!("the step has windows")
+        };
+        let x = &step.inputs[0];
+        let still = WindowAxis { taps: 1, stride: 1, dilation: 1, before: 0 };
+        let (axes, input, outputs) = match (&window[..], step.output.shape()) {
+            (&[down, across], &[_, lines, pixels, _]) => ([down, across], x.layout.clone(), [lines, pixels]),
+            (_, shape) => ([still, window[0]], x.layout.insert_axis(1, 1, 0), [1, shape[1]]),
+        };
+        let weights = step.inputs.get(1).map(|view| pack_weights(view, step.inputs.get(3))).transpose()?;
+        Ok(Self {
+            axes,
+            input,
+            storage: x.storage(),
+            outputs,
+            has_integers: x.lane() == Lane::I32,
+            neutral: if weights.is_some() { 0.0 } else { Reduction::Max.identity(x.dtype).to_f64() as f32 },
+            weights,
+            zero_point: step.inputs.get(2).cloned(),
+            finisher: Finisher::new(step, simd),
+            simd,
+        })
+    }
+
+    fn run_tile(&self, context: &Context, tile: &Tile, zero: f32) {
+        let [down, across] = self.axes;
+        let width = (tile.pixels.len().next_multiple_of(PIXELS) - 1) * across.stride + span(across);
+        let pitch = tile.channels.len().next_multiple_of(MOST_LANES);
+        let lines_together =
+            if tile.pixels.len() == self.outputs[1] { (FINISHED / tile.pixels.len()).max(1) } else { 1 };
+        let lines_len = span(down) * width * pitch;
+        let sums_len = (lines_together * tile.pixels.len() + PIXELS) * BLOCK_COLUMNS;
+        with_results(lines_len + sums_len, |room: &mut [f32]| {
+            let (lines, sums) = room.split_at_mut(lines_len);
+            let source = context.pointer(0);
+            let mut ring =
+                Ring { source, zero, lines, held: smallvec![isize::MIN; span(down)], width, pitch };
+            for first in tile.lines.clone().step_by(lines_together) {
+                let lines = first..tile.lines.end.min(first + lines_together);
+                let region = Region {
+                    row: (tile.image * self.outputs[0] + first) * self.outputs[1] + tile.pixels.start,
+                    rows: lines.len() * tile.pixels.len(),
+                    column: tile.channels.start,
+                    columns: tile.channels.len(),
+                };
+                // SAFETY: the tile is inside the output, and the ring and the sums were sized for it above.
+                unsafe {
+                    self.simd.run(Slide {
+                        kernel: self,
+                        tile,
+                        ring: &mut ring,
+                        lines,
+                        sums: sums.as_mut_ptr(),
+                    })
+                };
+                self.finisher.finish(context, region, bytemuck::cast_slice_mut(sums), None);
+            }
+        });
+    }
+}
+
+/// `view` is `[channels, taps.., 1, 1]`.
+fn pack_weights(view: &View, zeros: Option<&View>) -> Result<Block> {
+    let channels = view.shape()[0];
+    let taps = view.layout.len() / channels;
+    let mut block = Block::zeroed(4 * taps * channels.next_multiple_of(BLOCK_COLUMNS))?;
+    let packed = bytemuck::cast_slice_mut::<u8, f32>(&mut block);
+    let zeros = zeros.map(|zeros| zeros.read(&Default::default())).transpose()?;
+    let weights = view.read(&Default::default())?;
+    for (channel, weights) in weights.as_slice::<i32>().chunks(taps).enumerate() {
+        let zero = zeros.as_ref().map_or(0, |zeros| zeros.as_slice::<i32>()[channel]);
+        for (tap, weight) in weights.iter().enumerate() {
+            packed[(channel / BLOCK_COLUMNS * taps + tap) * BLOCK_COLUMNS + channel % BLOCK_COLUMNS] =
+                (weight - zero) as f32;
+        }
+    }
+    Ok(block)
+}
+
+impl Kernel for NarrowSliding {
+    fn held_view(&self) -> Option<usize> {
+        self.weights.as_ref().map(|_| 1)
+    }
+
+    fn run(&self, context: &Context) -> Result<()> {
+        let (images, channels) = (self.input.shape[0], self.input.shape[3]);
+        let [lines, pixels] = self.outputs;
+        let read =
+            |view: &View| context.source::<i32>(2, source_len(view))[view.layout.offset as usize] as f32;
+        let zero = self.zero_point.as_ref().map_or(0.0, read);
+        let widest = (TILE_WIDTH / self.axes[1].stride).next_multiple_of(PIXELS).max(PIXELS);
+        let across = pixels.div_ceil(widest);
+        let blocks = channels.div_ceil(BLOCK_COLUMNS);
+        // Strips come outermost, so that a thread has the part of the image that it has in other steps.
+        let strips =
+            lines.div_ceil(TILE_LINES).next_multiple_of(context.pool.threads()).min(lines.div_ceil(4));
+        context.pool.run(images * strips * across * blocks, &|task| {
+            let block = task % blocks;
+            let first = task / blocks % across * widest;
+            let (image, strip) = (task / blocks / across / strips, task / blocks / across % strips);
+            let tile = Tile {
+                image,
+                lines: strip * lines / strips..(strip + 1) * lines / strips,
+                pixels: first..pixels.min(first + widest),
+                channels: block * BLOCK_COLUMNS..channels.min((block + 1) * BLOCK_COLUMNS),
+            };
+            self.run_tile(context, &tile, zero);
+        });
+        Ok(())
+    }
+}
+
+/// A part of the output.
+struct Tile {
+    image: usize,
+    lines: Range<usize>,
+    pixels: Range<usize>,
+    channels: Range<usize>,
+}
+
+/// The widened lines that a window covers. Each takes the place of one that it has left behind.
+struct Ring<'a> {
+    source: *const u8,
+    zero: f32,
+    lines: &'a mut [f32],
+    /// Which line of the input each place has.
+    held: SmallVec<[isize; 8]>,
+    /// Pixels in a line, and floats in a pixel.
+    width: usize,
+    pitch: usize,
+}
+
+/// Computes some lines of a tile.
+struct Slide<'a, 'b> {
+    kernel: &'a NarrowSliding,
+    tile: &'a Tile,
+    ring: &'a mut Ring<'b>,
+    lines: Range<usize>,
+    sums: *mut f32,
+}
+
+impl Routine for Slide<'_, '_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(mut self) {
+        let [down, across] = self.kernel.axes;
+        let mut taps = SmallVec::<[*const f32; 32]>::new();
+        for (index, line) in self.lines.clone().enumerate() {
+            taps.clear();
+            for tap in 0..down.taps {
+                let start = self.widened::<V>(down.position(line, tap));
+                taps.extend((0..across.taps).map(|tap| start.add(tap * across.dilation * self.ring.pitch)));
+            }
+            let sums = self.sums.add(index * self.tile.pixels.len() * BLOCK_COLUMNS);
+            match &self.kernel.weights {
+                Some(weights) => {
+                    let weights = weights.as_ptr().cast::<f32>().add(self.tile.channels.start * taps.len());
+                    self.combine::<V, true>(&taps, weights, sums);
+                }
+                None => self.combine::<V, false>(&taps, std::ptr::null(), sums),
+            }
+        }
+    }
+}
+
+impl Slide<'_, '_> {
+    /// A line of the input, or of its padding, from the tile's first window on.
+    #[inline(always)]
+    unsafe fn widened<V: Vector>(&mut self, line: isize) -> *const f32 {
+        let NarrowSliding { ref input, storage, neutral, has_integers, .. } = *self.kernel;
+        let Ring { source, zero, width, pitch, .. } = *self.ring;
+        let place = line.rem_euclid(self.ring.held.len() as isize) as usize;
+        let start = self.ring.lines.as_mut_ptr().add(place * width * pitch);
+        if std::mem::replace(&mut self.ring.held[place], line) == line {
+            return start;
+        }
+        let first = self.kernel.axes[1].position(self.tile.pixels.start, 0);
+        let is_inside = (0..input.shape[1] as isize).contains(&line);
+        let inside = if is_inside { 0..input.shape[2] as isize } else { 0..0 };
+        let channels = self.tile.channels.len();
+        let whole = channels - channels % V::LANES;
+        let offset =
+            input.offset_at([self.tile.image]) + line * input.strides[1] + self.tile.channels.start as isize;
+        let pixel_stride = input.strides[2];
+        for_storage!(storage, |storage| {
+            for pixel in 0..width {
+                let to = start.add(pixel * pitch);
+                if !inside.contains(&(first + pixel as isize)) {
+                    for at in (0..pitch).step_by(V::LANES) {
+                        V::splat(neutral).store(to.add(at), V::LANES);
+                    }
+                    continue;
+                }
+                let size = element_size(storage);
+                let from = source.offset((offset + (first + pixel as isize) * pixel_stride) * size as isize);
+                for vector in 0..whole / V::LANES {
+                    let at = vector * V::LANES;
+                    let values = load::<V>(from.add(at * size), storage, V::LANES);
+                    centered(values, has_integers, zero).store(to.add(at), V::LANES);
+                }
+                if whole < channels {
+                    let values = load::<V>(from.add(whole * size), storage, channels - whole);
+                    centered(values, has_integers, zero).store(to.add(whole), V::LANES);
+                }
+            }
+        });
+        start
+    }
+
+    /// One line of the output. It writes whole groups of pixels, and whole vectors.
+    #[inline(always)]
+    unsafe fn combine<V: Vector, const WEIGHTED: bool>(
+        &self,
+        taps: &[*const f32],
+        weights: *const f32,
+        sums: *mut f32,
+    ) {
+        let NarrowSliding { neutral, has_integers, .. } = *self.kernel;
+        let step = self.kernel.axes[1].stride * self.ring.pitch;
+        for first in (0..self.tile.pixels.len()).step_by(PIXELS) {
+            for channel in (0..self.tile.channels.len()).step_by(V::LANES) {
+                let mut totals = [V::splat(neutral); PIXELS];
+                for (index, tap) in taps.iter().enumerate() {
+                    let from = tap.add(first * step + channel);
+                    let weight = match WEIGHTED {
+                        true => V::load(weights.add(index * BLOCK_COLUMNS + channel), V::LANES),
+                        false => V::splat(1.0),
+                    };
+                    for pixel in 0..PIXELS {
+                        let x = V::load(from.add(pixel * step), V::LANES);
+                        totals[pixel] = if WEIGHTED {
+                            totals[pixel].add_product(x, weight)
+                        } else {
+                            x.at_least(totals[pixel])
+                        };
+                    }
+                }
+                for pixel in 0..PIXELS {
+                    let total = if has_integers { totals[pixel].floats_to_integers() } else { totals[pixel] };
+                    total.store(sums.add((first + pixel) * BLOCK_COLUMNS + channel), V::LANES);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn centered<V: Vector>(values: V, has_integers: bool, zero: f32) -> V {
+    if has_integers { values.integers_to_floats().add(V::splat(-zero)) } else { values }
+}

@@ -1,0 +1,65 @@
+//! Decides which of a program's buffers are stored as bytes or as bfloat16.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Method;
+use crate::cpu::kernel::Resources;
+use crate::program::{Buffer, Op, Prim, Program, Step, Storage, View};
+use crate::tensor::{DType, Lane};
+
+/// A buffer is narrow if no other program sees it, and all its kernels can take that. One of floats must also be read
+/// by a kernel that would round it anyway.
+pub fn narrow_buffers(program: &mut Program, resources: &Resources) {
+    let has_bytes = program.steps.iter().any(|step| matches!(step.output.dtype, DType::U8 | DType::I8));
+    if !has_bytes && resources.bf16.is_none() {
+        return;
+    }
+    let mut wide: FxHashSet<Buffer> = program.exports.iter().copied().collect();
+    let mut rounded = FxHashSet::default();
+    for step in &program.steps {
+        let method = Method::of(step, resources);
+        let narrow_inputs = method.map_or(0, Method::narrow_inputs);
+        let (narrow, others) = step.inputs.split_at(narrow_inputs);
+        rounded.extend(narrow.iter().filter(|view| view.lane() == Lane::F32).filter_map(View::buffer));
+        wide.extend(others.iter().filter_map(View::buffer));
+        if method.is_none() && !has_general_epilogue(step) {
+            wide.extend(step.views().filter_map(View::buffer));
+        }
+    }
+    let mut chosen = FxHashMap::<Buffer, Storage>::default();
+    // What each buffer's values would fit, whether or not it may be narrow.
+    let mut fitting = FxHashMap::<Buffer, Storage>::default();
+    for step in &program.steps {
+        let target = step.target();
+        let own = if rounded.contains(&target) { Storage::BF16 } else { byte_storage(step, &fitting) };
+        let all = fitting.entry(target).or_insert(own);
+        if *all != own {
+            *all = Storage::Lane;
+        }
+        chosen.insert(target, if wide.contains(&target) { Storage::Lane } else { *all });
+    }
+    program.set_storage(|buffer| chosen.get(&buffer).copied().unwrap_or_default());
+}
+
+/// Whether its kernel reads operands, and writes its output, only through `Epilogue`.
+fn has_general_epilogue(step: &Step) -> bool {
+    let is_f32 = step.inputs.first().is_some_and(|view| view.lane() == Lane::F32);
+    match step.prim {
+        Prim::Map => true,
+        Prim::Rows(op) => is_f32 && !matches!(op, crate::program::RowOp::Scan(_)),
+        _ => false,
+    }
+}
+
+/// A buffer's own type is no proof that it holds bytes: sums that have yet to be rounded have it too.
+fn byte_storage(step: &Step, fitting: &FxHashMap<Buffer, Storage>) -> Storage {
+    match step.expr.code[step.expr.code.len() - 1].op {
+        Op::Narrow(DType::U8, _) => Storage::U8,
+        Op::Narrow(DType::I8, _) => Storage::I8,
+        Op::Operand(index) => {
+            let copied = step.operands[index].buffer().and_then(|buffer| fitting.get(&buffer));
+            copied.copied().filter(|&storage| storage != Storage::BF16).unwrap_or_default()
+        }
+        _ => Storage::Lane,
+    }
+}

@@ -1,0 +1,72 @@
+//! Moves each dequantisation into the maps that read it, so that the bytes are what stays in memory. A quantisation
+//! that only undoes it goes too.
+
+use rustc_hash::FxHashMap;
+
+use super::inline::inline;
+use crate::program::{Buffer, Expr, Op, Prim, Program, Source, Step};
+use crate::tensor::{DType, Lane};
+
+/// The maps that were moved stay in the program, for `prune` to drop.
+pub fn inline_dequantization(mut program: Program) -> Program {
+    if !program.steps.iter().any(is_dequantization) {
+        return program;
+    }
+    let mut dequantizations = FxHashMap::<Buffer, Step>::default();
+    // Buffers that have the same bytes as an earlier one.
+    let mut originals = FxHashMap::<Buffer, Buffer>::default();
+    for step in &mut program.steps {
+        for view in step.inputs.iter_mut().chain(&mut step.operands) {
+            if let Some(&original) = view.buffer().and_then(|buffer| originals.get(&buffer)) {
+                view.source = Source::Buffer(original);
+            }
+        }
+        if step.prim != Prim::Map {
+            continue;
+        }
+        while let Some(merged) = inline_one(step, &dequantizations) {
+            *step = merged;
+        }
+        if is_round_trip(step) {
+            step.expr = Expr::of(Op::Operand(0), Lane::I32);
+            let codes = &step.operands[0];
+            if codes.layout == step.output.layout && codes.covers_buffer() && step.output.covers_buffer() {
+                originals.extend(codes.buffer().map(|original| (step.target(), original)));
+            }
+        } else if is_dequantization(step) && step.output.covers_buffer() {
+            dequantizations.insert(step.target(), step.clone());
+        }
+    }
+    program
+}
+
+fn inline_one(map: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option<Step> {
+    let mut operands = map.operands.iter().enumerate();
+    operands.find_map(|(index, view)| inline(dequantizations.get(&view.buffer()?)?, map, index))
+}
+
+fn reads_only_bytes(step: &Step) -> bool {
+    matches!(&step.operands[..], [codes] if matches!(codes.dtype, DType::U8 | DType::I8))
+}
+
+/// With one scale and one zero point.
+fn is_dequantization(step: &Step) -> bool {
+    let Step { expr, .. } = step;
+    step.prim == Prim::Map
+        && reads_only_bytes(step)
+        && expr
+            .dequantization(expr.code.len() - 1)
+            .is_some_and(|found| expr.code[found.codes].op == Op::Operand(0))
+}
+
+/// Whether a map gives back the bytes that it reads.
+fn is_round_trip(map: &Step) -> bool {
+    let Step { expr, .. } = map;
+    let Some(there) = expr.quantization(expr.code.len() - 1) else { return false };
+    let Some(back) = expr.dequantization(there.x) else { return false };
+    reads_only_bytes(map)
+        && expr.code[back.codes].op == Op::Operand(0)
+        && there.dtype == map.operands[0].dtype
+        && (there.scale, there.zero) == (Some(back.scale), back.zero)
+        && expr.number(back.scale).is_some_and(|scale| (1e-30..1e30).contains(&scale))
+}
