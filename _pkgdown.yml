@@ -15,7 +15,7 @@ reference:
   - title: Region-restricted convolution
     contents: [region_conv, region_conv_benchmark]
   - title: Devices and plans
-    contents: [vulkan_available, onnx_plan, onnx_tune, ggmlR]
+    contents: [vulkan_available, vulkan_status, onnx_plan, onnx_tune, ggmlR]
 
 articles:
   - title: Everyday jobs

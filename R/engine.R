@@ -87,4 +87,6 @@ engine_placement <-  function(handle) .Call(wrap__engine_placement, handle)
 
 engine_devices <- function() .Call(wrap__engine_devices)
 
+engine_default_device <- function(threads) .Call(wrap__engine_default_device, threads)
+
 engine_vulkan_problem <- function() .Call(wrap__engine_vulkan_problem)

@@ -27,11 +27,13 @@
 #'   External data is found beside the path as it is given. A location that is absolute or climbs
 #'   out with `..` is refused.
 #' @param device `NULL` takes a real GPU if there is one, and else the CPU. It never takes a
-#'   software Vulkan driver. `"vulkan"` takes the best Vulkan device, software included, or
-#'   fails. `"vulkan:N"` takes row `N` of [vulkan_devices()]. `"cpu"` needs no Vulkan.
+#'   software Vulkan driver, or an integrated GPU that is slower than the CPU, and
+#'   [vulkan_status()] says why it takes none. `"vulkan"` takes the best Vulkan device, software
+#'   included, or fails. `"vulkan:N"` takes row `N` of [vulkan_devices()]. `"cpu"` needs no Vulkan.
 #' @param input_shapes A named list with the shapes of inputs that are passed as plain vectors.
 #'   It pins nothing: an array's `dim` wins, and each run may bring another batch size.
-#' @param n_threads CPU threads, up to 1024. `NULL` takes all that the process may use.
+#' @param n_threads CPU threads, up to 1024. `NULL` takes one for each physical core that the
+#'   process may use, within a container's quota, and leaves out efficiency cores.
 #' @param dtype `"f16"` lets a GPU hold the weights of products in half precision, and multiply
 #'   them in its matrix units. `"bf16"` lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
 #'   the operands of products, convolutions and attention to bfloat16. Sums stay float32. A device

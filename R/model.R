@@ -81,6 +81,7 @@ start_engine <- function(source, options, keeps_files = TRUE, call = caller_env(
     optimize = options$optimize,
     dtype = options$dtype
   ))
+  tell_gpu_failure(engine$gpu_failure)
   # Trees and lookup tables are attributes, which only the size of the file counts.
   file_bytes <- if (is.list(source)) length(source[[1]]) else file.size(source)
   engine$facts$bytes <- max(engine$facts$weight_bytes, file_bytes, na.rm = TRUE)

@@ -3,7 +3,7 @@ check_threads <- function(n_threads, call = caller_env()) {
   check_argument(n_threads, is_count, "a whole number from 1 to 1024", call)
 }
 
-# `NULL` for all cores. A worker keeps to its share of them, and R CMD check allows two.
+# `NULL` for the engine's default. A worker keeps to its share of them, and R CMD check allows two.
 thread_count <- function(n_threads) {
   if (!is.null(n_threads)) {
     as.integer(n_threads)

@@ -6,6 +6,7 @@
 #'
 #' The winners and the compiled pipelines are kept in `tools::R_user_dir("vulkonnx", "cache")`, or
 #' in the folder that the environment variable `VULKONNX_CACHE_DIR` names. Deleting it does no harm.
+#' Files of other versions of vulkonnx, and those unused for 90 days, go when a new one is written.
 #'
 #' @inheritParams onnx_run
 #' @param inputs Inputs of the shapes to tune for, as for [onnx_run()].

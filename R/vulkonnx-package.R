@@ -11,4 +11,8 @@ kernel_folder <- function() {
 
 .onLoad <- function(libname, pkgname) {
   engine_set_cache_folder(path_bytes(kernel_folder()))
+  # MoltenVK would print a page about the device, where this leaves only its errors.
+  if (Sys.info()[["sysname"]] == "Darwin" && !nzchar(Sys.getenv("MVK_CONFIG_LOG_LEVEL"))) {
+    Sys.setenv(MVK_CONFIG_LOG_LEVEL = "1")
+  }
 }

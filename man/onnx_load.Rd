@@ -20,13 +20,15 @@ External data is found beside the path as it is given. A location that is absolu
 out with \code{..} is refused.}
 
 \item{device}{\code{NULL} takes a real GPU if there is one, and else the CPU. It never takes a
-software Vulkan driver. \code{"vulkan"} takes the best Vulkan device, software included, or
-fails. \code{"vulkan:N"} takes row \code{N} of \code{\link[=vulkan_devices]{vulkan_devices()}}. \code{"cpu"} needs no Vulkan.}
+software Vulkan driver, or an integrated GPU that is slower than the CPU, and
+\code{\link[=vulkan_status]{vulkan_status()}} says why it takes none. \code{"vulkan"} takes the best Vulkan device, software
+included, or fails. \code{"vulkan:N"} takes row \code{N} of \code{\link[=vulkan_devices]{vulkan_devices()}}. \code{"cpu"} needs no Vulkan.}
 
 \item{input_shapes}{A named list with the shapes of inputs that are passed as plain vectors.
 It pins nothing: an array's \code{dim} wins, and each run may bring another batch size.}
 
-\item{n_threads}{CPU threads, up to 1024. \code{NULL} takes all that the process may use.}
+\item{n_threads}{CPU threads, up to 1024. \code{NULL} takes one for each physical core that the
+process may use, within a container's quota, and leaves out efficiency cores.}
 
 \item{dtype}{\code{"f16"} lets a GPU hold the weights of products in half precision, and multiply
 them in its matrix units. \code{"bf16"} lets a CPU with AMX, or an AMD one with AVX-512 bf16, round

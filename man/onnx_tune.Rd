@@ -27,6 +27,7 @@ that is loaded later on the same device and driver uses them, in this process or
 \details{
 The winners and the compiled pipelines are kept in \code{tools::R_user_dir("vulkonnx", "cache")}, or
 in the folder that the environment variable \code{VULKONNX_CACHE_DIR} names. Deleting it does no harm.
+Files of other versions of vulkonnx, and those unused for 90 days, go when a new one is written.
 }
 \examples{
 model <- onnx_load(onnx_example("bat_tiny"))

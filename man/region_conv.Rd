@@ -64,8 +64,9 @@ size of the filter.}
 \item{bias}{\code{NULL}, or M numbers to add to the output's channels.}
 
 \item{device}{\code{NULL} takes a real GPU if there is one, and else the CPU. It never takes a
-software Vulkan driver. \code{"vulkan"} takes the best Vulkan device, software included, or
-fails. \code{"vulkan:N"} takes row \code{N} of \code{\link[=vulkan_devices]{vulkan_devices()}}. \code{"cpu"} needs no Vulkan.}
+software Vulkan driver, or an integrated GPU that is slower than the CPU, and
+\code{\link[=vulkan_status]{vulkan_status()}} says why it takes none. \code{"vulkan"} takes the best Vulkan device, software
+included, or fails. \code{"vulkan:N"} takes row \code{N} of \code{\link[=vulkan_devices]{vulkan_devices()}}. \code{"cpu"} needs no Vulkan.}
 
 \item{grad}{The gradient with respect to the output, an array of N x M x Hout x Wout.}
 

@@ -19,8 +19,9 @@ region_conv_benchmark(
 \item{runs}{Each time is the median of this many runs.}
 
 \item{device}{\code{NULL} takes a real GPU if there is one, and else the CPU. It never takes a
-software Vulkan driver. \code{"vulkan"} takes the best Vulkan device, software included, or
-fails. \code{"vulkan:N"} takes row \code{N} of \code{\link[=vulkan_devices]{vulkan_devices()}}. \code{"cpu"} needs no Vulkan.}
+software Vulkan driver, or an integrated GPU that is slower than the CPU, and
+\code{\link[=vulkan_status]{vulkan_status()}} says why it takes none. \code{"vulkan"} takes the best Vulkan device, software
+included, or fails. \code{"vulkan:N"} takes row \code{N} of \code{\link[=vulkan_devices]{vulkan_devices()}}. \code{"cpu"} needs no Vulkan.}
 }
 \value{
 A data frame with a row for each \code{filter}, \code{pass} and type of \code{labels}, and the columns

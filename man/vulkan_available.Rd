@@ -23,3 +23,6 @@ Neither function raises an error, with or without Vulkan on the machine.
 vulkan_available()
 vulkan_devices()
 }
+\seealso{
+\code{\link[=vulkan_status]{vulkan_status()}} for why no GPU is found.
+}

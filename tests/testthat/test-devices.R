@@ -16,8 +16,28 @@ test_that("devices count from 1, and from 0 under ggmlR's names", {
 
 test_that("a software driver is never the default", {
   model <- one_node("Relu", x = tensor_of("float"), device = NULL)
-  has_gpu <- any(vulkan_devices()$type != "software")
-  expect_identical(onnx_device_info(model)$backends != "CPU", has_gpu)
+  status <- vulkan_status()
+  gpus <- status$devices[status$devices$type != "software", ]
+  expect_true(status$gpu %in% c(gpus$name, if (!"discrete" %in% gpus$type) NA))
+  expected <- if (is.na(status$gpu)) "CPU" else paste("Vulkan:", status$gpu)
+  expect_identical(onnx_device_info(model)$backends, expected)
+  expect_identical(is.na(c(status$cause, status$advice)), rep(!is.na(status$gpu), 2))
+})
+
+test_that("a machine with no loader is told why it has no GPU", {
+  hidden <- c(VULKONNX_VULKAN_LIBRARY = "absent-library")
+  status <- callr::r(function() vulkonnx::vulkan_status(), env = c(callr::rcmd_safe_env(), hidden))
+  expect_identical(status$gpu, NA_character_)
+  expect_match(status$cause, "loader library is not installed")
+  expect_match(status$advice, "[Ii]nstall|GPU")
+  expect_output(print(status), "Models run on the CPU")
+})
+
+test_that("a GPU that fails to open is reported once", {
+  withr::defer(process$gpu_failure <- NULL)
+  failure <- list(cause = "the GPU `A` does not work", advice = "Update its driver.")
+  expect_message(tell_gpu_failure(failure), "`A` does not work", class = "vulkonnx_gpu_failure")
+  expect_silent(tell_gpu_failure(failure))
 })
 
 test_that("without a Vulkan driver the CPU still works", {

@@ -8,8 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sketch::*;
 use vulkan::{Fault, schedule_fault};
+use vulkonnx_engine::gpu::{CacheFile, DeviceInfo, DeviceKind};
 use vulkonnx_engine::plan::{Stopwatch, Timing};
-use vulkonnx_engine::session::{Device, Options, Request, Session};
+use vulkonnx_engine::session::{Choice, Device, Options, Request, Session};
 use vulkonnx_engine::tensor::limit_blocks;
 
 fn turn() -> MutexGuard<'static, ()> {
@@ -103,4 +104,49 @@ fn work_that_an_interrupt_left_on_the_device_does_not_reach_the_next_answer() {
     let endless = || while session.run(large.clone(), &Request::default()).is_ok() {};
     assert!(vulkonnx_engine::interrupt::watching(|| true, endless).is_none());
     assert_eq!(session.run(small, &Request::default()).unwrap().outputs[0].1, square(8, 72).into());
+}
+
+/// The machine's first device, as if it were so many GPUs of this kind.
+fn gpus(count: usize, kind: DeviceKind) -> Vec<DeviceInfo> {
+    let mut info = vulkonnx_engine::gpu::devices().unwrap().remove(0);
+    info.kind = kind;
+    vec![info; count]
+}
+
+#[test]
+fn a_gpu_that_fails_to_open_is_named_and_the_next_is_tried() {
+    let _turn = turn();
+    let choose = |count| {
+        let devices = gpus(count, DeviceKind::Discrete);
+        vulkonnx_engine::gpu::open(Some(1)).unwrap().mark_lost();
+        schedule_fault(Some((0, Fault::DeviceMemory)));
+        Choice::among(&devices, 1).unwrap()
+    };
+    let Choice::Failed(error) = choose(1) else { panic!("the failure is not reported") };
+    let name = &gpus(1, DeviceKind::Discrete)[0].name;
+    assert!(error.message.contains(name) && error.message.contains("out of memory"), "{error}");
+    assert!(matches!(choose(2), Choice::Gpu(_)));
+}
+
+#[test]
+fn an_integrated_gpu_is_timed_once_and_taken_only_if_it_leads() {
+    let _turn = turn();
+    let folder = tempfile::tempdir().unwrap();
+    vulkonnx_engine::gpu::set_cache_folder(folder.path().into());
+    let mut devices = gpus(1, DeviceKind::Integrated);
+    assert!(!matches!(Choice::among(&devices, 1).unwrap(), Choice::Failed(_)));
+    let files =
+        folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    assert_eq!(files.filter(|name| name.starts_with("speeds")).count(), 1);
+
+    // The GFLOP/s of a GPU and of a core, as an earlier process has stored them, and whether the GPU is taken.
+    for (speeds, is_taken) in [([400.0, 100.0], true), ([110.0, 100.0], false), ([30.0, 100.0f64], false)] {
+        devices[0].cache_id ^= speeds[0] as u128;
+        assert!(CacheFile::new("speeds", &devices[0]).write(bytemuck::bytes_of(&speeds)));
+        match Choice::among(&devices, 1).unwrap() {
+            Choice::Gpu(_) => assert!(is_taken),
+            Choice::Cpu(why) => assert!(!is_taken && why.message.contains("against 100 GFLOP/s"), "{why}"),
+            Choice::Failed(error) => panic!("{error}"),
+        }
+    }
 }

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use engine::cpu::Pool;
 use engine::error::catching;
 use engine::profile::PerfLog;
-use engine::session::{Device, Options, Request, Session, USUAL_TRIALS};
+use engine::session::{Choice, Device, Options, Request, Session, USUAL_TRIALS};
 use engine::{Result, error};
 use extendr_api::{ExternalPtr, List, Robj, extendr, extendr_module, list, prelude::*};
 use profiler::record::Call;
@@ -132,8 +132,17 @@ fn engine_load(
         let (pool, session) = (Pool::shared(options.threads), Session::new(model, options)?);
         let (facts, threads) = (tables::model(&session), session.threads() as i32);
         let gpu = session.gpu_name().map(String::from);
+        let gpu_failure = session.gpu_failure().map_or(().into(), cause_and_advice);
         let handle = ExternalPtr::new(Model { session, log: PerfLog::default(), pool });
-        Ok(list!(handle = handle, gpu = gpu, threads = threads, facts = facts, files = files).into())
+        Ok(list!(
+            handle = handle,
+            gpu = gpu,
+            gpu_failure = gpu_failure,
+            threads = threads,
+            facts = facts,
+            files = files
+        )
+        .into())
     })
 }
 
@@ -236,6 +245,21 @@ fn engine_vulkan_problem() -> Robj {
     answer(|| Ok(engine::gpu::open(None).map_or_else(|error| error.to_string().into(), |_| ().into())))
 }
 
+/// The name of the `gpu` that a model with these threads takes by default, or else why it takes none.
+#[extendr]
+fn engine_default_device(threads: i32) -> Robj {
+    answer(|| {
+        Ok(match Choice::of_this_machine(threads as usize)? {
+            Choice::Gpu(device) => list!(gpu = device.info.name.clone()).into(),
+            Choice::Cpu(error) | Choice::Failed(error) => cause_and_advice(&error),
+        })
+    })
+}
+
+fn cause_and_advice(error: &engine::Error) -> Robj {
+    list!(cause = error.message.clone(), advice = error.hint.clone()).into()
+}
+
 extendr_module! {
     mod vulkonnx;
     use generation;
@@ -256,5 +280,6 @@ extendr_module! {
     fn engine_are_ready;
     fn engine_placement;
     fn engine_devices;
+    fn engine_default_device;
     fn engine_vulkan_problem;
 }

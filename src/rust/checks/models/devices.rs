@@ -1,5 +1,6 @@
 //! What lasts from one run to the next on a device: kept tensors, memory, pipelines and tuned choices.
 
+use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::plan::StepKind;
 use vulkonnx_engine::session::{Device, Request};
 
@@ -61,4 +62,25 @@ fn the_branches_of_a_concat_need_no_barrier_between_them() {
     let steps = sketch.session(on(Device::Vulkan(None))).unwrap().plan(Some(sketch.inputs.clone())).unwrap();
     assert_eq!(steps.iter().map(|step| step.barrier).collect::<Vec<_>>(), [false, true, false, true]);
     sketch.expect(&[floats(&[4], [-1, -4, 1, 2])]);
+}
+
+/// A software driver's memory is the host's, as Apple's and Intel's is.
+#[test]
+fn nothing_is_staged_where_the_device_shares_the_hosts_memory() {
+    let sketch = Sketch::single("Neg", 18, &[], &[floats(&[1000], 0..1000)]);
+    let is_shared =
+        vulkonnx_engine::gpu::open(None).unwrap().info.shared_memory.is_some_and(|it| it.is_cached);
+    for as_hardware in [false, true] {
+        let mut session =
+            sketch.session(on_vulkan(GpuOptions { as_hardware, ..Default::default() })).unwrap();
+        let outputs = session.run(sketch.inputs.clone(), &Request::default()).unwrap().outputs;
+        assert_eq!(outputs[0].1, floats(&[1000], (0..1000).map(|x| -f64::from(x))).into());
+        let commands = Vec::from_iter(session.plan(None).unwrap().iter().map(|step| step.dispatches));
+        let staging = session.device_memory().unwrap().staging;
+        if as_hardware {
+            assert!(commands == [1, 1, 1] && staging >= 8000, "{commands:?} and {staging}");
+        } else if is_shared {
+            assert_eq!((commands, staging), (vec![0, 1, 0], 0));
+        }
+    }
 }

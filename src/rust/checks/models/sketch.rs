@@ -170,6 +170,9 @@ impl Sketch {
 
     #[track_caller]
     pub fn expect_with(&self, options: Options, expected: &[Tensor]) {
+        if is_left_out(&options) {
+            return;
+        }
         let place = format!("{options:?}");
         let outputs = self.run(options).unwrap_or_else(|error| panic!("{error}\n{place}"));
         let got: Vec<&Tensor> = outputs.iter().flat_map(Nested::leaves).collect();
@@ -193,12 +196,20 @@ pub fn on(device: Device) -> Options {
 }
 
 pub fn back_ends() -> Vec<Options> {
-    vec![
+    [
         on(Device::Reference),
         on(Device::Cpu),
         Options { optimize: false, ..on(Device::Cpu) },
         on(Device::Vulkan(None)),
     ]
+    .into_iter()
+    .filter(|options| !is_left_out(options))
+    .collect()
+}
+
+/// An emulator has no Vulkan, and there `VULKONNX_TEST_CPU_ONLY` lets a test of all back ends check the others.
+fn is_left_out(options: &Options) -> bool {
+    matches!(options.device, Device::Vulkan(_)) && std::env::var_os("VULKONNX_TEST_CPU_ONLY").is_some()
 }
 
 /// Vulkan, made to act as another device. A machine without Vulkan fails these tests, and skips none.

@@ -8,10 +8,10 @@ use engine::session::{Device, Options, Session};
 
 #[derive(Args)]
 pub struct Load {
-    /// cpu, vulkan, vulkan:N or reference [default: a real GPU if there is one, else the CPU]
+    /// cpu, vulkan, vulkan:N or reference [default: a GPU that is faster than the CPU, else the CPU]
     #[arg(long)]
     device: Option<Device>,
-    /// CPU threads [default: all]
+    /// CPU threads [default: one for each fast core]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// f16 lets a GPU hold weights, and multiply, in half precision. bf16 lets a CPU multiply in bfloat16
@@ -37,6 +37,10 @@ impl Load {
 
     pub fn session(&self, model: &Path, input_shapes: &[(String, Vec<usize>)]) -> Result<Session> {
         let options = Options { input_shapes: input_shapes.to_vec(), ..self.options() };
-        Session::new(engine::onnx::load_file(model)?, options)
+        let session = Session::new(engine::onnx::load_file(model)?, options)?;
+        if let Some(failure) = session.gpu_failure() {
+            eprintln!("Using the CPU, since {failure}");
+        }
+        Ok(session)
     }
 }

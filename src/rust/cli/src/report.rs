@@ -2,17 +2,18 @@
 
 use engine::Result;
 use engine::cpu::Simd;
-use engine::session::{Options, Session};
+use engine::session::{Choice, Options, Session};
 use engine::tensor::{Nested, show};
 
 pub fn devices() -> Result<()> {
     println!("cpu       {} threads, {}", Options::default().threads, Simd::chosen()?.name());
-    match engine::gpu::devices() {
-        Ok(devices) => (1..).zip(devices).for_each(|(row, device)| {
-            let (kind, gibibytes) = (device.kind.name(), device.memory as f64 / f64::from(1 << 30));
-            println!("vulkan:{row}  {} ({kind}, {gibibytes:.1} GiB, {})", device.name, device.driver);
-        }),
-        Err(error) => println!("{error}"),
+    for (row, device) in (1..).zip(engine::gpu::devices().unwrap_or_default()) {
+        let (kind, gibibytes) = (device.kind.name(), device.memory as f64 / f64::from(1 << 30));
+        println!("vulkan:{row}  {} ({kind}, {gibibytes:.1} GiB, {})", device.name, device.driver);
+    }
+    match Choice::of_this_machine(Options::default().threads)? {
+        Choice::Gpu(device) => println!("The default is {}.", device.info.name),
+        Choice::Cpu(cause) | Choice::Failed(cause) => println!("The default is the CPU, since {cause}"),
     }
     Ok(())
 }

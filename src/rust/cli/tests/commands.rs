@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use engine::onnx::write_value;
 use engine::tensor::{DType, Tensor};
@@ -88,6 +89,47 @@ fn a_damaged_or_unwritable_cache_does_no_harm() {
     files.iter().for_each(|file| std::fs::write(file, b"four damaged").unwrap());
     assert_eq!(finish(start(folder.path(), &["run"])), answer);
     assert!(finish(start(&files[0].join("inside-a-file"), &tune)).contains("could not be stored"));
+}
+
+#[test]
+fn outdated_cache_files_go_and_the_users_own_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vulkonnx"));
+        command.args(["tune", &MODEL.replace("bat_tiny", "shapes_tiny/model"), "--trials", "1"]);
+        let output = command.args(["--device", "vulkan"]).env("VULKONNX_CACHE_DIR", folder.path()).output();
+        assert!(output.unwrap().status.success());
+    };
+    run();
+    let mut names = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    let current =
+        names.find_map(|name| name.into_string().ok().filter(|name| name.starts_with("tuned"))).unwrap();
+    let version = current.rsplit_once('-').unwrap().0;
+    // A name, its age in days, and whether it stays.
+    let cases = [
+        (format!("pipelines-1-{:032x}", 1), 0, false),
+        (format!("{version}-{:032x}", 2), 100, false),
+        (format!("{version}-{:032x}", 3), 80, true),
+        (format!("photos-1-{:032x}", 4), 100, true),
+        ("tuned-by-hand".into(), 100, true),
+    ];
+    for (name, days, _) in &cases {
+        let file = std::fs::File::create(folder.path().join(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(days * 24 * 3600)).unwrap();
+    }
+    run();
+    for (name, _, stays) in cases {
+        assert_eq!(folder.path().join(&name).exists(), stays, "{name}");
+    }
+}
+
+#[test]
+fn a_missing_loader_is_named_with_the_way_out() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_vulkonnx"));
+    let output = command.arg("devices").env("VULKONNX_VULKAN_LIBRARY", "absent-library").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let (_, advice) = text.split_once("its loader library is not installed. ").expect(&text);
+    assert!(advice.to_lowercase().contains("install") || advice.contains("GPU"), "{text}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 
 use crate::device::lock;
 use crate::faults::attempt;
+use crate::info::SharedMemory;
 use crate::{Command, Device, Error, Recording, Result};
 
 /// Whole buffers cross the bus through a staging buffer of at most this size.
@@ -16,6 +17,8 @@ const STAGED_BYTES: usize = 2 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
     Device,
+    /// As `Device`, but mapped where the device's memory is the host's too.
+    Shared,
     /// Cached host memory that the device can reach. It stays mapped.
     Host,
 }
@@ -25,6 +28,7 @@ pub struct Buffer {
     pub(crate) raw: vk::Buffer,
     allocation: Mutex<Option<Allocation>>,
     size: usize,
+    shared: Option<SharedMemory>,
 }
 
 /// A range of a buffer, in bytes, which it keeps alive.
@@ -54,17 +58,23 @@ impl Buffer {
         }?;
         lock(&device.usage).buffers += 1;
         // From here on, dropping it cleans up after any failure.
-        let buffer = Self { device: device.clone(), raw, allocation: Mutex::new(None), size };
+        let shared = device.info.shared_memory.filter(|_| location == Location::Shared);
+        let buffer = Self { device: device.clone(), raw, allocation: Mutex::new(None), size, shared };
+        // SAFETY: the buffer was just made on this device.
+        let mut requirements = unsafe { device.raw.get_buffer_memory_requirements(raw) };
+        let location = match shared {
+            Some(memory) => {
+                requirements.memory_type_bits &= 1 << memory.index;
+                MemoryLocation::CpuToGpu
+            }
+            None if location == Location::Host => MemoryLocation::GpuToCpu,
+            None => MemoryLocation::GpuOnly,
+        };
         let allocation = attempt(|| {
             lock(&device.allocator).allocate(&AllocationCreateDesc {
                 name: "vulkonnx",
-                // SAFETY: the buffer was just made on this device.
-                requirements: unsafe { device.raw.get_buffer_memory_requirements(raw) },
-                location: if location == Location::Host {
-                    MemoryLocation::GpuToCpu
-                } else {
-                    MemoryLocation::GpuOnly
-                },
+                requirements,
+                location,
                 linear: true,
                 allocation_scheme: AllocationScheme::GpuAllocatorManaged,
             })
@@ -79,12 +89,8 @@ impl Buffer {
 
     /// A buffer on the device that holds `bytes`.
     pub fn with_data(device: &Arc<Device>, bytes: &[u8]) -> Result<Arc<Self>> {
-        let buffer = Self::new(device, bytes.len(), Location::Device)?;
-        let coherent = vk::MemoryPropertyFlags::HOST_VISIBLE | vk::MemoryPropertyFlags::HOST_COHERENT;
-        if lock(&buffer.allocation)
-            .as_ref()
-            .is_some_and(|memory| memory.memory_properties().contains(coherent))
-        {
+        let buffer = Self::new(device, bytes.len(), Location::Shared)?;
+        if buffer.shared.is_some() {
             buffer.slice(0, bytes.len()).access(|mapped| mapped.copy_from_slice(bytes));
             return Ok(buffer);
         }
@@ -99,6 +105,11 @@ impl Buffer {
 
     /// Fills `bytes` from the start of a buffer on the device.
     pub fn read(self: &Arc<Self>, bytes: &mut [u8]) -> Result<()> {
+        if self.shared.is_some_and(|memory| memory.is_cached) {
+            self.device.usable()?.settle::<Error>(|| Ok(()))?;
+            self.slice(0, self.size).access(|mapped| bytes.copy_from_slice(&mapped[..bytes.len()]));
+            return Ok(());
+        }
         let staging = Self::new(&self.device, bytes.len().min(STAGED_BYTES), Location::Host)?;
         for (index, chunk) in bytes.chunks_mut(STAGED_BYTES).enumerate() {
             let (from, to) = (self.slice(index * STAGED_BYTES, chunk.len()), staging.slice(0, chunk.len()));
@@ -133,11 +144,11 @@ impl Slice {
         Self { buffer: self.buffer.clone(), offset: self.offset + offset, len }
     }
 
-    /// The bytes of a host buffer. The device is not using them once its recordings have run, or been settled.
+    /// The bytes of a mapped buffer. The device is not using them once its recordings have run, or been settled.
     pub fn access<R>(&self, f: impl FnOnce(&mut [u8]) -> R) -> R {
         let mut allocation = lock(&self.buffer.allocation);
         let mapped =
-            allocation.as_mut().and_then(Allocation::mapped_slice_mut).expect("a host buffer is mapped");
+            allocation.as_mut().and_then(Allocation::mapped_slice_mut).expect("the buffer is mapped");
         f(&mut mapped[self.offset..][..self.len])
     }
 }

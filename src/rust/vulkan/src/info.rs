@@ -52,11 +52,22 @@ pub struct DeviceInfo {
     pub max_shared_bytes: usize,
     /// Mesa's lavapipe silently ends a shader's loops after 65,535 iterations in all.
     pub cuts_long_loops: bool,
+    /// The widths of the floats for which a shader may ask that NaN, infinity and -0 be kept.
+    pub keeps_nan_in: Vec<u32>,
+    pub shared_memory: Option<SharedMemory>,
     pub(crate) handle: vk::PhysicalDevice,
     pub(crate) queue_family: u32,
     pub(crate) timestamp_bits: u32,
     pub(crate) nanoseconds_a_tick: f64,
     pub(crate) is_portable_subset: bool,
+}
+
+/// A type of memory that is both the device's own and the host's.
+#[derive(Clone, Copy, Debug)]
+pub struct SharedMemory {
+    pub(crate) index: usize,
+    /// Without the host's caches, it is quick to write but very slow to read. AMD's is of that kind.
+    pub is_cached: bool,
 }
 
 pub(crate) fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
@@ -70,6 +81,11 @@ pub(crate) fn text<E>(field: Result<&CStr, E>) -> String {
 impl DeviceInfo {
     pub fn is_software(&self) -> bool {
         self.kind == DeviceKind::Software
+    }
+
+    /// The best device has the least.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.kind, std::cmp::Reverse(self.memory))
     }
 
     /// `None` for a device below Vulkan 1.1, or with no compute queue.
@@ -93,9 +109,13 @@ impl DeviceInfo {
         let mut driver = vk::PhysicalDeviceDriverProperties::default();
         let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let mut radeon = vk::PhysicalDeviceShaderCorePropertiesAMD::default();
+        let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
         let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut sizes);
         if core.api_version >= vk::API_VERSION_1_2 || lists(&extensions, khr::driver_properties::NAME) {
             properties = properties.push_next(&mut driver);
+        }
+        if core.api_version >= vk::API_VERSION_1_2 {
+            properties = properties.push_next(&mut floats);
         }
         if lists(&extensions, nv::shader_sm_builtins::NAME) {
             properties = properties.push_next(&mut nvidia);
@@ -112,6 +132,16 @@ impl DeviceInfo {
         let (memory, free_memory) =
             largest_heap(instance, handle, lists(&extensions, ext::memory_budget::NAME));
         let (limits, version) = (core.limits, core.api_version);
+        let keeps_nan = [
+            (16, floats.shader_signed_zero_inf_nan_preserve_float16),
+            (32, floats.shader_signed_zero_inf_nan_preserve_float32),
+            (64, floats.shader_signed_zero_inf_nan_preserve_float64),
+        ];
+        // MoltenVK reports all of Metal's slots for buffers, but may take two, for push constants and for lengths.
+        let taken_slots = if driver.driver_id == vk::DriverId::MOLTENVK { 2 } else { 0 };
+        let is_discrete = core.device_type == vk::PhysicalDeviceType::DISCRETE_GPU;
+        // SAFETY: this only queries a handle of this instance.
+        let memory_types = unsafe { instance.get_physical_device_memory_properties(handle) };
         Some(Self {
             name: text(core.device_name_as_c_str()),
             kind: match core.device_type {
@@ -139,16 +169,34 @@ impl DeviceInfo {
                 as usize,
             max_binding_bytes: limits.max_storage_buffer_range as usize,
             max_buffer_bytes: sizes.max_memory_allocation_size.min(memory) as usize,
-            max_bindings: limits.max_per_stage_descriptor_storage_buffers as usize,
+            max_bindings: limits.max_per_stage_descriptor_storage_buffers as usize - taken_slots,
             max_push_bytes: limits.max_push_constants_size as usize,
             max_shared_bytes: limits.max_compute_shared_memory_size as usize,
             cuts_long_loops: driver.driver_id == vk::DriverId::MESA_LLVMPIPE,
+            keeps_nan_in: keeps_nan.iter().filter(|width| width.1 == vk::TRUE).map(|width| width.0).collect(),
+            shared_memory: if is_discrete { None } else { SharedMemory::find(&memory_types, memory) },
             handle,
             queue_family: queue_family as u32,
             timestamp_bits: families[queue_family].timestamp_valid_bits,
             nanoseconds_a_tick: limits.timestamp_period.into(),
             is_portable_subset: lists(&extensions, khr::portability_subset::NAME),
         })
+    }
+}
+
+impl SharedMemory {
+    /// In the device's main heap, which has `heap_bytes`.
+    fn find(memory: &vk::PhysicalDeviceMemoryProperties, heap_bytes: u64) -> Option<Self> {
+        type Flags = vk::MemoryPropertyFlags;
+        let shared = Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
+        let with = |flags| {
+            memory.memory_types_as_slice().iter().position(|kind| {
+                kind.property_flags == flags
+                    && memory.memory_heaps[kind.heap_index as usize].size == heap_bytes
+            })
+        };
+        let cached = with(shared | Flags::HOST_CACHED);
+        Some(Self { index: cached.or(with(shared))?, is_cached: cached.is_some() })
     }
 }
 
@@ -168,4 +216,25 @@ fn largest_heap(instance: &ash::Instance, handle: vk::PhysicalDevice, has_budget
         let left = budget.heap_budget[index].saturating_sub(budget.heap_usage[index]);
         (heap.size, if has_budget { left } else { heap.size })
     })
+}
+
+#[test]
+fn shared_memory_is_found_only_in_the_main_heap() {
+    const LOCAL: u32 = 1;
+    const MAPPED: u32 = 2 | 4;
+    const CACHED: u32 = 8;
+    // The flags and the heap of each type. Heap 0 is the main one.
+    let find = |types: &[(u32, u32)]| {
+        let describe = |&(flags, heap_index)| vk::MemoryType {
+            property_flags: vk::MemoryPropertyFlags::from_raw(flags),
+            heap_index,
+        };
+        let memory = vk::PhysicalDeviceMemoryProperties::default()
+            .memory_heaps(&[8 << 30, 256 << 20].map(|size| vk::MemoryHeap::default().size(size)))
+            .memory_types(&Vec::from_iter(types.iter().map(describe)));
+        SharedMemory::find(&memory, 8 << 30).map(|found| (found.index, found.is_cached))
+    };
+    assert_eq!(find(&[(LOCAL, 0), (LOCAL | MAPPED, 0), (LOCAL | MAPPED | CACHED, 0)]), Some((2, true)));
+    assert_eq!(find(&[(LOCAL, 0), (MAPPED | CACHED, 1), (LOCAL | MAPPED, 0)]), Some((2, false)));
+    assert_eq!(find(&[(LOCAL, 0), (MAPPED | CACHED, 1), (LOCAL | MAPPED, 1)]), None);
 }

@@ -49,10 +49,21 @@ impl Instance {
         self.process != std::process::id()
     }
 
+    /// With the first library that has a driver.
     fn create() -> Result<Self> {
-        // SAFETY: this runs the initialisers of the system's own Vulkan loader.
-        let loader = unsafe { ash::Entry::load() };
-        let loader = loader.map_err(|_| Error::Unavailable("its loader library is not installed".into()))?;
+        let mut failure = Error::Unavailable("its loader library is not installed".into());
+        for library in crate::loader::libraries() {
+            // SAFETY: this runs the initialisers of a Vulkan library that the user has installed.
+            let Ok(loader) = (unsafe { ash::Entry::load_from(library) }) else { continue };
+            match Self::create_with(loader) {
+                Ok(instance) => return Ok(instance),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn create_with(loader: ash::Entry) -> Result<Self> {
         // SAFETY: a query with no arguments.
         let offered = unsafe { loader.enumerate_instance_extension_properties(None) }?;
         let validates = is_validating();

@@ -4,21 +4,24 @@
 //! Every object keeps its device alive. After `fork()` the inherited ones are leaked, never used or destroyed.
 
 mod abilities;
+mod advice;
 mod buffer;
 mod device;
 mod error;
 mod faults;
 mod info;
 mod instance;
+mod loader;
 mod pipeline;
 mod recording;
 
 pub use abilities::Abilities;
+pub use advice::advice;
 pub use buffer::{Buffer, Location, Slice};
 pub use device::{Device, Usage, settle_devices};
 pub use error::{Error, Result};
 pub use faults::{Fault, schedule_fault};
-pub use info::{DeviceInfo, DeviceKind};
+pub use info::{DeviceInfo, DeviceKind, SharedMemory};
 pub use instance::{devices, is_validating};
 pub use pipeline::{Pipeline, PipelineCache};
 pub use recording::{Command, Recording};

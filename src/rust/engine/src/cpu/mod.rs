@@ -5,6 +5,7 @@ mod attention;
 mod cache;
 mod chain;
 mod compressed;
+mod cores;
 mod elementwise;
 mod epilogue;
 mod fusion;
@@ -38,6 +39,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use cores::default_threads;
 use kernel::{Context, Kernel, Resources};
 
 pub(crate) use packing::packed;

@@ -8,7 +8,7 @@ use once_cell::sync::Lazy;
 use rustc_hash::FxHashMap;
 use vulkan::{Device, Pipeline, PipelineCache};
 
-use super::disk::CacheFile;
+use super::disk::{self, CacheFile};
 use super::facts::Facts;
 use super::launch::Launch;
 use super::{Gpu, spirv};
@@ -119,11 +119,13 @@ fn build<T>(
 ) -> Result<T> {
     let context = launch.facts.context(is_pushed(launch, device), device.info.is_software());
     let source = TEMPLATES.get_template(launch.facts.template).and_then(|template| template.render(context));
-    let words = source.map_err(|error| format!("{error:#}")).and_then(|source| spirv::translate(&source));
+    let source = source.map_err(|error| format!("{error:#}"));
+    let words = source.and_then(|source| spirv::translate(&source, &device.info.keeps_nan_in));
     let words = words.map_err(|cause| {
         error!(Device, "the kernel `{}` does not compile: {cause}", launch.facts.template)
             .hint("Please report this bug.")
     })?;
+    disk::dump_shader(launch.facts.template, &words)?;
     let (extra, pushed) = if is_pushed(launch, device) { (0, launch.words.len()) } else { (1, 0) };
     Ok(make(driver, &words, launch.bindings.len() + extra, pushed)?)
 }

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use vulkan::{Device, DeviceInfo, DeviceKind};
+use vulkan::{Device, DeviceInfo, DeviceKind, Location};
 
 use super::Tiling;
 use super::tuned::Tuned;
 use crate::{Error, Result, error};
 
-const INSTALL: &str = "Install the Vulkan driver of your GPU, or use the CPU.";
-
 impl From<vulkan::Error> for Error {
     fn from(cause: vulkan::Error) -> Self {
         error!(Device, "{cause}").hint(match cause {
-            vulkan::Error::Unavailable(_) => INSTALL,
+            vulkan::Error::Unavailable(_) => vulkan::advice(),
             vulkan::Error::Forked => "Use PSOCK or mirai workers, or the CPU.",
             vulkan::Error::OutOfMemory => "Use a smaller batch, or the CPU.",
             vulkan::Error::Lost => "The next run opens it again. Tensors that were kept on it are gone.",
@@ -34,8 +32,8 @@ pub fn open(row: Option<usize>) -> Result<Arc<Device>> {
             error!(Device, "there is no Vulkan device {row}")
                 .hint(format!("There are {}, counted from 1.", devices.len()))
         }),
-        None => (devices.iter().min_by_key(|info| (info.kind, std::cmp::Reverse(info.memory))))
-            .ok_or_else(|| error!(Device, "there is no device with Vulkan 1.1").hint(INSTALL)),
+        None => (devices.iter().min_by_key(|info| info.rank()))
+            .ok_or_else(|| error!(Device, "there is no device with Vulkan 1.1").hint(vulkan::advice())),
     };
     Ok(Device::open(info?)?)
 }
@@ -56,6 +54,8 @@ pub struct GpuOptions {
     pub as_hardware: bool,
     /// Acts as a device with no optional features: no 64-bit types, subgroups, byte products or matrices.
     pub hide_features: bool,
+    /// Has no more than Apple's GPUs have. Its subgroups may then not be the device's, so it is only for compiling.
+    pub as_apple: bool,
     pub max_binding_bytes: Option<usize>,
     /// Acts as a device with this many multiprocessors or compute units.
     pub cores: Option<usize>,
@@ -78,6 +78,7 @@ impl GpuOptions {
             winograd: setting::<u8>("VULKONNX_WINOGRAD")?.map(|flag| flag == 1),
             as_hardware: setting("VULKONNX_AS_HARDWARE")? == Some(1),
             hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
+            as_apple: setting("VULKONNX_AS_APPLE")? == Some(1),
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
             cores: setting("VULKONNX_CORES")?,
             longest_run: setting("VULKONNX_LONGEST_RUN")?,
@@ -107,6 +108,16 @@ impl Target {
         let (mut info, is_software) = (info.clone(), info.is_software());
         if options.as_hardware {
             info.kind = DeviceKind::Discrete;
+            info.shared_memory = None;
+        }
+        if options.as_apple {
+            info.kind = DeviceKind::Integrated;
+            info.cores = None;
+            info.max_bindings = info.max_bindings.min(29);
+            info.max_shared_bytes = info.max_shared_bytes.min(32 << 10);
+            info.has.subgroup = Some(32);
+            info.has.float64 = false;
+            info.has.matrix_side = None;
         }
         if options.hide_features {
             info.has = Default::default();
@@ -130,6 +141,11 @@ impl Target {
             allows_halves,
             cores,
         }
+    }
+
+    /// Of the arena and of kept tensors.
+    pub fn location(&self) -> Location {
+        if self.info.shared_memory.is_some() { Location::Shared } else { Location::Device }
     }
 
     /// The most loop iterations that one invocation may make. On a GPU they take about a second.

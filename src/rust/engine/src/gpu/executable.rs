@@ -34,6 +34,8 @@ struct Port {
     in_arena: Slice,
     /// An export that stays on the device has none.
     staged: Option<Slice>,
+    /// Whether the host reaches it in the arena, which `staged` then is.
+    is_direct: bool,
     /// Whether its tensor is on the device, as of the latest run.
     is_resident: bool,
 }
@@ -45,6 +47,8 @@ pub struct Recorded {
     rows: Vec<Row>,
     ports: Vec<Port>,
     work_a_submission: f64,
+    /// Of the arena and of kept exports.
+    location: Location,
     /// The plan's part of the arena, if it is to be spoilt before each run.
     poisoned: Option<Slice>,
     /// In the staging buffer, with the step that reports there.
@@ -81,14 +85,21 @@ impl Recorded {
         let (device, pool, work_a_submission) =
             (gpu.device.clone(), gpu.pool.clone(), gpu.target.work_a_submission);
 
-        let exported = plan.exports.iter().filter(|export| !kept.contains(export));
-        let staged: Vec<program::Buffer> = plan.imports.iter().chain(exported).copied().collect();
+        let location = gpu.target.location();
+        let writes_directly = location == Location::Shared;
+        let reads_directly = gpu.target.info.shared_memory.is_some_and(|memory| memory.is_cached);
+        let imported = plan.imports.iter().filter(|_| !writes_directly);
+        let exported = plan.exports.iter().filter(|export| !reads_directly && !kept.contains(export));
+        let staged: Vec<program::Buffer> = imported.chain(exported).copied().collect();
         let mut binder = Binder::new(gpu, &plan, &launches, &staged)?;
         let first_export = plan.imports.len() + plan.steps.len();
         let port = |(row, &buffer): (usize, &program::Buffer)| {
             let is_resident = row >= first_export && kept.contains(&buffer);
-            let staged = (!is_resident).then(|| binder.stage(buffer.bytes()));
-            Port { buffer, row, in_arena: binder.in_arena(buffer), staged, is_resident }
+            let is_direct = if row < first_export { writes_directly } else { reads_directly };
+            let in_arena = binder.in_arena(buffer);
+            let staged = (!is_resident)
+                .then(|| if is_direct { in_arena.clone() } else { binder.stage(buffer.bytes()) });
+            Port { buffer, row, in_arena, staged, is_direct, is_resident }
         };
         let ports = (0..).zip(&plan.imports).chain((first_export..).zip(&plan.exports)).map(port).collect();
 
@@ -114,6 +125,7 @@ impl Recorded {
             rows,
             ports,
             work_a_submission,
+            location,
             poisoned,
             statuses: binder.statuses,
             cache_bindings: binder.cache_bindings,
@@ -129,7 +141,7 @@ impl Recorded {
             let found = if port.row < self.plan.imports.len() {
                 Resident::buffer_of(&slots[&port.buffer], &self.device)
             } else if port.is_resident {
-                Some(Buffer::new(&self.device, port.buffer.bytes(), Location::Device)?)
+                Some(Buffer::new(&self.device, port.buffer.bytes(), self.location)?)
             } else {
                 None
             };
@@ -150,6 +162,9 @@ impl Recorded {
             }
         }
         for (port, resident) in self.ports.iter().zip(&self.outside.ports) {
+            if port.is_direct && resident.is_none() {
+                continue;
+            }
             let outside =
                 resident.as_ref().map(|buffer| buffer.slice(0, buffer.size())).or(port.staged.clone());
             let (outside, inside) = (outside.expect("a kept export has a buffer"), port.in_arena.clone());
@@ -165,9 +180,9 @@ impl Recorded {
         let rows = self.row_commands();
 
         let (mut commands, mut intervals, mut work) = (Vec::new(), Vec::new(), 0.0);
-        commands.extend(
-            self.poisoned.iter().flat_map(|arena| [Command::Poison(arena.clone()), Command::Barrier]),
-        );
+        if let (Some(arena), Location::Device) = (&self.poisoned, self.location) {
+            commands.extend([Command::Poison(arena.clone()), Command::Barrier]);
+        }
         commands.extend((timing != Timing::Off).then_some(Command::Timestamp));
         let mut end_interval = |commands: &mut Vec<Command>, is_wanted: bool, row: Option<usize>| {
             commands.extend(is_wanted.then_some(Command::Timestamp));
@@ -242,6 +257,9 @@ impl Executable for Recorded {
             }
         };
 
+        if let (Some(arena), Location::Shared) = (&self.poisoned, self.location) {
+            arena.access(|bytes| bytes.fill(0xff));
+        }
         for port in self.ports[..imports].iter().filter(|port| !port.is_resident) {
             watch.begin_step(port.row);
             let bytes = slots[&port.buffer].on_host()?.bytes();
@@ -288,12 +306,14 @@ impl Executable for Recorded {
             true => StepInfo::resident(port.buffer),
             false => StepInfo::transfer(kind, port.buffer),
         };
+        let is_copied =
+            |row| self.ports.iter().any(|port| port.row == row && (port.is_resident || !port.is_direct));
         let infos = (imports.iter().map(|port| transfer(StepKind::Upload, port)))
             .chain(self.plan.steps.iter().map(StepInfo::of))
             .chain(exports.iter().map(|port| transfer(StepKind::Download, port)));
         let complete = |(index, (info, row)): (usize, (StepInfo, &Row))| StepInfo {
             on_gpu: true,
-            dispatches: row.commands.len().max(1),
+            dispatches: row.commands.len() + usize::from(is_copied(index)),
             barrier: index > 0 && row.wave != self.rows[index - 1].wave,
             is_winograd: row.variant.starts_with("winograd:"),
             precision: if row.variant.ends_with("halves") { DType::F16 } else { DType::F32 },

@@ -33,7 +33,7 @@ use std::sync::Arc;
 
 use device::Target;
 pub use device::{GpuOptions, devices, open, settle};
-pub use disk::set_cache_folder;
+pub use disk::{CacheFile, set_cache_folder};
 pub use tiling::Tiling;
 use vulkan::{Buffer, Device, Location};
 pub use vulkan::{DeviceInfo, DeviceKind, Usage};
@@ -96,15 +96,16 @@ impl Growing {
 
 impl Gpu {
     pub fn new(device: Arc<Device>, threads: usize, options: GpuOptions, allows_halves: bool) -> Self {
+        let target = Target::new(&device.info, options, allows_halves);
         Self {
-            target: Target::new(&device.info, options, allows_halves),
             device,
             pool: Pool::shared(threads),
             weights: WeightCache::default(),
             recent: Default::default(),
-            arena: Growing(Location::Device, None),
+            arena: Growing(target.location(), None),
             staging: Growing(Location::Host, None),
             live: 0,
+            target,
         }
     }
 

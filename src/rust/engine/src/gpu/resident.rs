@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use vulkan::{Buffer, Command, Device, Location, Recording};
+use vulkan::{Buffer, Command, Device, Recording};
 
 use super::Gpu;
 use crate::Result;
@@ -31,7 +31,7 @@ impl Holder for Gpu {
 
     fn allocate(&self, bytes: usize, filling: Filling, parts: &[Part]) -> Result<Arc<dyn Remote>> {
         let buffer = match filling {
-            _ if parts.is_empty() => Buffer::new(&self.device, bytes, Location::Device)?,
+            _ if parts.is_empty() => Buffer::new(&self.device, bytes, self.target.location())?,
             Filling::Host(from) => {
                 let mut image = Block::zeroed(bytes)?;
                 Part::copy_all(parts, from, &mut image, 0);
@@ -39,7 +39,7 @@ impl Holder for Gpu {
             }
             Filling::Own(from) => {
                 let from = Resident::on(from, &self.device).expect("the memory is this device's");
-                let to = Buffer::new(&self.device, bytes, Location::Device)?;
+                let to = Buffer::new(&self.device, bytes, self.target.location())?;
                 let copy = |part: &Part| Command::Copy {
                     from: from.slice(part.from, part.len),
                     to: to.slice(part.to, part.len),

@@ -9,7 +9,12 @@ const ID_BOUND: usize = 3;
 
 const NAME: u32 = 5;
 const MEMBER_NAME: u32 = 6;
+const EXTENSION: u32 = 10;
 const MEMORY_MODEL: u32 = 14;
+const ENTRY_POINT: u32 = 15;
+const EXECUTION_MODE: u32 = 16;
+const CAPABILITY: u32 = 17;
+const TYPE_FLOAT: u32 = 22;
 const TYPE_ARRAY: u32 = 28;
 const TYPE_POINTER: u32 = 32;
 const CONSTANT: u32 = 43;
@@ -27,7 +32,8 @@ const MATRIX_STORE: u32 = 4458;
 /// Its code, and then its operands.
 type Instruction = Vec<u32>;
 
-pub fn translate(source: &str) -> Result<Vec<u32>, String> {
+/// `keeps_nan_in` is the device's.
+pub fn translate(source: &str, keeps_nan_in: &[u32]) -> Result<Vec<u32>, String> {
     let mut module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
     naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
     // The choice of kernels sees to it that a shader uses only what its device has.
@@ -52,6 +58,7 @@ pub fn translate(source: &str) -> Result<Vec<u32>, String> {
     let mut code: Vec<Instruction> = whole.map(|op| [&[op[0] & 0xffff], &op[1..]].concat()).collect();
     words.truncate(HEADER_WORDS);
     keep_order_of_formulas(&mut code);
+    keep_nan_and_infinity(&mut code, keeps_nan_in);
     code.retain(|op| op[0] != NAME && op[0] != MEMBER_NAME);
     strip_workgroup_strides(&mut code);
     share_workgroup_memory(&mut code, &mut words[ID_BOUND]);
@@ -80,6 +87,24 @@ fn keep_order_of_formulas(code: &mut Vec<Instruction>) {
     }
     let first = code.iter().position(|op| op[0] == DECORATE).expect("every kernel has a binding");
     code.splice(first..first, marks);
+}
+
+/// A driver may assume that no float is NaN or infinite unless the shader asks otherwise, and Metal does. It asks
+/// for each of its float types that has one of these `widths`.
+fn keep_nan_and_infinity(code: &mut Vec<Instruction>, widths: &[u32]) {
+    const PRESERVE_MODE: u32 = 4461;
+    const PRESERVE_CAPABILITY: u32 = 4466;
+    let entry = code.iter().position(|op| op[0] == ENTRY_POINT).expect("every kernel has an entry point");
+    let floats = code.iter().filter(|op| op[0] == TYPE_FLOAT && widths.contains(&op[2]));
+    let modes = Vec::from_iter(floats.map(|op| vec![EXECUTION_MODE, code[entry][2], PRESERVE_MODE, op[2]]));
+    if modes.is_empty() {
+        return;
+    }
+    code.splice(entry + 1..entry + 1, modes);
+    let name = b"SPV_KHR_float_controls\0\0".as_chunks().0.iter().copied().map(u32::from_le_bytes);
+    let extension = [EXTENSION].into_iter().chain(name).collect();
+    let capabilities = code.iter().take_while(|op| op[0] == CAPABILITY).count();
+    code.splice(capabilities..capabilities, [vec![CAPABILITY, PRESERVE_CAPABILITY], extension]);
 }
 
 /// naga gives every array a stride, which Vulkan forbids in workgroup memory. Our buffers are all arrays of

@@ -76,7 +76,7 @@ impl RegionConv {
 }
 
 /// A model whose inputs are the node's, of any type and shape, and whose output is [`OUTPUT`].
-fn one_node(node: NodeProto, options: Options) -> Result<Session> {
+pub(crate) fn one_node(node: NodeProto, options: Options) -> Result<Session> {
     let port = |name: &str| ValueInfoProto { name: Some(name.into()), ..Default::default() };
     let model = ModelProto {
         ir_version: Some(10),

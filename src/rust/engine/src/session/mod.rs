@@ -2,6 +2,7 @@
 
 mod backends;
 mod caches;
+mod choice;
 mod options;
 mod placement;
 mod plans;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use backends::Backends;
 use caches::{RunCaches, Way};
+pub use choice::Choice;
 pub use options::{Device, Options};
 pub use placement::Placement;
 use plans::Plans;
@@ -36,6 +38,7 @@ pub struct Session {
     options: Options,
     /// The Vulkan device's name, if there is one.
     gpu_name: Option<String>,
+    gpu_failure: Option<Error>,
     backends: Backends,
     folded: Folded,
     is_random: bool,
@@ -67,10 +70,12 @@ impl Session {
     pub fn new(mut model: Model, options: Options) -> Result<Self> {
         ops::check_support(&model.graph)?;
         let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
-        let gpu = options
-            .device
-            .open()?
-            .map(|device| Gpu::new(device, options.threads, gpu_options, options.allows_halves));
+        let (device, gpu_failure) = match options.device.open(options.threads)? {
+            Some(Choice::Gpu(device)) => (Some(device), None),
+            Some(Choice::Failed(error)) => (None, Some(error)),
+            Some(Choice::Cpu(_)) | None => (None, None),
+        };
+        let gpu = device.map(|device| Gpu::new(device, options.threads, gpu_options, options.allows_halves));
         let mut cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
         if options.allows_bf16 {
             cpu.allow_bf16();
@@ -85,6 +90,7 @@ impl Session {
         }
         let session = Self {
             gpu_name,
+            gpu_failure,
             backends,
             folded: Folded::new(Arc::new(move |count, task| pool.run(count, task))),
             is_random: ops::is_random(&model.graph),
@@ -121,6 +127,11 @@ impl Session {
 
     pub fn gpu_name(&self) -> Option<&str> {
         self.gpu_name.as_deref()
+    }
+
+    /// Why the model is on the CPU though the machine has a GPU, which its user should be told.
+    pub fn gpu_failure(&self) -> Option<&Error> {
+        self.gpu_failure.as_ref()
     }
 
     pub fn has_run(&self) -> bool {

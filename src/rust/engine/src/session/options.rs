@@ -1,9 +1,9 @@
 //! How a model is loaded, and the choice of its device.
 
 use std::str::FromStr;
-use std::sync::Arc;
 
-use crate::cpu::Simd;
+use super::Choice;
+use crate::cpu::{Simd, default_threads};
 use crate::gpu::{self, GpuOptions};
 use crate::{Error, Result, error};
 
@@ -27,10 +27,9 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             device: Device::Best,
-            threads,
+            threads: default_threads(),
             optimize: true,
             allows_halves: false,
             allows_bf16: false,
@@ -43,7 +42,7 @@ impl Default for Options {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
-    /// A real GPU if there is one, and else the CPU.
+    /// A real GPU if there is one that is faster than the CPU, and else the CPU.
     Best,
     Cpu,
     /// The numbered row of the device list, from 1. Without one, the best, even if it is a software driver.
@@ -53,16 +52,12 @@ pub enum Device {
 }
 
 impl Device {
-    /// The Vulkan device, or `None` for the host.
-    pub(super) fn open(self) -> Result<Option<Arc<vulkan::Device>>> {
+    /// `None` where the host is asked for.
+    pub(super) fn open(self, threads: usize) -> Result<Option<Choice>> {
         match self {
             Self::Cpu | Self::Reference => Ok(None),
-            Self::Vulkan(row) => gpu::open(row).map(Some),
-            Self::Best => {
-                let has_gpu =
-                    gpu::devices().is_ok_and(|devices| devices.iter().any(|device| !device.is_software()));
-                Ok(has_gpu.then(|| gpu::open(None).ok()).flatten())
-            }
+            Self::Vulkan(row) => Ok(Some(Choice::Gpu(gpu::open(row)?))),
+            Self::Best => Choice::of_this_machine(threads).map(Some),
         }
     }
 }
