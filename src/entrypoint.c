@@ -3,11 +3,15 @@
 // For dladdr().
 #define _GNU_SOURCE
 
-#include "vulkonnx.h"
-
-#ifndef _WIN32
+// Before R's headers, which know how to live with it.
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
 #include <dlfcn.h>
 #endif
+
+#include "vulkonnx.h"
 
 void R_init_vulkonnx_extendr(void *dll);
 void register_extendr_panic_hook(void);
@@ -21,7 +25,11 @@ static const R_ExternalMethodDef routines[] = {
 
 // Worker threads and the finalisers of loaded models outlive a dyn.unload(), and so must their code.
 static void stay_in_memory(void) {
-#ifndef _WIN32
+#ifdef _WIN32
+  HMODULE library;
+  DWORD how = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+  GetModuleHandleExW(how, (LPCWSTR)routines, &library);
+#else
   Dl_info library;
   if (dladdr(routines, &library)) {
     dlopen(library.dli_fname, RTLD_LAZY | RTLD_NODELETE);

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What tools/demo and tools/test share: installing whatever a Debian or Ubuntu machine lacks.
+# What the scripts in tools/ share: installing whatever a Debian or Ubuntu machine lacks.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/vulkonnx
 export VULKONNX_TARGET_DIR=${VULKONNX_TARGET_DIR:-$cache/target}
@@ -7,6 +7,8 @@ export CARGO_TARGET_DIR=$VULKONNX_TARGET_DIR
 export CARGO_BUILD_JOBS=${CARGO_BUILD_JOBS:-$(getconf _NPROCESSORS_ONLN)}
 export PATH=$HOME/.cargo/bin:$PATH
 mkdir -p "$cache"
+# shellcheck disable=SC2034 # The scripts that source this file use it.
+suggested_r_packages=(bit64 callr future future.apply ggplot2 httpuv knitr patchwork plumber rmarkdown terra testthat tibble withr)
 
 as_root() {
   if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
@@ -31,6 +33,21 @@ need_packages() {
     update_package_lists
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   fi
+}
+
+# need_conda_packages NAME PACKAGE... From conda-forge, into an environment of their own at $cache/conda/NAME.
+need_conda_packages() {
+  local prefix=$cache/conda/$1
+  shift
+  [[ $(cat "$prefix/asked-for" 2>/dev/null) != "$*" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "This needs micromamba, to install from conda-forge: $*" >&2
+    return 1
+  fi
+  echo "Installing with micromamba: $*"
+  rm -rf "$prefix"
+  micromamba create -y -q -p "$prefix" -c conda-forge "$@"
+  echo "$*" >"$prefix/asked-for"
 }
 
 is_at_least() {
@@ -93,6 +110,20 @@ install_package() {
   echo "Installing vulkonnx into $(Rscript -e 'cat(.libPaths()[1])'). The first build takes a few minutes."
   if ! R CMD INSTALL --preclean --clean . >"$cache/install.log" 2>&1; then
     cat "$cache/install.log" >&2
+    return 1
+  fi
+}
+
+# R CMD check in the given folder. It runs the testthat suite, the examples and the vignettes.
+check_package() {
+  local source=$PWD
+  rm -rf "$1" && mkdir "$1" && cd "$1" || return
+  R CMD build "$source"
+  # These two checks need the network.
+  _R_CHECK_CRAN_INCOMING_=false _R_CHECK_SYSTEM_CLOCK_=false _R_CHECK_TESTS_NLINES_=0 \
+    R CMD check --as-cran --no-manual vulkonnx_*.tar.gz
+  grep '^\[ FAIL' vulkonnx.Rcheck/tests/testthat.Rout | tail -n 1
+  if grep -q '^Status:.*WARNING' vulkonnx.Rcheck/00check.log; then
     return 1
   fi
 }

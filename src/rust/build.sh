@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the Rust workspace into src/libvulkonnx_rust.a. Makevars runs it from src/, on Windows with a target triple.
+# Builds the Rust workspace into src/libvulkonnx_rust.a. Makevars runs it from src/, with what triple.sh prints.
 set -eu
 
 PATH="$PATH:$HOME/.cargo/bin"
