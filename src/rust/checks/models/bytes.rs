@@ -3,7 +3,7 @@
 use vulkonnx_engine::cpu::Simd;
 use vulkonnx_engine::session::{Device, Options};
 
-use crate::kernels::{CONVS, Conv, PRODUCTS, agree};
+use crate::kernels::{CONVS, Conv, PRODUCTS, agree, each_simd};
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::DType::{I8, I32, U8};
 use crate::sketch::*;
@@ -55,6 +55,10 @@ fn convolutions_of_bytes_are_exact() {
         (&[1, 24, 9, 41], &[24, 1, 5, 5], 1, 2, 3),
         (&[1, 9, 70], &[9, 1, 3], 2, 1, 1),
         (&[1, 128, 4, 5], &[70, 128, 3, 3], 1, 1, 1),
+        (&[1, 32, 15, 14], &[33, 32, 3, 3], 1, 1, 1),
+        (&[3, 48, 10, 9], &[72, 48, 3, 3], 1, 1, 0),
+        (&[1, 16, 11, 37], &[16, 1, 5, 5], 2, 1, 2),
+        (&[1, 16, 7, 9], &[16, 1, 5, 5], 1, 1, 2),
         (&[2, 24, 9, 9], &[136, 24, 1, 1], 1, 1, 0),
     ];
     let is_small = |conv: &&Conv| conv.0.iter().product::<usize>() * conv.1[0] < 700_000;
@@ -112,6 +116,28 @@ fn extreme_bytes_never_saturate() {
     }
 }
 
+/// Winograd's algorithm in integers holds only up to some size of sum, so the largest must take another way.
+#[test]
+fn extreme_bytes_pass_through_a_three_by_three_convolution() {
+    let side = 16;
+    let pixel = |line: usize, at: usize| [255, 0][usize::from(line >= 8) * (line / 2 + at / 2) % 2];
+    for (channels, weight) in [(32, -128), (112, -128), (112, 127), (128, 127)] {
+        let x = (0..channels * side * side).map(|at| pixel(at / side % side, at % side));
+        let window = |line: usize, at: usize| {
+            let inside = |middle: usize| middle.saturating_sub(1)..side.min(middle + 2);
+            inside(line).flat_map(|line| inside(at).map(move |at| pixel(line, at))).sum::<i64>()
+        };
+        let y =
+            (0..32 * side * side).map(|at| window(at / side % side, at % side) * channels as i64 * weight);
+        let expected = [tensor(I32, &[1, 32, side, side], y)];
+        let sketch = computed(Sketch::new(21), "x", tensor(U8, &[1, channels, side, side], x))
+            .weight("w", tensor(I8, &[32, channels, 3, 3], vec![weight; 32 * channels * 9]))
+            .node("ConvInteger", &["x", "w"], &["y"], &[("pads", Ints(&[1, 1, 1, 1]))])
+            .output("y");
+        each_simd().into_iter().for_each(|options| sketch.expect_with(options, &expected));
+    }
+}
+
 /// Builds a model as a quantiser writes it. Scales are powers of two, so its floats are exact in any order.
 struct Qdq {
     sketch: Sketch,
@@ -163,6 +189,7 @@ fn network(dtype: DType) -> Sketch {
         .input("given", noise(&[2, 3, 13, 11], &mut fastrand::Rng::with_seed(8)))
         .weight("bias", floats(&[72], (0..72).map(|at| f64::from(at - 30) / 64.0)))
         .weight("six", floats(&[], [0.375]))
+        .weight("space", ints(&[2, 3]))
         .weight("rows", ints(&[2, 144, 42]));
     let padded = || ("pads", Ints(&[1, 1, 1, 1]));
     let model = Qdq { sketch, dtype }
@@ -191,7 +218,9 @@ fn network(dtype: DType) -> Sketch {
         .node("Conv", &["block", "pointwise w"], "branch", "middle", &[])
         .node("Sigmoid", &["branch"], "gate", "positive", &[])
         .node("Mul", &["branch", "gate"], "gated", "middle", &[])
-        .node("Concat", &["gated", "block"], "joined", "wide", &[("axis", Int(1))])
+        .node("ReduceSum", &["gated", "space"], "squeezed", "wide", &[])
+        .node("Mul", &["gated", "squeezed"], "excited", "middle", &[])
+        .node("Concat", &["excited", "block"], "joined", "wide", &[("axis", Int(1))])
         .node("Reshape", &["joined", "rows"], "tokens", "wide", &[])
         .node("MatMul", &["tokens", "mixing w"], "mixed", "wide", &[])
         .node("Transpose", &["mixed"], "turned", "wide", &[("perm", Ints(&[0, 2, 1]))])

@@ -1,10 +1,11 @@
-//! Moves each dequantisation into the maps that read it, so that the bytes are what stays in memory. A quantisation
+//! Moves each dequantisation into the maps and behind the sums that read it, so that the bytes are what stays in memory. A quantisation
 //! that only undoes it goes too.
 
 use rustc_hash::FxHashMap;
 
 use super::inline::inline;
-use crate::program::{Buffer, Expr, Op, Prim, Program, Source, Step};
+use super::merge::joined_nodes;
+use crate::program::{Binary, Buffer, Expr, Op, Prim, Program, Reduction, Source, Step};
 use crate::tensor::{DType, Lane};
 
 /// The maps that were moved stay in the program, for `prune` to drop.
@@ -20,6 +21,9 @@ pub fn inline_dequantization(mut program: Program) -> Program {
             if let Some(&original) = view.buffer().and_then(|buffer| originals.get(&buffer)) {
                 view.source = Source::Buffer(original);
             }
+        }
+        if let Some(sum) = sum_of_codes(step, &dequantizations) {
+            *step = sum;
         }
         if step.prim != Prim::Map {
             continue;
@@ -43,6 +47,31 @@ pub fn inline_dequantization(mut program: Program) -> Program {
 fn inline_one(map: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option<Step> {
     let mut operands = map.operands.iter().enumerate();
     operands.find_map(|(index, view)| inline(dequantizations.get(&view.buffer()?)?, map, index))
+}
+
+/// A sum of dequantised values as a sum of their codes, which is dequantised afterwards.
+fn sum_of_codes(sum: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option<Step> {
+    let input = sum
+        .inputs
+        .first()
+        .filter(|_| sum.prim == Prim::Reduce(Reduction::Sum) && sum.expr.code.len() == 1)?;
+    let map =
+        dequantizations.get(&input.buffer()?).filter(|map| map.operands[0].layout == map.output.layout)?;
+    let found = map.expr.dequantization(map.expr.code.len() - 1)?;
+    let count = (input.layout.len() / sum.output.layout.len()) as f64;
+    let mut expr = Expr::of(Op::Result, Lane::I32);
+    let mut value = expr.push(Op::Convert(0), Lane::F32);
+    for (f, number) in [
+        (Binary::Sub, count * f64::from(map.expr.number(found.zero)?)),
+        (Binary::Mul, map.expr.number(found.scale)?.into()),
+    ] {
+        let number = expr.push(Op::Literal(number.into()), Lane::F32);
+        value = expr.push(Op::Binary(f, value, number), Lane::F32);
+    }
+    let inputs = vec![map.operands[0].with_layout(input.layout.clone())];
+    let nodes = joined_nodes([&sum.nodes[..], &map.nodes]);
+    // Float32 holds every such sum exactly.
+    (count * 255.0 < f64::from(1 << 24)).then(|| Step { inputs, expr, nodes, ..sum.clone() })
 }
 
 fn reads_only_bytes(step: &Step) -> bool {

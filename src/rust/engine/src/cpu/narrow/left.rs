@@ -34,7 +34,7 @@ pub struct Left {
 }
 
 /// Rows of words, `pitch` apart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Words {
     pub start: *mut u32,
     pub pitch: usize,

@@ -1,5 +1,6 @@
 //! Kernels whose operands are narrower than their sums: bytes for quantised models, and bfloat16 where that is allowed.
 
+mod band;
 pub mod elements;
 mod finish;
 mod left;
@@ -8,6 +9,9 @@ mod product;
 mod right;
 mod sliding;
 mod storage;
+mod sum;
+#[cfg(target_arch = "x86_64")]
+mod winograd;
 
 pub use left::{Left, Wanted, Words, pitch_for};
 pub use multiplier::{Job, Multiplier, Operands};
@@ -34,12 +38,14 @@ pub enum Method {
     Product(&'static Multiplier),
     Attention(&'static Multiplier),
     Sliding,
+    Sum,
 }
 
 impl Method {
     pub fn of(step: &Step, resources: &Resources) -> Option<Self> {
         match &step.prim {
             _ if sliding::suits(step) => Some(Self::Sliding),
+            _ if sum::suits(step) => Some(Self::Sum),
             Prim::Conv(window) if window.len() > AXES => None,
             _ if step.zero_points().is_some() => Multiplier::of_bytes(resources.simd).map(Self::Product),
             Prim::MatMul | Prim::Conv(_) => {
@@ -55,16 +61,24 @@ impl Method {
         match self {
             Self::Product(_) => 2,
             Self::Attention(_) => 3,
-            Self::Sliding => 1,
+            Self::Sliding | Self::Sum => 1,
         }
     }
 
     pub fn kernel(self, step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
         Ok(match self {
             Self::Product(multiplier) => {
-                Box::new(product::NarrowProduct::new(step, Product::new(step), multiplier, resources)?)
+                let product = Product::new(step);
+                #[cfg(target_arch = "x86_64")]
+                if multiplier.has_limits
+                    && let Some(kernel) = winograd::IntegerWinograd::new(step, &product, resources)?
+                {
+                    return Ok(Box::new(kernel));
+                }
+                Box::new(product::NarrowProduct::new(step, product, multiplier, resources)?)
             }
             Self::Attention(multiplier) => Box::new(Bf16Attention::new(step, multiplier, resources.simd)),
+            Self::Sum => Box::new(sum::ByteSum::new(step, resources.simd)),
             Self::Sliding => Box::new(sliding::NarrowSliding::new(step, resources.simd)?),
         })
     }

@@ -1,13 +1,10 @@
 //! Matrix products and convolutions of bytes or of bfloat16. A task is a band of left rows times a block of columns.
 
-use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::band::{Band, new_run, with_band};
 use super::finish::Finisher;
 use super::left::{CHUNK, Left, Wanted, Words, pitch_for};
-#[cfg(target_arch = "x86_64")]
-use super::multiplier::Outliers;
 use super::multiplier::{BLOCK_COLUMNS, Job, Multiplier, Operands};
 use super::right::{Matrix, Right};
 use crate::Result;
@@ -26,32 +23,6 @@ const MOST_BAND_ROWS: usize = 256;
 const CACHED_WORDS: usize = 96 << 10;
 /// Multiply-adds below which one thread is done before a second has started.
 const PARALLEL_WORK: usize = 1 << 19;
-
-/// Counts the runs of all kernels.
-static RUNS: AtomicU64 = AtomicU64::new(1);
-
-thread_local! {
-    static BAND: RefCell<Band> = RefCell::default();
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct CacheLine(#[allow(dead_code)] [u32; 16]);
-
-/// The left rows of a thread's latest task, which its next task is likely to share.
-#[derive(Default)]
-struct Band {
-    /// The run, and the band's place in it.
-    key: (u64, usize),
-    room: Vec<CacheLine>,
-    words: Option<Words>,
-    /// Of each row less its zero point, where the right matrix has zero points too.
-    row_totals: Vec<i32>,
-    /// What a stored byte has more than the number that it stands for.
-    zero: i32,
-    #[cfg(target_arch = "x86_64")]
-    outliers: Outliers,
-}
 
 pub struct NarrowProduct {
     product: Product,
@@ -96,7 +67,7 @@ impl NarrowProduct {
     }
 
     fn start<'a>(&'a self, context: &'a Context) -> Run<'a> {
-        let id = RUNS.fetch_add(1, Ordering::Relaxed);
+        let id = new_run();
         let mut run =
             Run { context, id, matrices: self.right.get(context), left_zero: 0, right_zeros: Vec::new() };
         if let Some([left, right]) = &self.zero_points {
@@ -142,11 +113,7 @@ impl NarrowProduct {
             depth,
         };
         let pitch = pitch_for(depth);
-        let lines = (rows.len().next_multiple_of(row_step) * pitch + CHUNK).div_ceil(16);
-        if band.room.len() < lines {
-            band.room = listed(lines, std::iter::repeat_n(CacheLine::default(), lines));
-        }
-        let own = Words { start: band.room.as_mut_ptr().cast(), pitch };
+        let own = Words { start: band.room(rows.len().next_multiple_of(row_step) * pitch + CHUNK), pitch };
         // Outliers are looked for in whole vectors.
         let read = Wanted { depth: if has_limits { depth.next_multiple_of(8) } else { depth }, ..wanted };
         let words = self.left.in_place(read, row_step).unwrap_or_else(|| {
@@ -156,7 +123,7 @@ impl NarrowProduct {
         });
         let value_of =
             |byte: u8| if operands == Operands::SignedBytes { (byte as i8).into() } else { byte.into() };
-        band.words = Some(words);
+        band.words = words;
         band.zero = value_of(run.left_zero);
         band.row_totals.clear();
         for row in (0..rows.len()).filter(|_| !run.right_zeros.is_empty()) {
@@ -172,7 +139,7 @@ impl NarrowProduct {
             let limits = self.right.matrix(run.matrices, batch).limits;
             let size = [rows.len(), self.product.depth.div_ceil(4), self.product.columns];
             // SAFETY: such a multiplier needs AVX2, and rows in place or in the room are whole vectors.
-            band.words = Some(unsafe { band.outliers.cut(words, size, limits, run.left_zero, own) });
+            band.words = unsafe { band.outliers.cut(words, size, limits, run.left_zero, own) };
             band.zero -= i32::from(band.outliers.shift);
         }
     }
@@ -188,7 +155,7 @@ impl NarrowProduct {
     ) {
         let Multiplier { width, row_step, .. } = *self.multiplier;
         let depth = self.right.depth();
-        let words = band.words.expect("the band has been prepared");
+        let words = band.words;
         self.finisher.prefetch(run.context, region);
         with_results(region.rows.next_multiple_of(row_step) * BLOCK_COLUMNS, |sums: &mut [u32]| {
             for done in (0..region.columns).step_by(width) {
@@ -283,14 +250,12 @@ impl Kernel for NarrowProduct {
             let (batch, own) =
                 if is_grouped { (place % batches, place / batches) } else { (place / bands, place % bands) };
             let rows = band_start(own)..band_start(own + 1);
-            BAND.with_borrow_mut(|band| {
-                if band.key != (run.id, place) {
-                    self.prepare(&run, batch, rows.clone(), band);
-                    band.key = (run.id, place);
-                }
-                self.multiplier
-                    .in_use(|| self.run_task(&run, band, batch, rows, index % blocks * BLOCK_COLUMNS));
-            });
+            let column = index % blocks * BLOCK_COLUMNS;
+            with_band(
+                (run.id, place),
+                |band| self.prepare(&run, batch, rows.clone(), band),
+                |band| self.multiplier.in_use(|| self.run_task(&run, band, batch, rows.clone(), column)),
+            );
         };
         let count = batches * bands * blocks;
         if batches * rows.max(16) * columns * depth.max(32) < PARALLEL_WORK {

@@ -1,4 +1,4 @@
-//! Depthwise convolution and maximum pooling of narrow elements.
+//! Depthwise convolution and maximum pooling of bytes.
 //!
 //! A task widens the lines of its tile to floats once, with their padding, so its loop has no edges. Floats hold sums of
 //! bytes exactly, and multiply them as fast as the integer instructions do when channels lie side by side.
@@ -19,7 +19,7 @@ use crate::cpu::kernel::{Context, Kernel, source_len};
 use crate::cpu::vector::{MOST_LANES, Routine, Vector};
 use crate::plan::Product;
 use crate::program::{Prim, Reduction, Step, Storage, View, WindowAxis};
-use crate::tensor::{Block, DType, Lane, Layout};
+use crate::tensor::{Block, DType, Layout};
 
 /// Sums of more products of bytes could pass 2^24.
 const MOST_TAPS: usize = 256;
@@ -32,6 +32,9 @@ const TILE_WIDTH: usize = 32;
 const TILE_LINES: usize = 16;
 /// Pixels whose results go to the epilogue together.
 const FINISHED: usize = 32;
+/// In the place of a number of taps that a loop is compiled for.
+const ANY_TAPS: usize = 0;
+const MAXIMUM: usize = 1;
 
 pub struct NarrowSliding {
     /// Down and across.
@@ -40,7 +43,6 @@ pub struct NarrowSliding {
     input: Layout,
     storage: Storage,
     outputs: [usize; 2],
-    has_integers: bool,
     /// `[block][tap][channel]`, less their zero points. A pool has none.
     weights: Option<Block>,
     /// What stands in the padding.
@@ -84,7 +86,6 @@ impl NarrowSliding {
             input,
             storage: x.storage(),
             outputs,
-            has_integers: x.lane() == Lane::I32,
             neutral: if weights.is_some() { 0.0 } else { Reduction::Max.identity(x.dtype).to_f64() as f32 },
             weights,
             zero_point: step.inputs.get(2).cloned(),
@@ -214,20 +215,20 @@ impl Routine for Slide<'_, '_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(mut self) {
         let [down, across] = self.kernel.axes;
-        let mut taps = SmallVec::<[*const f32; 32]>::new();
+        let mut lines = SmallVec::<[*const f32; 8]>::new();
         for (index, line) in self.lines.clone().enumerate() {
-            taps.clear();
+            lines.clear();
             for tap in 0..down.taps {
-                let start = self.widened::<V>(down.position(line, tap));
-                taps.extend((0..across.taps).map(|tap| start.add(tap * across.dilation * self.ring.pitch)));
+                lines.push(self.widened::<V>(down.position(line, tap)));
             }
             let sums = self.sums.add(index * self.tile.pixels.len() * BLOCK_COLUMNS);
-            match &self.kernel.weights {
-                Some(weights) => {
-                    let weights = weights.as_ptr().cast::<f32>().add(self.tile.channels.start * taps.len());
-                    self.combine::<V, true>(&taps, weights, sums);
-                }
-                None => self.combine::<V, false>(&taps, std::ptr::null(), sums),
+            match (self.kernel.weights.is_some(), across.taps, across.stride, across.dilation) {
+                (false, ..) => self.combine::<V, MAXIMUM, 0>(&lines, sums),
+                (true, 3, 1, 1) => self.combine::<V, 3, 1>(&lines, sums),
+                (true, 3, 2, 1) => self.combine::<V, 3, 2>(&lines, sums),
+                (true, 5, 1, 1) => self.combine::<V, 5, 1>(&lines, sums),
+                (true, 5, 2, 1) => self.combine::<V, 5, 2>(&lines, sums),
+                _ => self.combine::<V, ANY_TAPS, 0>(&lines, sums),
             }
         }
     }
@@ -237,7 +238,7 @@ impl Slide<'_, '_> {
     /// A line of the input, or of its padding, from the tile's first window on.
     #[inline(always)]
     unsafe fn widened<V: Vector>(&mut self, line: isize) -> *const f32 {
-        let NarrowSliding { ref input, storage, neutral, has_integers, .. } = *self.kernel;
+        let NarrowSliding { ref input, storage, neutral, .. } = *self.kernel;
         let Ring { source, zero, width, pitch, .. } = *self.ring;
         let place = line.rem_euclid(self.ring.held.len() as isize) as usize;
         let start = self.ring.lines.as_mut_ptr().add(place * width * pitch);
@@ -266,55 +267,96 @@ impl Slide<'_, '_> {
                 for vector in 0..whole / V::LANES {
                     let at = vector * V::LANES;
                     let values = load::<V>(from.add(at * size), storage, V::LANES);
-                    centered(values, has_integers, zero).store(to.add(at), V::LANES);
+                    centered(values, zero).store(to.add(at), V::LANES);
                 }
                 if whole < channels {
                     let values = load::<V>(from.add(whole * size), storage, channels - whole);
-                    centered(values, has_integers, zero).store(to.add(whole), V::LANES);
+                    centered(values, zero).store(to.add(whole), V::LANES);
                 }
             }
         });
         start
     }
 
-    /// One line of the output. It writes whole groups of pixels, and whole vectors.
+    /// One line of the output, from those of its windows. It writes whole groups of pixels, and whole vectors.
     #[inline(always)]
-    unsafe fn combine<V: Vector, const WEIGHTED: bool>(
+    unsafe fn combine<V: Vector, const TAPS: usize, const STRIDE: usize>(
         &self,
-        taps: &[*const f32],
-        weights: *const f32,
+        lines: &[*const f32],
         sums: *mut f32,
     ) {
-        let NarrowSliding { neutral, has_integers, .. } = *self.kernel;
-        let step = self.kernel.axes[1].stride * self.ring.pitch;
-        for first in (0..self.tile.pixels.len()).step_by(PIXELS) {
-            for channel in (0..self.tile.channels.len()).step_by(V::LANES) {
+        let NarrowSliding { neutral, axes: [_, across], .. } = *self.kernel;
+        let pitch = self.ring.pitch;
+        let (pixels, channels) = (self.tile.pixels.len(), self.tile.channels.len());
+        let weights = self.kernel.weights.as_ref().map_or(std::ptr::null(), |weights| {
+            weights.as_ptr().cast::<f32>().add(self.tile.channels.start * lines.len() * across.taps)
+        });
+        for first in (0..pixels).step_by(PIXELS) {
+            for channel in (0..channels).step_by(V::LANES) {
                 let mut totals = [V::splat(neutral); PIXELS];
-                for (index, tap) in taps.iter().enumerate() {
-                    let from = tap.add(first * step + channel);
-                    let weight = match WEIGHTED {
-                        true => V::load(weights.add(index * BLOCK_COLUMNS + channel), V::LANES),
-                        false => V::splat(1.0),
-                    };
-                    for pixel in 0..PIXELS {
-                        let x = V::load(from.add(pixel * step), V::LANES);
-                        totals[pixel] = if WEIGHTED {
-                            totals[pixel].add_product(x, weight)
-                        } else {
-                            x.at_least(totals[pixel])
-                        };
+                for (index, line) in lines.iter().enumerate() {
+                    let from = line.add(first * across.stride * pitch + channel);
+                    let weights = weights.wrapping_add(index * across.taps * BLOCK_COLUMNS + channel);
+                    match TAPS {
+                        MAXIMUM | ANY_TAPS => {
+                            add_any_line::<V, TAPS>(&mut totals, from, pitch, across, weights)
+                        }
+                        _ => add_line::<V, TAPS, STRIDE>(&mut totals, from, pitch, weights),
                     }
                 }
                 for pixel in 0..PIXELS {
-                    let total = if has_integers { totals[pixel].floats_to_integers() } else { totals[pixel] };
-                    total.store(sums.add((first + pixel) * BLOCK_COLUMNS + channel), V::LANES);
+                    totals[pixel]
+                        .floats_to_integers()
+                        .store(sums.add((first + pixel) * BLOCK_COLUMNS + channel), V::LANES);
                 }
             }
         }
     }
 }
 
+/// Each pixel of the input is loaded once, for all windows that have it.
 #[inline(always)]
-unsafe fn centered<V: Vector>(values: V, has_integers: bool, zero: f32) -> V {
-    if has_integers { values.integers_to_floats().add(V::splat(-zero)) } else { values }
+unsafe fn add_line<V: Vector, const TAPS: usize, const STRIDE: usize>(
+    totals: &mut [V; PIXELS],
+    from: *const f32,
+    pitch: usize,
+    weights: *const f32,
+) {
+    let mut own = [V::splat(0.0); TAPS];
+    for tap in 0..TAPS {
+        own[tap] = V::load(weights.add(tap * BLOCK_COLUMNS), V::LANES);
+    }
+    for position in 0..(PIXELS - 1) * STRIDE + TAPS {
+        let x = V::load(from.add(position * pitch), V::LANES);
+        for tap in 0..TAPS {
+            let pixel = position.wrapping_sub(tap) / STRIDE;
+            if pixel < PIXELS && pixel * STRIDE + tap == position {
+                totals[pixel] = totals[pixel].add_product(x, own[tap]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_any_line<V: Vector, const HOW: usize>(
+    totals: &mut [V; PIXELS],
+    from: *const f32,
+    pitch: usize,
+    across: WindowAxis,
+    weights: *const f32,
+) {
+    for tap in 0..across.taps {
+        for pixel in 0..PIXELS {
+            let x = V::load(from.add((pixel * across.stride + tap * across.dilation) * pitch), V::LANES);
+            totals[pixel] = match HOW {
+                MAXIMUM => x.at_least(totals[pixel]),
+                _ => totals[pixel].add_product(x, V::load(weights.add(tap * BLOCK_COLUMNS), V::LANES)),
+            };
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn centered<V: Vector>(codes: V, zero: f32) -> V {
+    codes.integers_to_floats().add(V::splat(-zero))
 }

@@ -1,6 +1,6 @@
 //! The inner loops of products of bytes and of bfloat16, and the choice of one for a processor.
 //!
-//! All read *words* of 32 bits, which hold four bytes or two bfloat16 that are neighbours along the depth. All sum in
+//! All read *words* of 32 bits, which hold four bytes, two int16 or two bfloat16 that are neighbours along the depth. All sum in
 //! 32 bits.
 
 mod amx;
@@ -33,6 +33,9 @@ pub enum Operands {
     UnsignedBytes,
     /// Signed bytes on both sides.
     SignedBytes,
+    /// Two to a word, with sums in int32.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    Int16,
     /// With sums in float32.
     Bf16,
 }
@@ -40,7 +43,7 @@ pub enum Operands {
 impl Operands {
     /// Bytes in one.
     pub fn size(self) -> usize {
-        if self == Self::Bf16 { 2 } else { 1 }
+        if matches!(self, Self::Bf16 | Self::Int16) { 2 } else { 1 }
     }
 }
 
@@ -112,6 +115,13 @@ impl Multiplier {
 
     pub fn of_bf16(simd: Simd) -> Option<&'static Self> {
         Self::fastest(simd, 2)
+    }
+
+    /// For an instruction set whose multiplier of bytes has limits.
+    #[cfg(target_arch = "x86_64")]
+    pub fn of_int16(simd: Simd) -> &'static Self {
+        assert!(simd.lanes() >= 8);
+        &x86::INT16[usize::from(simd.lanes() == 16)].multiplier
     }
 
     fn fastest(simd: Simd, size: usize) -> Option<&'static Self> {

@@ -22,6 +22,10 @@ pub fn add_dot(operands: Operands, sum: u32, left: u32, right: u32) -> u32 {
     match operands {
         Operands::UnsignedBytes => add_bytes(i32::from),
         Operands::SignedBytes => add_bytes(|byte| i32::from(byte as i8)),
+        Operands::Int16 => {
+            let product = |shift: u32| i32::from((left >> shift) as i16) * i32::from((right >> shift) as i16);
+            sum.wrapping_add_signed(product(0)).wrapping_add_signed(product(16))
+        }
         Operands::Bf16 => {
             let high = f32::from_bits(left & !0xffff) * f32::from_bits(right & !0xffff);
             let low = f32::from_bits(left << 16) * f32::from_bits(right << 16);

@@ -20,6 +20,7 @@ static AMX: [Candidate; 2] = [
 static AVX512_BF16: Candidate = dots::candidate::<Avx512Bf16>();
 static AVX512_VNNI: Candidate = dots::candidate::<Avx512Vnni>();
 static AVX2_VNNI: Candidate = dots::candidate::<Avx2Vnni>();
+pub static INT16: [Candidate; 2] = [dots::candidate::<Avx2Int16>(), dots::candidate::<Avx512Int16>()];
 
 /// From the fastest.
 pub fn candidates(simd: Simd) -> Vec<&'static Candidate> {
@@ -70,6 +71,18 @@ macro_rules! dot {
 dot!(Avx2Vnni, "avx2,avxvnni", UnsignedBytes, 2 x __m256i, _mm256_set1_epi32, _mm256_dpbusd_avx_epi32);
 dot!(Avx512Vnni, "avx512f,avx512vnni", UnsignedBytes, 4 x __m512i, _mm512_set1_epi32, _mm512_dpbusd_epi32);
 dot!(Avx512Bf16, "avx512f,avx512bf16", Bf16, 4 x __m512i, _mm512_set1_epi32, add_bf16_dots);
+dot!(Avx2Int16, "avx2", Int16, 2 x __m256i, _mm256_set1_epi32, add_int16_dots);
+dot!(Avx512Int16, "avx512f,avx512bw", Int16, 4 x __m512i, _mm512_set1_epi32, add_wide_int16_dots);
+
+#[inline(always)]
+unsafe fn add_int16_dots(sums: __m256i, left: __m256i, right: __m256i) -> __m256i {
+    _mm256_add_epi32(sums, _mm256_madd_epi16(left, right))
+}
+
+#[inline(always)]
+unsafe fn add_wide_int16_dots(sums: __m512i, left: __m512i, right: __m512i) -> __m512i {
+    _mm512_add_epi32(sums, _mm512_madd_epi16(left, right))
+}
 
 #[inline(always)]
 unsafe fn add_bf16_dots(sums: __m512i, left: __m512i, right: __m512i) -> __m512i {
