@@ -290,3 +290,15 @@ fn what_is_not_bytes_with_one_scale_is_dequantised_first() {
     x(U8, floats(&[2], [1, 2])).expect(&[floats(&[2, 3], [-3, 4, 48, -5, 12, 96])]);
     x(U8, floats(&[3], [1, 2, 3])).expect_error(ErrorKind::Model, "has shape 3, not 2");
 }
+
+#[test]
+fn a_scatter_into_dequantised_values_is_seen() {
+    (Sketch::new(21).input("x", tensor(U8, &[3], [2, 4, 6])).weight("scale", floats(&[], [0.5])))
+        .weight("at", ints(&[1]))
+        .weight("new", floats(&[1], [9]))
+        .node("DequantizeLinear", &["x", "scale"], &["real"], &[])
+        .node("ScatterElements", &["real", "at", "new"], &["changed"], &[])
+        .node("Neg", &["changed"], &["y"], &[])
+        .output("y")
+        .expect(&[floats(&[3], [-1, -9, -3])]);
+}

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::inline::inline;
 use super::merge::joined_nodes;
+use super::usage::Usage;
 use crate::program::{Binary, Buffer, Expr, Op, Prim, Program, Reduction, Source, Step};
 use crate::tensor::{DType, Lane};
 
@@ -13,6 +14,7 @@ pub fn inline_dequantization(mut program: Program) -> Program {
     if !program.steps.iter().any(is_dequantization) {
         return program;
     }
+    let usage = Usage::of(&program);
     let mut dequantizations = FxHashMap::<Buffer, Step>::default();
     // Buffers that have the same bytes as an earlier one.
     let mut originals = FxHashMap::<Buffer, Buffer>::default();
@@ -31,13 +33,16 @@ pub fn inline_dequantization(mut program: Program) -> Program {
         while let Some(merged) = inline_one(step, &dequantizations) {
             *step = merged;
         }
+        if usage[&step.target()].writers.len() > 1 || !step.output.covers_buffer() {
+            continue;
+        }
         if is_round_trip(step) {
             step.expr = Expr::of(Op::Operand(0), Lane::I32);
             let codes = &step.operands[0];
-            if codes.layout == step.output.layout && codes.covers_buffer() && step.output.covers_buffer() {
+            if codes.layout == step.output.layout && codes.covers_buffer() {
                 originals.extend(codes.buffer().map(|original| (step.target(), original)));
             }
-        } else if is_dequantization(step) && step.output.covers_buffer() {
+        } else if is_dequantization(step) {
             dequantizations.insert(step.target(), step.clone());
         }
     }

@@ -179,6 +179,13 @@ impl Formula<'_> {
     fn quantized(&self, found: Quantization, as_byte: bool) -> Option<Vec<Stage>> {
         let Quantization { x, scale, zero, low, high, .. } = found;
         let scale = scale.map_or(Some(Number::Literal(1.0)), |scale| self.number(scale))?;
+        let is_small = match self.op(self.expr.converted_integer(zero)?) {
+            Op::Operand(index) => self.step.operands[index].dtype.bits() == 8,
+            _ => self.expr.number(zero).is_some_and(|zero| zero.abs() < 256.0),
+        };
+        if !is_small {
+            return None;
+        }
         let stage = Stage::Quantize { scale, zero: self.number(zero)?, low, high, as_byte };
         then(self.value(x), stage)
     }

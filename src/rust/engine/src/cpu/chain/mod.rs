@@ -1,7 +1,7 @@
 //! Formulas that pass one value through a chain of simple stages, as those around quantised and bfloat16 products do.
 //!
 //! A chain keeps a few vectors in registers from their load to their narrow store, where the general epilogue makes a
-//! pass over memory for each instruction. The two give the same values.
+//! pass over memory for each instruction. The two give the same values, but for the code of NaN, which ONNX leaves open.
 
 mod find;
 mod run;

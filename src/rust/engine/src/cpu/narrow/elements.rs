@@ -13,6 +13,12 @@ pub fn element_size(storage: Storage) -> usize {
     storage.size(Lane::F32)
 }
 
+/// Keeps the compiler from unrolling a loop or making it a call, either of which costs more than a few turns do.
+#[inline(always)]
+pub fn keep_loop() {
+    std::hint::black_box(());
+}
+
 /// Bytes become int32, and bfloat16 becomes float32.
 #[inline(always)]
 pub unsafe fn load<V: Vector>(mut from: *const u8, storage: Storage, len: usize) -> V {

@@ -3,7 +3,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
-use super::elements::{element_size, narrow_run};
+use super::elements::{element_size, keep_loop, narrow_run};
 use super::multiplier::Operands;
 use crate::cpu::Simd;
 use crate::cpu::kernel::source_len;
@@ -139,12 +139,6 @@ impl Left {
     pub unsafe fn gather(&self, simd: Simd, wanted: Wanted, padding: u8, to: Words) {
         simd.run(Gather { left: self, wanted, padding, to, converts_bf16: simd.converts_bf16() });
     }
-}
-
-/// Keeps the compiler from unrolling a loop or making it a call, either of which costs more than a few chunks do.
-#[inline(always)]
-fn keep_loop() {
-    std::hint::black_box(());
 }
 
 /// It writes from the first byte to the last, so a copy may run on into what comes next.

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::elements::{element_size, for_storage, load};
+use super::elements::{element_size, for_storage, keep_loop, load};
 use super::finish::Finisher;
 use super::multiplier::BLOCK_COLUMNS;
 use crate::Result;
@@ -246,32 +246,40 @@ impl Slide<'_, '_> {
             return start;
         }
         let first = self.kernel.axes[1].position(self.tile.pixels.start, 0);
-        let is_inside = (0..input.shape[1] as isize).contains(&line);
-        let inside = if is_inside { 0..input.shape[2] as isize } else { 0..0 };
+        let held = |pixel: isize| (pixel - first).clamp(0, width as isize) as usize;
+        let has_line = (0..input.shape[1] as isize).contains(&line);
+        let inside = if has_line { held(0)..held(input.shape[2] as isize) } else { 0..0 };
+        for padding in [0..inside.start, inside.end..width] {
+            for at in (padding.start * pitch..padding.end * pitch).step_by(V::LANES) {
+                V::splat(neutral).store(start.add(at), V::LANES);
+                keep_loop();
+            }
+        }
         let channels = self.tile.channels.len();
-        let whole = channels - channels % V::LANES;
         let offset =
             input.offset_at([self.tile.image]) + line * input.strides[1] + self.tile.channels.start as isize;
         let pixel_stride = input.strides[2];
+        let from = |pixel: usize| {
+            source.wrapping_offset(
+                (offset + (first + pixel as isize) * pixel_stride) * element_size(storage) as isize,
+            )
+        };
         for_storage!(storage, |storage| {
-            for pixel in 0..width {
-                let to = start.add(pixel * pitch);
-                if !inside.contains(&(first + pixel as isize)) {
-                    for at in (0..pitch).step_by(V::LANES) {
-                        V::splat(neutral).store(to.add(at), V::LANES);
-                    }
-                    continue;
+            if pixel_stride == pitch as isize && channels == pitch {
+                widen::<V>(
+                    from(inside.start),
+                    storage,
+                    zero,
+                    start.add(inside.start * pitch),
+                    inside.len() * pitch,
+                );
+            } else if channels == BLOCK_COLUMNS {
+                for pixel in inside {
+                    widen::<V>(from(pixel), storage, zero, start.add(pixel * pitch), BLOCK_COLUMNS);
                 }
-                let size = element_size(storage);
-                let from = source.offset((offset + (first + pixel as isize) * pixel_stride) * size as isize);
-                for vector in 0..whole / V::LANES {
-                    let at = vector * V::LANES;
-                    let values = load::<V>(from.add(at * size), storage, V::LANES);
-                    centered(values, zero).store(to.add(at), V::LANES);
-                }
-                if whole < channels {
-                    let values = load::<V>(from.add(whole * size), storage, channels - whole);
-                    centered(values, zero).store(to.add(whole), V::LANES);
+            } else {
+                for pixel in inside {
+                    widen::<V>(from(pixel), storage, zero, start.add(pixel * pitch), channels);
                 }
             }
         });
@@ -314,7 +322,7 @@ impl Slide<'_, '_> {
     }
 }
 
-/// Each pixel of the input is loaded once, for all windows that have it.
+/// With the sizes known, the compiler loads each pixel once for all windows that have it.
 #[inline(always)]
 unsafe fn add_line<V: Vector, const TAPS: usize, const STRIDE: usize>(
     totals: &mut [V; PIXELS],
@@ -326,13 +334,10 @@ unsafe fn add_line<V: Vector, const TAPS: usize, const STRIDE: usize>(
     for tap in 0..TAPS {
         own[tap] = V::load(weights.add(tap * BLOCK_COLUMNS), V::LANES);
     }
-    for position in 0..(PIXELS - 1) * STRIDE + TAPS {
-        let x = V::load(from.add(position * pitch), V::LANES);
+    for pixel in 0..PIXELS {
         for tap in 0..TAPS {
-            let pixel = position.wrapping_sub(tap) / STRIDE;
-            if pixel < PIXELS && pixel * STRIDE + tap == position {
-                totals[pixel] = totals[pixel].add_product(x, own[tap]);
-            }
+            let x = V::load(from.add((pixel * STRIDE + tap) * pitch), V::LANES);
+            totals[pixel] = totals[pixel].add_product(x, own[tap]);
         }
     }
 }
@@ -356,7 +361,16 @@ unsafe fn add_any_line<V: Vector, const HOW: usize>(
     }
 }
 
+/// Codes less their zero point, as floats. It writes whole vectors.
 #[inline(always)]
-unsafe fn centered<V: Vector>(codes: V, zero: f32) -> V {
-    codes.integers_to_floats().add(V::splat(-zero))
+unsafe fn widen<V: Vector>(from: *const u8, storage: Storage, zero: f32, to: *mut f32, len: usize) {
+    let whole = len - len % V::LANES;
+    for at in (0..whole).step_by(V::LANES) {
+        let codes = load::<V>(from.add(at * element_size(storage)), storage, V::LANES);
+        codes.integers_to_floats().add(V::splat(-zero)).store(to.add(at), V::LANES);
+    }
+    if whole < len {
+        let codes = load::<V>(from.add(whole * element_size(storage)), storage, len - whole);
+        codes.integers_to_floats().add(V::splat(-zero)).store(to.add(whole), V::LANES);
+    }
 }

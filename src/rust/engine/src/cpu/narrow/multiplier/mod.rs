@@ -7,6 +7,8 @@ mod amx;
 mod dots;
 #[cfg(target_arch = "x86_64")]
 mod int16_sums;
+#[cfg(target_arch = "x86_64")]
+mod outliers;
 mod stand_in;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -14,7 +16,7 @@ mod x86;
 use std::sync::OnceLock;
 
 #[cfg(target_arch = "x86_64")]
-pub use int16_sums::{Outliers, write_limits};
+pub use outliers::{Outliers, write_limits};
 
 use super::elements::narrow_run;
 use crate::cpu::Simd;
