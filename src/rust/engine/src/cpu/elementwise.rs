@@ -1,6 +1,7 @@
 //! One instruction of an epilogue, over a block of elements.
 
-use super::fusion::{Curve, Function, Fused};
+use super::Simd;
+use super::fusion::{Function, Fused};
 use super::math;
 use super::vector::Vector;
 use crate::program::{Binary, Expr, Op, Reg, Unary};
@@ -20,7 +21,7 @@ pub struct Values {
 
 impl Values {
     #[inline(always)]
-    fn at<T>(self, row: usize, column: usize) -> *mut T {
+    pub fn at<T>(self, row: usize, column: usize) -> *mut T {
         let start = self.start.wrapping_offset(row as isize * self.pitch).cast::<T>();
         start.wrapping_add(column & self.advances)
     }
@@ -28,22 +29,19 @@ impl Values {
 
 /// `out[i] = f(args[i]..)`. A macro, because a closure would not be compiled for the instruction set.
 macro_rules! each {
-    ($out:expr, $size:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {
-        each!(CHUNK, $out, $size, ($($name: $type = $arg),*) -> $result $body)
-    };
-    ($len:expr, $out:expr, $size:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {{
+    ($out:expr, $size:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {{
         $(let $name = $arg;)*
         for row in 0..$size[0] {
             let (out, mut at) = ($out.at::<$result>(row, 0), 0);
             while at < $size[1] {
-                $(let $name = $name.at::<$type>(row, at).cast::<[$type; $len]>().read();)*
-                let mut chunk = [<$result>::default(); $len];
-                for lane in 0..$len {
+                $(let $name = $name.at::<$type>(row, at).cast::<[$type; CHUNK]>().read();)*
+                let mut chunk = [<$result>::default(); CHUNK];
+                for lane in 0..CHUNK {
                     $(let $name = $name[lane];)*
                     chunk[lane] = $body;
                 }
-                out.add(at).cast::<[$result; $len]>().write(chunk);
-                at += $len;
+                out.add(at).cast::<[$result; CHUNK]>().write(chunk);
+                at += CHUNK;
             }
         }
     }};
@@ -60,44 +58,19 @@ fn truncate(x: f32, low: f32, high: f32) -> i32 {
 /// # Safety
 /// As for [`compute`].
 #[inline(always)]
-pub unsafe fn fused<V: Vector>(
+pub unsafe fn fused(
+    simd: Simd,
     Fused { x, function }: Fused,
     values: &[Values],
     out: Values,
     size: [usize; 2],
 ) {
-    let (factor, curve) = match function {
-        Function::Gate(factor, curve) => (factor, curve),
-        Function::Saturate { low, high, less } => {
-            // SAFETY: the sides hold floats and int32, within the room that the caller promised.
-            return unsafe {
-                each!(out, size, (v: f32 = values[x]) -> i32 { truncate(v, low, high) - less })
-            };
-        }
-    };
-    // Several vectors at a time hide the latency of a long chain.
-    let is_long = V::REGISTERS >= 32 && size[1].is_multiple_of(4 * CHUNK) && values[x].advances != 0;
-    macro_rules! chain {
-        (|$v:ident| $body:expr) => {
-            match is_long {
-                true => each!(4 * CHUNK, out, size, ($v: f32 = values[x]) -> f32 { $body }),
-                false => each!(out, size, ($v: f32 = values[x]) -> f32 { $body }),
-            }
-        };
-    }
-    // SAFETY: both sides hold floats, within the room that the caller promised.
+    // SAFETY: the sides hold the function's types, within the room that the caller promised.
     unsafe {
-        match curve {
-            Curve::Logistic { linear, cubic: 0.0 } if factor == 1.0 => {
-                chain!(|v| v / (1.0 + math::exp2::<V>(linear * v)))
-            }
-            Curve::Logistic { linear, cubic } => {
-                chain!(|v| factor * v
-                    / (1.0 + math::exp2::<V>(v * math::multiply_add::<V>(cubic * v, v, linear))))
-            }
-            Curve::Normal { slope } => chain!(|v| factor * v * math::one_plus_erf::<V>(slope * v)),
-            Curve::Ramp { slope, offset, low, high } => {
-                chain!(|v| factor * v * math::clamp(slope * v + offset, low, high))
+        match function {
+            Function::Gate(gate) => gate.apply(simd, values[x], out, size),
+            Function::Saturate { low, high, less } => {
+                each!(out, size, (v: f32 = values[x]) -> i32 { truncate(v, low, high) - less });
             }
         }
     }

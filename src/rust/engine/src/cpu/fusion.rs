@@ -3,6 +3,7 @@
 
 use std::f64::consts::LOG2_E;
 
+use super::gate::{Curve, Gate};
 use crate::program::{Binary, Expr, Op, Reg, Unary};
 use crate::tensor::{Lane, Scalar};
 
@@ -15,20 +16,13 @@ pub struct Fused {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Function {
-    /// A number times `x` times a curve of `x`.
-    Gate(f32, Curve),
+    Gate(Gate),
     /// `x` held between the bounds, as an integer, less a number.
-    Saturate { low: f32, high: f32, less: i32 },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Curve {
-    /// `1 / (1 + 2^(linear * x + cubic * x^3))`.
-    Logistic { linear: f32, cubic: f32 },
-    /// `1 + erf(slope * x)`.
-    Normal { slope: f32 },
-    /// `slope * x + offset`, held between the bounds.
-    Ramp { slope: f32, offset: f32, low: f32, high: f32 },
+    Saturate {
+        low: f32,
+        high: f32,
+        less: i32,
+    },
 }
 
 impl Fused {
@@ -37,6 +31,9 @@ impl Fused {
         let formula = Formula(expr);
         if let Op::Narrow(..) = formula.op(at) {
             return formula.saturation(at);
+        }
+        if let Some(leaky) = formula.leaky(at).filter(|_| expr.code[at].lane == Lane::F32) {
+            return Some(leaky);
         }
         if expr.code[at].lane != Lane::F32
             || !matches!(formula.op(at), Op::Binary(Binary::Mul | Binary::Div, ..))
@@ -48,7 +45,7 @@ impl Fused {
             let (factor, others) = formula.factors(at, Some(x));
             let factor = (factor * gain) as f32;
             ((others == [x, gate] || others == [gate, x]) && factor.is_normal())
-                .then_some(Self { x, function: Function::Gate(factor, curve) })
+                .then_some(Self { x, function: Function::Gate(Gate { factor, curve }) })
         })
     }
 }
@@ -75,6 +72,16 @@ impl Formula<'_> {
             }
             _ => None,
         }
+    }
+
+    /// `if x < 0 { slope * x } else { x }`.
+    fn leaky(self, reg: Reg) -> Option<Fused> {
+        let Op::Select(test, below, x) = self.op(reg) else { return None };
+        let Op::Binary(Binary::Less, tested, zero) = self.op(test) else { return None };
+        let (scaled, slope) = self.with_number(Binary::Mul, below)?;
+        let gate = Gate { factor: 1.0, curve: Curve::Step { below: slope as f32 } };
+        (tested == x && scaled == x && self.number(zero) == Some(0.0))
+            .then_some(Fused { x, function: Function::Gate(gate) })
     }
 
     /// A cast whose bounds make each narrowing after it needless.

@@ -1,6 +1,7 @@
 //! Matrix products and convolutions: packed weights, and left rows read in place through a table of pointers.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::Simd;
 use super::compressed::Compressed;
@@ -8,20 +9,22 @@ use super::elementwise::CHUNK;
 use super::epilogue::{Region, with_results};
 use super::head::{Ending, Finish};
 use super::kernel::{Context, Kernel, Resources, source_len};
+use super::left_rows::{LeftRows, Table};
 use super::packed::{Packed, Panel};
-use super::tile::{Arithmetic, MAX_ROWS, Rows, Run, Shape, Tile};
+use super::tile::{Arithmetic, Rows, Shape, Tile};
 use super::vector::{Routine, Vector};
-use super::windows::{Cursor, Window, Windows};
 use crate::Result;
 use crate::plan::Product;
 use crate::program::Step;
-use crate::tensor::{DType, listed, reserved};
+use crate::tensor::DType;
 
 /// Rows in a task, which share a panel. They are more where the weights have to come from beyond the cache.
 const BAND: usize = 48;
 const CACHED_WORDS: usize = 64 << 10;
-/// A deeper panel is used a stretch at a time, while the next stretch is fetched.
-const DEEPEST: usize = 512;
+/// For each lane of a vector, the rows for which a thread's arithmetic hides the reading of all weights from memory.
+const ROWS_A_LANE: usize = 3;
+/// Multiply-adds that are worth a task.
+const TASK_WORK: usize = 1 << 17;
 /// Multiply-adds below which one thread is done before a second has started.
 const PARALLEL_WORK: usize = 1 << 17;
 /// Elements that one task narrows.
@@ -33,9 +36,7 @@ pub struct Gemm {
     right: Right,
     /// Of the left source, which for integers is first narrowed into the scratch space.
     left_len: usize,
-    windows: Option<Windows>,
-    /// What a tap in the padding points to.
-    zeros: Vec<f32>,
+    left_rows: LeftRows,
     ending: Ending,
 }
 
@@ -79,34 +80,24 @@ impl Gemm {
             false => Arithmetic::Floats,
         };
         let shape = Shape::choose(resources.simd, product.columns);
-        let windows = product.window.as_ref().map(|window| Windows::new(step, window));
-        let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
-        Ok(Self {
-            shape,
-            right: Right::Packed(Packed::of_words(
-                step,
-                product.right.clone(),
-                shape.width(),
-                arithmetic,
-                product.channels,
-                resources,
-            )?),
-            left_len: source_len(&step.inputs[0]),
-            zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
-            windows,
-            ending: Ending::new(step, resources.simd),
-            product,
-        })
+        let panels = product.right.clone();
+        let packed = Packed::of_words(step, panels, shape.width(), arithmetic, product.channels, resources)?;
+        Ok(Self::with_right(step, product, shape, Right::Packed(packed), resources.simd))
     }
 
     pub fn of_compressed(step: &Step, product: Product, right: Compressed, simd: Simd) -> Self {
+        Self::with_right(step, product, Shape::choose(simd, right.width), Right::Compressed(right), simd)
+    }
+
+    fn with_right(step: &Step, product: Product, shape: Shape, right: Right, simd: Simd) -> Self {
+        let has_gaps = right.arithmetic() == Arithmetic::Pairs && product.channels % 2 == 1;
+        let may_join = !has_gaps && right.depth() <= shape.deepest();
         Self {
-            shape: Shape::choose(simd, right.width),
-            right: Right::Compressed(right),
             left_len: source_len(&step.inputs[0]),
-            zeros: Vec::new(),
-            windows: None,
+            left_rows: LeftRows::new(step, &product, 4 >> right.arithmetic() as usize, may_join),
             ending: Ending::new(step, simd),
+            shape,
+            right,
             product,
         }
     }
@@ -143,7 +134,10 @@ impl Gemm {
 
     /// Computes one region, which is within one batch and one panel. `packed` has the panels, unless they are
     /// compressed.
-    fn run_panel(&self, context: &Context, region: Region, left: *const f32, packed: &[f32], index: usize) {
+    ///
+    /// # Safety
+    /// `left` is that of the region's rows, in this run.
+    unsafe fn run_panel(&self, context: &Context, region: Region, left: Left, packed: &[f32], index: usize) {
         let widened = match &self.right {
             Right::Packed(_) => 0,
             Right::Compressed(right) => (right.depth * right.width).next_multiple_of(CHUNK),
@@ -157,136 +151,167 @@ impl Gemm {
                     Panel { rows: Rows::new(widened.as_ptr(), right.width), repeated: &[], start: None }
                 }
             };
-            self.run_region(context, region, left, panel, results);
+            // SAFETY: passed on from the caller.
+            unsafe { self.run_region(context, region, left, panel, results) };
         });
     }
 
-    fn run_region(
+    unsafe fn run_region(
         &self,
         context: &Context,
         region: Region,
-        left: *const f32,
+        left: Left,
         panel: Panel,
         results: &mut [f32],
     ) {
-        let Finish { addends, bounds, destination } = self.ending.at(context, region.row, region.column);
-        let tile = |output| Tile {
+        let finish = self.ending.at(context, region.row, region.column);
+        let direct = finish.destination.filter(|_| self.ending.is_direct);
+        let output = direct.unwrap_or(Rows::new(results.as_mut_ptr(), region.columns));
+        let tile = Tile {
             arithmetic: self.right.arithmetic(),
             left_step: self.product.left_step,
             repeated: panel.repeated,
             carried: panel.start,
-            destination,
-            addends,
-            bounds,
+            finish,
             ..Tile::new(panel.rows, self.right.depth(), output, [region.rows, region.columns])
         };
-        match destination.filter(|_| self.ending.is_direct) {
-            Some(output) => self.multiply(region.row, left, &tile(output)),
-            None => {
-                self.multiply(region.row, left, &tile(Rows::new(results.as_mut_ptr(), region.columns)));
-                self.ending.rest.finish(context, region, results);
-            }
+        // SAFETY: the caller vouches for the left rows, the right is a panel, and the output holds the region.
+        unsafe { self.multiply(region.row, left, &tile) };
+        if direct.is_none() {
+            self.ending.rest.finish(context, region, results);
         }
     }
 
-    /// `whole` has the rows from `first` on, and its addends and output hold them all.
-    fn multiply(&self, first: usize, left: *const f32, whole: &Tile) {
-        let (left_rows, shape) = (&self.product.left_rows, self.shape.narrowed(whole.columns));
-        if self.windows.is_none() && left_rows.rank() <= 1 {
-            let pitch = left_rows.strides.first().map_or(0, |stride| stride * self.left_size() as isize);
-            let left = self.shifted(left, left_rows.offset_of(first));
-            // SAFETY: the left view has these rows, and the right is a part of a panel.
-            return stretches(whole, 1, shape)
-                .for_each(|(_, tile)| unsafe { shape.run_even(left, pitch, &tile) });
+    /// `whole` has the rows from `first` on.
+    unsafe fn multiply(&self, first: usize, left: Left, whole: &Tile) {
+        let shape = self.shape.narrowed(whole.columns);
+        if let Some((start, pitch)) = self.left_rows.evenly_spaced(left.source, first) {
+            for (_, tile) in stretches(whole, 1, shape) {
+                // SAFETY: passed on from the caller.
+                unsafe { shape.run_even(start, pitch, &tile) };
+            }
+            return;
         }
+        let mut own = None;
+        let locate = || self.left_rows.locate(left.source, first..first + whole.rows, shape);
+        let table = match left.table.filter(|_| shape.rows == self.shape.rows) {
+            // Two threads may both make it, which takes less time than for one to wait.
+            Some(shared) => shared.get().unwrap_or_else(|| {
+                let made = locate();
+                shared.get_or_init(|| made)
+            }),
+            None => own.insert(locate()),
+        };
         let taps = self.product.depth / self.product.channels;
-        let (pieces, table) = self.locate(first, whole, left, shape);
         for (taken, tile) in stretches(whole, taps, shape) {
-            for piece in &pieces {
+            for (piece, runs) in table.pieces() {
                 // Taps are joined into longer runs only where the whole depth is one stretch.
-                let joined = taps / piece.runs;
-                let runs = &table[piece.table..][taken.start / joined..taken.end / joined];
+                let joined = taps / runs.len();
+                let runs = &runs[taken.start / joined..taken.end / joined];
                 let used = piece.first / shape.rows * taken.len() * tile.run_len;
                 let tile =
                     Tile { run_len: tile.run_len * joined, ..tile.part(piece.first, piece.rows, used) };
-                // SAFETY: the table points at rows of the left view or at `zeros`, and the right is a part of a panel.
+                // SAFETY: the table points at rows of the left view or at zeros.
                 unsafe { shape.run(runs, piece.pitch, &tile) };
             }
         }
     }
 
-    /// Cuts the rows into pieces, and finds where their runs start.
-    fn locate(&self, first: usize, whole: &Tile, left: *const f32, shape: Shape) -> (Vec<Piece>, Vec<Run>) {
-        let (tiles, taps) = (whole.rows.div_ceil(shape.rows), self.product.depth / self.product.channels);
-        let (mut pieces, mut table) = (Vec::with_capacity(tiles), reserved(tiles * taps));
-        let (mut cursor, mut done) =
-            (self.windows.as_ref().map(|windows| (windows, windows.cursor(first))), 0);
-        while done < whole.rows {
-            let (start, mut rows, mut pitch) = (table.len(), shape.rows.min(whole.rows - done), 0);
-            if let Some((windows, cursor)) = &mut cursor {
-                let even = windows.whole_windows(cursor).min(whole.rows - done) / shape.rows * shape.rows;
-                self.point_at_windows(windows, cursor, rows, left, &mut table);
-                if even > rows {
-                    windows.skip(cursor, even - rows);
-                    (rows, pitch) = (even, windows.pixel_stride() * self.left_size() as isize);
-                }
-            } else {
-                let offset = |i: usize| self.product.left_rows.offset_of(first + done + i.min(rows - 1));
-                table.push(std::array::from_fn(|i| self.shifted(left, offset(i))));
-            }
-            pieces.push(Piece { first: done, rows, table: start, runs: table.len() - start, pitch });
-            done += rows;
-        }
-        (pieces, table)
+    /// Long bands are as equal as can be, and short ones are whole tiles.
+    fn band_rows(&self, band: usize, bands: usize) -> Range<usize> {
+        let rows = self.product.rows;
+        let is_long = rows >= 3 * self.shape.rows * bands || rows.div_ceil(self.shape.rows) < bands;
+        let unit = if is_long { 1 } else { self.shape.rows };
+        let start = |band: usize| rows.min(band * rows.div_ceil(unit) / bands * unit);
+        start(band)..start(band + 1)
     }
 
-    /// Adds the runs of the next `rows` pixels to the table.
-    fn point_at_windows(
-        &self,
-        windows: &Windows,
-        cursor: &mut Cursor,
-        rows: usize,
-        left: *const f32,
-        table: &mut Vec<Run>,
-    ) {
-        let (mut taps, strides) = (windows.taps(), windows.tap_strides());
-        let padding = || Window { offset: 0, inside: [0..0, 0..0, 0..0] };
-        let pixels: [Window; MAX_ROWS] =
-            std::array::from_fn(|i| if i < rows { windows.next(cursor) } else { padding() });
-        // Where the taps along the last axis are adjacent in memory and none is padding, they make one run.
-        let has_gaps = self.right.arithmetic() == Arithmetic::Pairs && self.product.channels % 2 == 1;
-        if !has_gaps
-            && self.right.depth() <= DEEPEST
-            && strides[2] == self.product.channels as isize
-            && pixels[..rows].iter().all(|p| p.inside[2].len() == taps[2])
-        {
-            taps[2] = 1;
+    fn tasks(&self, threads: usize) -> Tasks {
+        let Product { batches, rows, columns, channels, .. } = self.product;
+        let depth = self.right.depth();
+        let width = self.shape.width();
+        let panels = columns.div_ceil(width);
+        let is_cached = depth * columns <= CACHED_WORDS && matches!(self.right, Right::Packed(_));
+        let band =
+            if is_cached && (!self.ending.is_direct || depth > 64) && width > 16 { BAND } else { 3 * BAND };
+        let interleaves =
+            batches > 1 && self.ending.rest.grid.column_strides.last().is_some_and(|&stride| stride > 1);
+        // Whichever operand is larger is walked once, while the other stays in the cache.
+        let by_panel = depth * columns > rows * channels * self.left_size() / 4 && !interleaves;
+        let parts = self.row_parts(threads, by_panel);
+
+        // Small products are cut finer, to feed every thread.
+        let least = if interleaves { 2 * threads } else { (4 * threads).div_ceil(batches * panels) };
+        let bands = rows.div_ceil(band).max(least).min(rows.div_ceil(self.shape.rows));
+        let bands = bands.div_ceil(parts);
+        let worthwhile = TASK_WORK / (rows.div_ceil(parts * bands).max(8) * width * depth);
+        let together = worthwhile.min(batches * parts * bands * panels / (4 * threads)).clamp(1, panels);
+        Tasks {
+            parts,
+            batches,
+            bands,
+            panel_groups: panels.div_ceil(together),
+            together,
+            by_panel,
+            interleaves,
         }
-        let known = table.len();
-        table.resize(known + taps.iter().product::<usize>(), [self.zeros.as_ptr(); MAX_ROWS]);
-        let table = &mut table[known..];
-        for (row, Window { offset, inside: [planes, lines, points] }) in pixels.into_iter().enumerate() {
-            for plane in planes {
-                for line in lines.clone() {
-                    let start = offset + plane as isize * strides[0] + line as isize * strides[1];
-                    for point in points.start..points.end.min(taps[2]) {
-                        table[(plane * taps[1] + line) * taps[2] + point][row] =
-                            self.shifted(left, start + point as isize * strides[2]);
-                    }
-                }
-            }
+    }
+
+    /// Into how many parts the rows are cut before all else. A thread that keeps to the same rows from step to step
+    /// reads nothing that another core has written, but it reads all weights.
+    fn row_parts(&self, threads: usize, by_panel: bool) -> usize {
+        let Product { batches, rows, is_grouped, .. } = self.product;
+        if (batches > 1 && !is_grouped) || matches!(self.right, Right::Compressed(_)) {
+            return 1;
         }
+        let least = if by_panel { ROWS_A_LANE * self.ending.rest.simd.lanes() } else { self.shape.rows };
+        (1..=threads.min(rows / least)).rfind(|&parts| threads.is_multiple_of(parts)).unwrap_or(1)
     }
 }
 
-/// Left rows that one call of the inner loop takes: a tile, or several that are `pitch` bytes a row apart.
-struct Piece {
-    first: usize,
-    rows: usize,
-    /// Where its runs start in the table.
-    table: usize,
-    runs: usize,
-    pitch: isize,
+/// The left rows of one band of one batch.
+#[derive(Clone, Copy)]
+struct Left<'a> {
+    source: *const f32,
+    /// For all its panels to share.
+    table: Option<&'a OnceLock<Table>>,
+}
+
+/// How a product is shared out. A task is one band of rows of one batch, times a few panels.
+struct Tasks {
+    parts: usize,
+    batches: usize,
+    /// In each part.
+    bands: usize,
+    panel_groups: usize,
+    /// Panels in a group.
+    together: usize,
+    by_panel: bool,
+    /// Where the batches interleave in the output, as channels do, a thread takes one band of them all. Otherwise
+    /// the threads would share each cache line.
+    interleaves: bool,
+}
+
+impl Tasks {
+    fn count(&self) -> usize {
+        self.parts * self.batches * self.bands * self.panel_groups
+    }
+
+    /// The batch, the band among those of all parts, and the group of panels.
+    fn place(&self, index: usize) -> (usize, usize, usize) {
+        let in_batch = self.bands * self.panel_groups;
+        let part = index / (self.batches * in_batch);
+        let index = index % (self.batches * in_batch);
+        let (batch, within) = match self.interleaves {
+            true => (index % self.batches, index / self.batches),
+            false => (index / in_batch, index % in_batch),
+        };
+        let (band, group) = match self.by_panel {
+            true => (within % self.bands, within / self.bands),
+            false => (within / self.panel_groups, within % self.panel_groups),
+        };
+        (batch, part * self.bands + band, group)
+    }
 }
 
 /// `whole`, which has the depth of all its `runs`, as tiles that carry their sums on. Each comes with its runs.
@@ -296,8 +321,8 @@ fn stretches<'a>(
     shape: Shape,
 ) -> impl Iterator<Item = (Range<usize>, Tile<'a>)> {
     let run_len = whole.run_len / runs;
-    let parts = if whole.rows > 2 { run_len.div_ceil(DEEPEST) } else { 1 };
-    let groups = runs.div_ceil((DEEPEST / run_len).max(1));
+    let parts = if whole.rows > 2 { run_len.div_ceil(shape.deepest()) } else { 1 };
+    let groups = runs.div_ceil((shape.deepest() / run_len).max(1));
     (0..groups * parts).map(move |index| {
         let (group, part) = (index / parts, index % parts);
         let taken = group * runs / groups..(group + 1) * runs / groups;
@@ -309,7 +334,8 @@ fn stretches<'a>(
             tile.carried = Some(whole.output);
         }
         if index + 1 < groups * parts {
-            (tile.addends, tile.bounds, tile.repeated, tile.destination) = ([None; 2], None, &[], None);
+            tile.finish = Finish::NOTHING;
+            tile.repeated = &[];
         }
         (taken, tile)
     })
@@ -332,52 +358,37 @@ impl Kernel for Gemm {
             self.narrow_left(context);
         }
         let packed = if let Right::Packed(right) = &self.right { right.get(context) } else { &[] };
-        let depth = self.right.depth();
         let width = self.shape.width();
         let panels = columns.div_ceil(width);
-        // Bands are as equal as whole tiles allow, and small products are cut finer to feed every thread.
-        let tiles = rows.div_ceil(self.shape.rows);
-        let is_cached = depth * columns <= CACHED_WORDS && matches!(self.right, Right::Packed(_));
-        let band =
-            if is_cached && (!self.ending.is_direct || depth > 64) && width > 16 { BAND } else { 3 * BAND };
-        // Where the batches interleave in the output, as channels do, a thread takes one band of them all. Otherwise
-        // the threads would share each cache line.
-        let interleaves =
-            batches > 1 && self.ending.rest.grid.column_strides.last().is_some_and(|&stride| stride > 1);
-        let threads = context.pool.threads();
-        let least = if interleaves { 2 * threads } else { (3 * threads).div_ceil(batches * panels) };
-        let bands = rows.div_ceil(band).max(least).min(tiles);
-        let band_start = |band: usize| (band * tiles / bands * self.shape.rows).min(rows);
-        // Whichever operand is larger is walked once, while the other stays in the cache.
-        let by_panel = depth * columns > rows * channels * self.left_size() / 4;
+        let is_small = batches * rows.max(8) * panels * width * self.right.depth() < PARALLEL_WORK;
+        let tasks = self.tasks(if is_small { 1 } else { context.pool.threads() });
+        let bands = tasks.parts * tasks.bands;
+        let shares_tables = panels > 1 && !self.left_rows.is_evenly_spaced();
+        let tables = vec![OnceLock::new(); if shares_tables { batches * bands } else { 0 }];
 
         let task = |index: usize| {
-            let (batch, within) = match interleaves {
-                true => (index % batches, index / batches),
-                false => (index / (bands * panels), index % (bands * panels)),
+            let (batch, band, group) = tasks.place(index);
+            let own_rows = self.band_rows(band, bands);
+            let first_channel = if is_grouped { batch * channels } else { 0 };
+            let left = Left {
+                source: self.shifted(self.left(context), first_channel as isize),
+                table: tables.get(batch * bands + band),
             };
-            let (band, panel) = if by_panel && !interleaves {
-                (within % bands, within / bands)
-            } else {
-                (within / panels, within % panels)
-            };
-            let (row, column) = (band_start(band), panel * width);
-            let region = Region {
-                row: row + if is_grouped { 0 } else { batch * rows },
-                rows: band_start(band + 1) - row,
-                column: column + if is_grouped { batch * columns } else { 0 },
-                columns: width.min(columns - column),
-            };
-
-            let left =
-                self.shifted(self.left(context), if is_grouped { batch * channels } else { 0 } as isize);
-            self.run_panel(context, region, left, packed, batch * panels + panel);
+            for panel in group * tasks.together..panels.min((group + 1) * tasks.together) {
+                let region = Region {
+                    row: own_rows.start + if is_grouped { 0 } else { batch * rows },
+                    rows: own_rows.len(),
+                    column: panel * width + if is_grouped { batch * columns } else { 0 },
+                    columns: width.min(columns - panel * width),
+                };
+                // SAFETY: `left` is that of this band and batch.
+                unsafe { self.run_panel(context, region, left, packed, batch * panels + panel) };
+            }
         };
-        let count = batches * bands * panels;
-        if batches * rows.max(8) * panels * width * depth < PARALLEL_WORK {
-            (0..count).for_each(task);
+        if is_small {
+            (0..tasks.count()).for_each(task);
         } else {
-            context.pool.run(count, &task);
+            context.pool.run(tasks.count(), &task);
         }
         Ok(())
     }

@@ -1,13 +1,19 @@
-//! The start of a formula that a kernel does in registers: a bias and a residual, then a clamp.
+//! The start of a formula that a kernel does in registers: scales, a bias, a residual and an activation.
 
 use super::Simd;
+use super::elementwise::Values;
 use super::epilogue::Epilogue;
+use super::fusion::{Function, Fused};
+use super::gate::Gate;
 use super::kernel::Context;
 use super::tile::Rows;
 use super::vector::Vector;
 use crate::plan::Grid;
-use crate::program::{Binary, Expr, Op, Step};
+use crate::program::{Binary, Expr, Instr, Op, Reg, Step};
 use crate::tensor::{Lane, coalesce};
+
+/// Of the step's operands, in a head.
+const MOST_OPERANDS: usize = 3;
 
 /// A view whose columns are adjacent and whose rows are evenly spaced.
 #[derive(Clone, Copy)]
@@ -46,11 +52,21 @@ pub struct Ending {
 
 /// What becomes of sums, whose rows and columns count from one element of the grid.
 #[derive(Clone, Copy)]
-pub struct Finish {
-    pub addends: [Option<Rows>; 2],
-    pub bounds: Option<(f32, f32)>,
+pub struct Finish<'a> {
+    head: &'a Head,
+    operands: [Rows; MOST_OPERANDS],
     /// The step's output, if it is plain.
     pub destination: Option<Rows>,
+}
+
+/// Where the sums that are in registers belong. Registers past its rows hold nothing.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub row: usize,
+    pub rows: usize,
+    pub column: usize,
+    /// The lanes of the last vector of each row.
+    pub last_len: usize,
 }
 
 impl Ending {
@@ -68,81 +84,242 @@ impl Ending {
     }
 
     #[inline]
-    pub fn at(&self, context: &Context, row: usize, column: usize) -> Finish {
-        let rows_of = |view: Option<Plain>| view.map(|view| view.rows_from(context, row, column));
-        Finish {
-            addends: self.head.addends.map(rows_of),
-            bounds: self.head.bounds,
-            destination: rows_of(self.output),
+    pub fn at(&self, context: &Context, row: usize, column: usize) -> Finish<'_> {
+        let mut operands = Finish::NOTHING.operands;
+        for (rows, operand) in operands.iter_mut().zip(&self.head.operands) {
+            *rows = operand.rows_from(context, row, column);
+        }
+        let destination = self.output.map(|output| output.rows_from(context, row, column));
+        Finish { head: &self.head, operands, destination }
+    }
+}
+
+static NO_HEAD: Head = Head { stages: Vec::new(), operands: Vec::new(), gate: None, residual: None };
+
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+impl Finish<'_> {
+    pub const NOTHING: Self = Self {
+        head: &NO_HEAD,
+        operands: [Rows { start: std::ptr::null_mut(), stride: 0 }; MOST_OPERANDS],
+        destination: None,
+    };
+
+    #[inline(always)]
+    pub fn below(self, rows: usize) -> Self {
+        Self {
+            operands: self.operands.map(|operand| operand.below(rows)),
+            destination: self.destination.map(|destination| destination.below(rows)),
+            ..self
+        }
+    }
+
+    /// An operand that differs from row to row, and so is not in the cache.
+    #[inline(always)]
+    pub fn residual(&self) -> Option<Rows> {
+        self.head.residual.map(|operand| self.operands[operand])
+    }
+
+    /// Replaces sums with the head's values. [`Self::apply_gate`] has to follow, once they are stored.
+    ///
+    /// # Safety
+    /// The block is inside the grid, and the processor has `V`'s instructions.
+    #[inline(always)]
+    pub unsafe fn apply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        sums: &mut [[V; VECTORS]; ROWS],
+        block: Block,
+    ) {
+        macro_rules! each {
+            (|$sum:ident, $row:pat_param, $vector:pat_param| $value:expr) => {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let ($sum, $row, $vector) = (sums[row][vector], row, vector);
+                        sums[row][vector] = $value;
+                    }
+                }
+            };
+        }
+        for stage in &self.head.stages {
+            match *stage {
+                Stage::AddToAll(operand) => {
+                    each!(|sum, _, vector| sum.add(block.load::<V, VECTORS>(
+                        self.operands[operand],
+                        0,
+                        vector
+                    )))
+                }
+                Stage::Add(operand) => {
+                    each!(|sum, row, vector| sum.add(block.load::<V, VECTORS>(
+                        self.operands[operand],
+                        row,
+                        vector
+                    )))
+                }
+                Stage::Multiply(operand) => {
+                    each!(|sum, row, vector| sum.mul(block.load::<V, VECTORS>(
+                        self.operands[operand],
+                        row,
+                        vector
+                    )))
+                }
+                Stage::Scale(factor) => each!(|sum, _, _| sum.mul(V::splat(factor))),
+                Stage::AtLeast(low) => each!(|sum, _, _| sum.at_least(V::splat(low))),
+                Stage::AtMost(high) => each!(|sum, _, _| sum.at_most(V::splat(high))),
+                Stage::ShortGate(gate) => gate.apply_short(sums.as_flattened_mut()),
+            }
+        }
+    }
+
+    /// The head's end, which works on values that have just been stored.
+    ///
+    /// # Safety
+    /// `values` has `size`, in rows and columns.
+    #[inline(always)]
+    pub unsafe fn apply_gate(&self, simd: Simd, values: Rows, size: [usize; 2]) {
+        if let Some(gate) = self.head.gate {
+            let values = Values { start: values.start.cast(), pitch: 4 * values.stride, advances: !0 };
+            gate.apply(simd, values, values, size);
         }
     }
 }
 
-impl Finish {
-    /// The head's values for `len` neighbouring sums in each of several rows.
-    ///
-    /// # Safety
-    /// They are inside the grid, and the processor has `V`'s instructions.
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+impl Block {
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
-    pub unsafe fn apply<V: Vector, const N: usize>(
-        &self,
-        mut sums: [V; N],
-        row: impl Fn(usize) -> usize,
-        column: usize,
-        len: usize,
-    ) -> [V; N] {
-        for addend in self.addends.iter().flatten() {
-            for i in 0..N {
-                sums[i] = sums[i].add(V::load(addend.at(row(i), column), len));
+    fn len<V: Vector, const VECTORS: usize>(self, vector: usize) -> usize {
+        if vector + 1 < VECTORS { V::LANES } else { self.last_len }
+    }
+
+    /// Rows past the last repeat it.
+    #[inline(always)]
+    unsafe fn load<V: Vector, const VECTORS: usize>(self, view: Rows, row: usize, vector: usize) -> V {
+        let start = view.at(self.row + row.min(self.rows - 1), self.column + vector * V::LANES);
+        V::load(start, self.len::<V, VECTORS>(vector))
+    }
+
+    /// # Safety
+    /// `view` has the block, and the processor has `V`'s instructions.
+    #[inline(always)]
+    pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        self,
+        values: &[[V; VECTORS]; ROWS],
+        view: Rows,
+    ) {
+        for row in 0..ROWS {
+            if row < self.rows {
+                for vector in 0..VECTORS {
+                    let start = view.at(self.row + row, self.column + vector * V::LANES);
+                    values[row][vector].store(start, self.len::<V, VECTORS>(vector));
+                }
             }
         }
-        if let Some((low, high)) = self.bounds {
-            for i in 0..N {
-                sums[i] = sums[i].at_least(V::splat(low)).at_most(V::splat(high));
-            }
-        }
-        sums
     }
 }
 
 #[derive(Default)]
 struct Head {
-    addends: [Option<Plain>; 2],
-    bounds: Option<(f32, f32)>,
+    stages: Vec<Stage>,
+    operands: Vec<Plain>,
+    /// A long one, which comes after the stages.
+    gate: Option<Gate>,
+    /// The last of the operands that differ from row to row.
+    residual: Option<usize>,
+}
+
+/// Each `usize` counts the head's operands.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// The same row to all rows.
+    AddToAll(usize),
+    Add(usize),
+    Multiply(usize),
+    Scale(f32),
+    AtLeast(f32),
+    AtMost(f32),
+    ShortGate(Gate),
 }
 
 impl Head {
     /// The head of a step's formula, and the rest of it.
     fn split(step: &Step, grid: &Grid) -> (Self, Expr) {
-        let (mut head, mut rest) = (Self::default(), step.expr.clone());
-        while let Some(result) = rest.code.iter().position(|instr| instr.op == Op::Result) {
-            let mut users = Vec::new();
-            for (at, instr) in rest.code.iter().enumerate() {
-                instr.op.map_args(|arg| {
-                    users.extend((arg == result).then_some(at));
-                    arg
-                });
+        let mut head = Self::default();
+        let mut rest = step.expr.clone();
+        let plain = |operand: usize| Plain::of(grid, step.inputs.len() + operand);
+        while let Some(shorter) = head.take_stage(&rest, plain).or_else(|| head.take_gate(&rest)) {
+            rest = shorter;
+            if head.gate.is_some() {
+                break;
             }
-            let &[user] = &users[..] else { break };
-            let Op::Binary(f, a, b) = rest.code[user].op else { break };
-            let free_addend = head.addends.iter().position(Option::is_none).filter(|_| head.bounds.is_none());
-            match (f, rest.code[a + b - result].op, free_addend, head.bounds) {
-                (Binary::Add, Op::Operand(index), Some(free), _) => {
-                    let Some(addend) = Plain::of(grid, step.inputs.len() + index) else { break };
-                    head.addends[free] = Some(addend);
-                }
-                (Binary::Max, Op::Literal(low), _, None) if !low.is_nan() => {
-                    head.bounds = Some((low.to_f64() as f32, f32::INFINITY));
-                }
-                (Binary::Min, Op::Literal(high), _, Some((low, f32::INFINITY))) if !high.is_nan() => {
-                    head.bounds = Some((low, high.to_f64() as f32));
-                }
-                _ => break,
-            }
-            rest.code[user].op = Op::Result;
-            rest = rest.finish(rest.code.len() - 1);
         }
         (head, rest)
     }
+
+    /// Takes the one instruction that reads the result, and returns the formula that is left.
+    fn take_stage(&mut self, formula: &Expr, plain: impl Fn(usize) -> Option<Plain>) -> Option<Expr> {
+        let result = position_of_result(formula)?;
+        let with_result = |(at, instr): (usize, &Instr)| match instr.op {
+            Op::Binary(f, a, b) if a == result || b == result => {
+                Some((at, f, formula.code[a + b - result].op))
+            }
+            _ => None,
+        };
+        let (at, f, other) = formula.code.iter().enumerate().find_map(with_result)?;
+        let rest = starting_at(formula, at)?;
+        let stage = match (f, other) {
+            (Binary::Add | Binary::Mul, Op::Operand(index)) if self.operands.len() < MOST_OPERANDS => {
+                self.stage_with(f, plain(index)?)
+            }
+            (Binary::Mul, Op::Literal(factor)) => Stage::Scale(factor.to_f64() as f32),
+            (Binary::Max, Op::Literal(low)) if !low.is_nan() => Stage::AtLeast(low.to_f64() as f32),
+            (Binary::Min, Op::Literal(high)) if !high.is_nan() => Stage::AtMost(high.to_f64() as f32),
+            _ => return None,
+        };
+        self.stages.push(stage);
+        Some(rest)
+    }
+
+    fn stage_with(&mut self, f: Binary, operand: Plain) -> Stage {
+        let index = self.operands.len();
+        self.operands.push(operand);
+        if operand.stride != 0 {
+            self.residual = Some(index);
+        }
+        match f {
+            Binary::Add if operand.stride == 0 => Stage::AddToAll(index),
+            Binary::Add => Stage::Add(index),
+            _ => Stage::Multiply(index),
+        }
+    }
+
+    /// The same for a gate of the result.
+    fn take_gate(&mut self, formula: &Expr) -> Option<Expr> {
+        let result = position_of_result(formula)?;
+        let (gate, rest) =
+            (0..formula.code.len()).rev().find_map(|at| match Fused::ending_at(formula, at)? {
+                Fused { x, function: Function::Gate(gate) } if x == result => {
+                    Some((gate, starting_at(formula, at)?))
+                }
+                _ => None,
+            })?;
+        if gate.is_short() {
+            self.stages.push(Stage::ShortGate(gate));
+        } else {
+            self.gate = Some(gate);
+        }
+        Some(rest)
+    }
+}
+
+fn position_of_result(formula: &Expr) -> Option<Reg> {
+    formula.code.iter().position(|instr| instr.op == Op::Result)
+}
+
+/// The formula with instruction `at` as its result, unless it needs the earlier result too.
+fn starting_at(formula: &Expr, at: Reg) -> Option<Expr> {
+    const LOST: Op = Op::Operand(usize::MAX);
+    let mut rest = formula.clone();
+    rest.code[position_of_result(formula)?].op = LOST;
+    rest.code[at].op = Op::Result;
+    let rest = rest.finish(rest.code.len() - 1);
+    rest.code.iter().all(|instr| instr.op != LOST).then_some(rest)
 }

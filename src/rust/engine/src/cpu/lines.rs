@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::elementwise::CHUNK;
 use super::epilogue::Region;
-use super::head::{Ending, Finish};
+use super::head::{Block, Ending, Finish};
 use super::kernel::{Context, Kernel, Resources};
 use super::packed::Packed;
 use super::tile::Rows;
@@ -79,13 +79,14 @@ impl Kernel for Lines {
         self.ending.rest.for_regions(context, CHANNELS, largest, work, |region, results: &mut [f32]| {
             let finish = self.ending.at(context, region.row, region.column);
             let direct = finish.destination.filter(|_| self.ending.is_direct);
+            let output = direct.unwrap_or(Rows::new(results.as_mut_ptr(), region.columns));
             let slide = Slide {
                 lines: self,
                 region,
                 input: context.pointer::<f32>(0).wrapping_add(region.column),
                 weights: weights[region.column..].as_ptr(),
                 finish,
-                output: direct.unwrap_or(Rows::new(results.as_mut_ptr(), region.columns)),
+                output,
             };
             // SAFETY: the region is made of whole lines, the panel has a row for each tap, and the output holds it.
             unsafe {
@@ -97,6 +98,8 @@ impl Kernel for Lines {
                     _ => simd.run(Sized::<7, 1>(slide)),
                 }
             }
+            // SAFETY: the output holds the region.
+            unsafe { finish.apply_gate(simd, output, [region.rows, region.columns]) };
             if direct.is_none() {
                 self.ending.rest.finish(context, region, results);
             }
@@ -110,7 +113,7 @@ struct Slide<'a> {
     region: Region,
     input: *const f32,
     weights: *const f32,
-    finish: Finish,
+    finish: Finish<'a>,
     output: Rows,
 }
 
@@ -190,23 +193,20 @@ impl<const POINTS: usize, const STRIDE: usize> Sized<'_, POINTS, STRIDE> {
                 prefetch(inputs[at + POINTS / 2].wrapping_add(channel).wrapping_offset(ahead));
             }
         }
-        let (mut sums, pitch) = ([V::splat(0.0); RUN], self.0.lines.pitch);
+        let (mut sums, pitch) = ([[V::splat(0.0)]; RUN], self.0.lines.pitch);
         for (weights, inputs) in table {
             for point in 0..POINTS {
                 let weight = V::load(weights.add(point * pitch + channel), V::LANES);
                 for pixel in 0..RUN {
                     // The compiler loads each input once, since nothing is stored in between.
-                    sums[pixel] = sums[pixel]
+                    sums[pixel][0] = sums[pixel][0]
                         .add_product(V::load(inputs[pixel * STRIDE + point].add(channel), len), weight);
                 }
             }
         }
         let Slide { finish, output, .. } = self.0;
-        let sums = finish.apply(sums, |pixel| (rows.start + pixel).min(rows.end - 1), channel, len);
-        for pixel in 0..RUN {
-            if pixel < rows.len() {
-                sums[pixel].store(output.at(rows.start + pixel, channel), len);
-            }
-        }
+        let block = Block { row: rows.start, rows: rows.len(), column: channel, last_len: len };
+        finish.apply(&mut sums, block);
+        block.store(&sums, output);
     }
 }

@@ -93,39 +93,6 @@ pub fn exp_flushed<V: Vector>(x: f32) -> f32 {
     fraction * power_of_two(n)
 }
 
-/// `2^x`, or 0 below -126.5 and infinity above 127.5. It is the cheapest, for callers that can fold `log2(e)` into
-/// a factor of their own.
-#[inline(always)]
-pub fn exp2<V: Vector>(x: f32) -> f32 {
-    // Adding it rounds to an integer, and leaves that in the low bits as an exponent field.
-    const SHIFT: f32 = 12_582_912.0 + 127.0;
-    // A minimax fit from -0.5 to 0.5, with a relative error of 1e-7.
-    #[allow(clippy::approx_constant)]
-    const POWER: [f32; 6] = [1.326_474_2e-3, 9.671_518e-3, 5.550_733_6e-2, 0.240_222_42, 0.693_147, 1.0];
-    let x = clamp(x, -127.0, 128.0);
-    let shifted = x + SHIFT;
-    polynomial::<V, 6>(x - (shifted - SHIFT), POWER) * f32::from_bits(shifted.to_bits() << 23)
-}
-
-/// `1 + erf(x)`, with no division.
-#[inline(always)]
-pub fn one_plus_erf<V: Vector>(x: f32) -> f32 {
-    // A minimax fit of log2(erfc) that falls for ever, and puts erfc within 3e-8.
-    const LOG: [f32; 9] = [
-        -3.917_43e-5,
-        3.973_246_5e-4,
-        -1.343_076_4e-3,
-        -9.956_469e-4,
-        0.028_428_91,
-        -0.148_552_31,
-        -0.918_403_57,
-        -1.627_909_3,
-        0.0,
-    ];
-    let tail = exp2::<V>(polynomial::<V, 9>(x.abs(), LOG));
-    if x < 0.0 { tail } else { 2.0 - tail }
-}
-
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: f32) -> f32 {
     1.0 / (1.0 + exp_flushed::<V>(-x))

@@ -1,6 +1,7 @@
 //! Softmax and normalisation, a few whole rows at a time.
 
 use super::epilogue::{BLOCK, Epilogue};
+use super::exponential::exponentiate;
 use super::kernel::{Context, Kernel};
 use super::reduce::fold;
 use super::strided::{Strided, copy};
@@ -61,7 +62,8 @@ impl Routine for Row<'_> {
             ((ties - 1.0 + others).ln_1p(), 1.0)
         } else {
             let max = greatest(row);
-            (0.0, exponentiate::<V>(row, max, 1.0).recip())
+            // SAFETY: the routine runs with `V`'s instructions.
+            (0.0, unsafe { exponentiate::<V>(row, max, 1.0) }.recip())
         };
         for x in row {
             *x = (*x - shift) * scale;
@@ -73,31 +75,4 @@ impl Routine for Row<'_> {
 #[inline(always)]
 pub fn greatest(row: &[f32]) -> f32 {
     fold(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a })
-}
-
-/// Replaces a row, whose greatest element is `max`, with the softmax of `scale` times it, times the
-/// number that it returns.
-#[inline(always)]
-pub fn exponentiate<V: Vector>(row: &mut [f32], max: f32, scale: f32) -> f32 {
-    let slope = scale * std::f32::consts::LOG2_E;
-    // Several vectors at a time hide the latency of the long chain that each is.
-    let (long, rest) = row.as_chunks_mut::<64>();
-    let (short, rest) = rest.as_chunks_mut::<16>();
-    for chunk in long {
-        exponentiate_chunk::<V, 64>(chunk, max, slope);
-    }
-    for chunk in short {
-        exponentiate_chunk::<V, 16>(chunk, max, slope);
-    }
-    for x in rest {
-        exponentiate_chunk::<V, 1>(std::array::from_mut(x), max, slope);
-    }
-    fold(row, 0.0, |x| x, |a, b| a + b)
-}
-
-#[inline(always)]
-fn exponentiate_chunk<V: Vector, const N: usize>(chunk: &mut [f32; N], max: f32, slope: f32) {
-    for x in chunk {
-        *x = math::exp2::<V>((*x - max) * slope);
-    }
 }

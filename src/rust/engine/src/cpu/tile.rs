@@ -1,6 +1,7 @@
 //! The inner loop of every matrix product and convolution: a tile of sums that stays in registers.
 
 use super::Simd;
+use super::head::{Block, Finish};
 use super::vector::{Routine, Vector, prefetch, prefetch_near};
 
 /// The most rows in a tile, and the pitch of the table of left rows.
@@ -10,6 +11,9 @@ const STREAMING_DISTANCE: usize = 1024;
 
 /// Otherwise they are in the second-level cache, and are asked for this many rows of the panel ahead.
 const CACHED_DISTANCE: usize = 8;
+
+/// Words of the depth in one turn of the inner loop.
+const UNROLLED: usize = 4;
 
 /// What a 32-bit word of an operand holds. The sums of integers are int32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +54,8 @@ impl Rows {
 
 /// Where a run of the depth starts in each left row. Spare rows repeat a valid one.
 pub type Run = [*const f32; MAX_ROWS];
+/// A run that is padding in all rows, and is left out.
+pub const NO_RUN: Run = [std::ptr::null(); MAX_ROWS];
 
 /// Some left rows times one panel. Each `f32` here stands for a word of the arithmetic.
 #[derive(Clone, Copy)]
@@ -70,12 +76,8 @@ pub struct Tile<'a> {
     pub is_streamed: bool,
     /// What the sums start from.
     pub carried: Option<Rows>,
-    /// Added to the sums, which are then held between `bounds`.
-    pub addends: [Option<Rows>; 2],
-    pub bounds: Option<(f32, f32)>,
+    pub finish: Finish<'a>,
     pub output: Rows,
-    /// Where an epilogue will put them in the end, if that is elsewhere.
-    pub destination: Option<Rows>,
     pub rows: usize,
     pub columns: usize,
 }
@@ -83,21 +85,17 @@ pub struct Tile<'a> {
 impl Tile<'_> {
     /// A plain product of floats.
     pub fn new(right: Rows, depth: usize, output: Rows, [rows, columns]: [usize; 2]) -> Self {
-        let (arithmetic, addends, bounds) = (Arithmetic::Floats, [None; 2], None);
-        let (run_len, left_step) = (depth, 1);
         Self {
-            arithmetic,
-            run_len,
-            left_step,
+            arithmetic: Arithmetic::Floats,
+            run_len: depth,
+            left_step: 1,
             right,
             skipped: 0,
             repeated: &[],
             ahead: Rows { stride: 0, ..right },
             is_streamed: rows <= 2,
             carried: None,
-            destination: None,
-            addends,
-            bounds,
+            finish: Finish::NOTHING,
             output,
             rows,
             columns,
@@ -107,12 +105,9 @@ impl Tile<'_> {
     /// `rows` of its rows, from `first`, before which `used` rows of the panel have been used.
     #[inline]
     pub fn part(&self, first: usize, rows: usize, used: usize) -> Self {
-        let below = |view: Option<Rows>| view.map(|view| view.below(first));
-        let (addends, carried) = (self.addends.map(below), below(self.carried));
         Self {
-            addends,
-            carried,
-            destination: below(self.destination),
+            carried: self.carried.map(|carried| carried.below(first)),
+            finish: self.finish.below(first),
             output: self.output.below(first),
             ahead: self.ahead.below(used),
             rows,
@@ -157,8 +152,26 @@ impl Shape {
         if columns == self.width() { self } else { Self::of(columns.div_ceil(self.simd.lanes()), self.simd) }
     }
 
+    /// A deeper panel is used a stretch at a time, while the next stretch is fetched.
+    pub fn deepest(self) -> usize {
+        if self.simd.lanes() < 16 { 1024 } else { 512 }
+    }
+
     pub fn width(self) -> usize {
         self.vectors * self.simd.lanes()
+    }
+
+    /// Of `rows` that are left, those to take next: whole tiles, or else a tile. A tile of a row or two waits for each
+    /// multiply-add, so the last two share their rows.
+    #[inline]
+    pub fn next_rows(self, rows: usize) -> usize {
+        let whole = rows / self.rows * self.rows;
+        match rows - whole {
+            _ if whole == 0 => rows,
+            0 | 4.. => whole,
+            _ if whole > self.rows => whole - self.rows,
+            rest => (self.rows + rest).max(8) - 4,
+        }
     }
 
     /// For any number of left rows that are one run each, `pitch` bytes apart.
@@ -168,13 +181,15 @@ impl Shape {
     #[inline]
     pub unsafe fn run_even(self, left: *const f32, pitch: isize, tile: &Tile) {
         let shape = self.narrowed(tile.columns);
-        let whole = tile.rows / shape.rows * shape.rows;
-        for (first, rows) in [(0, whole), (whole, tile.rows - whole)].into_iter().filter(|part| part.1 > 0) {
+        let mut first = 0;
+        while first < tile.rows {
+            let rows = shape.next_rows(tile.rows - first);
             let run = std::array::from_fn(|i| {
                 left.wrapping_byte_offset((first + i.min(rows - 1)) as isize * pitch)
             });
             // SAFETY: passed on from the caller.
             unsafe { shape.run(&[run], pitch, &tile.part(first, rows, first / shape.rows * tile.run_len)) };
+            first += rows;
         }
     }
 
@@ -186,7 +201,7 @@ impl Shape {
         macro_rules! sized {
             ($vectors:literal, $($rows:literal),*) => {
                 match tile.rows.min(self.rows) {
-                    $(..=$rows => run_sized::<$rows, $vectors>(self.simd, Work { runs, pitch, tile }),)*
+                    $(..=$rows => run_sized::<$rows, $vectors>(Work { runs, pitch, tile, simd: self.simd }),)*
                     _ => unreachable!("a tile has more rows than its shape"),
                 }
             };
@@ -195,9 +210,9 @@ impl Shape {
         // SAFETY: passed on from the caller.
         unsafe {
             match self.vectors {
-                4 => sized!(4, 1, 2, 4, 6),
-                3 => sized!(3, 1, 4, 8),
-                2 => sized!(2, 1, 4, 6, 8),
+                4 => sized!(4, 1, 2, 4, 5, 6),
+                3 => sized!(3, 1, 4, 6, 8),
+                2 => sized!(2, 1, 4, 5, 6, 8),
                 _ => sized!(1, 1, 8),
             }
         }
@@ -209,10 +224,12 @@ struct Work<'a> {
     runs: &'a [Run],
     pitch: isize,
     tile: &'a Tile<'a>,
+    simd: Simd,
 }
 
 #[inline]
-unsafe fn run_sized<const ROWS: usize, const VECTORS: usize>(simd: Simd, work: Work) {
+unsafe fn run_sized<const ROWS: usize, const VECTORS: usize>(work: Work) {
+    let simd = work.simd;
     // SAFETY: passed on from the caller.
     unsafe {
         match (work.tile.arithmetic, simd.has_dots()) {
@@ -238,13 +255,14 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
         {
             unreachable!("the instruction set has no such tile");
         }
-        let Work { runs, pitch, tile } = self.0;
+        let Work { runs, pitch, tile, simd } = self.0;
         let mut ahead = tile.ahead;
         // SAFETY: all accesses are within the sizes that `Shape::run`'s caller vouched for.
         unsafe {
             for first in (0..tile.rows).step_by(ROWS) {
-                // The residual and the output are needed only after the sums, which hide their loads.
-                for far in tile.addends[1].iter().chain([tile.destination.as_ref().unwrap_or(&tile.output)]) {
+                // A residual and the output are needed only after the sums, which hide their loads.
+                for far in [tile.finish.residual(), Some(tile.finish.destination.unwrap_or(tile.output))] {
+                    let Some(far) = far else { continue };
                     for row in 0..ROWS {
                         for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                             prefetch(far.at(first + row, 16 * line));
@@ -257,29 +275,20 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
                     sums = Self::load(carried, tile, first);
                 }
                 for run in runs {
-                    for row in 0..ROWS {
-                        left[row] = run[row].wrapping_byte_offset(first as isize * pitch);
-                    }
-                    let mut at = tile.skipped as isize * tile.left_step;
-                    for _ in 0..tile.run_len {
-                        Self::multiply(&mut sums, &left, at, right.start);
-                        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
-                            match ROWS <= 2 && tile.is_streamed {
-                                true => prefetch(right.at(0, STREAMING_DISTANCE + 16 * line)),
-                                false => prefetch_near(
-                                    right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line),
-                                ),
-                            }
+                    if !run[0].is_null() {
+                        for row in 0..ROWS {
+                            left[row] = run[row].wrapping_byte_offset(first as isize * pitch);
                         }
-                        prefetch(ahead.start);
-                        (right, ahead, at) = (right.below(1), ahead.below(1), at + tile.left_step);
+                        Self::add_run(&mut sums, &left, right, ahead, tile);
                     }
+                    right = right.below(tile.run_len);
+                    ahead = ahead.below(tile.run_len);
                 }
                 for &at in if HOW == QUADS && !DOTS { tile.repeated } else { &[] } {
                     Self::multiply(&mut sums, &left, at as isize, right.start);
                     right = right.below(1);
                 }
-                Self::store(sums, tile, first);
+                Self::store(sums, tile, first, simd);
             }
         }
     }
@@ -305,6 +314,43 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
     #[inline(always)]
     fn len<V: Vector>(tile: &Tile, vector: usize) -> usize {
         if vector + 1 < VECTORS { V::LANES } else { tile.columns - vector * V::LANES }
+    }
+
+    #[inline(always)]
+    unsafe fn add_run<V: Vector>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        left: &[*const f32; ROWS],
+        mut right: Rows,
+        mut ahead: Rows,
+        tile: &Tile,
+    ) {
+        let mut word = tile.skipped;
+        let end = word + tile.run_len;
+        while tile.left_step == 1 && word + UNROLLED <= end {
+            for offset in 0..UNROLLED {
+                Self::multiply(sums, left, (word + offset) as isize, right.start);
+                Self::move_on::<V>(&mut right, &mut ahead, tile);
+            }
+            word = opaque(word + UNROLLED);
+        }
+        for word in word..end {
+            Self::multiply(sums, left, word as isize * tile.left_step, right.start);
+            Self::move_on::<V>(&mut right, &mut ahead, tile);
+        }
+    }
+
+    /// To the next row of the panel, asking for later ones on the way.
+    #[inline(always)]
+    fn move_on<V: Vector>(right: &mut Rows, ahead: &mut Rows, tile: &Tile) {
+        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+            match ROWS <= 2 && tile.is_streamed {
+                true => prefetch(right.at(0, STREAMING_DISTANCE + 16 * line)),
+                false => prefetch_near(right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line)),
+            }
+        }
+        prefetch(ahead.start);
+        *right = right.below(1);
+        *ahead = ahead.below(1);
     }
 
     /// Adds word `at` of each left row times one row of the panel.
@@ -334,32 +380,33 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
 
     /// The loops have fixed lengths, so that the sums stay in registers.
     #[inline(always)]
-    unsafe fn store<V: Vector>(mut sums: [[V; VECTORS]; ROWS], tile: &Tile, first: usize) {
-        let (last_row, lens): (_, [usize; VECTORS]) =
-            (tile.rows - first - 1, std::array::from_fn(|vector| Self::len::<V>(tile, vector)));
-        for addend in tile.addends.iter().flatten().filter(|_| HOW == FLOATS) {
-            for row in 0..ROWS {
-                let start = addend.at(first + row.min(last_row), 0);
-                for vector in 0..VECTORS {
-                    sums[row][vector] =
-                        sums[row][vector].add(V::load(start.add(vector * V::LANES), lens[vector]));
-                }
+    unsafe fn store<V: Vector>(mut sums: [[V; VECTORS]; ROWS], tile: &Tile, first: usize, simd: Simd) {
+        let rows = ROWS.min(tile.rows - first);
+        let last_len = Self::len::<V>(tile, VECTORS - 1);
+        let block = Block { row: first, rows, column: 0, last_len };
+        // The usual tile is whole, and its code then has no masks and no tests.
+        if rows == ROWS && last_len == V::LANES {
+            let block = Block { rows: ROWS, last_len: V::LANES, ..block };
+            if HOW == FLOATS {
+                tile.finish.apply(&mut sums, block);
             }
-        }
-        if let Some((low, high)) = tile.bounds.filter(|_| HOW == FLOATS) {
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    sums[row][vector] = sums[row][vector].at_least(V::splat(low)).at_most(V::splat(high));
-                }
+            block.store(&sums, tile.output);
+        } else {
+            if HOW == FLOATS {
+                tile.finish.apply(&mut sums, block);
             }
+            block.store(&sums, tile.output);
         }
-        let output = tile.output.below(first);
-        for row in 0..ROWS {
-            if row <= last_row {
-                for vector in 0..VECTORS {
-                    sums[row][vector].store(output.at(row, vector * V::LANES), lens[vector]);
-                }
-            }
-        }
+        tile.finish.apply_gate(simd, tile.output.below(first), [rows, tile.columns]);
     }
+}
+
+/// The same number, of which the compiler knows nothing. It would else move a pointer on for each left row.
+#[inline(always)]
+fn opaque(mut number: usize) -> usize {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags))
+    };
+    number
 }

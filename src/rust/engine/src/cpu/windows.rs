@@ -94,10 +94,10 @@ impl Windows {
         self.axes[AXES - 1].pixel_stride
     }
 
-    /// How many pixels of the line, from the cursor on, have no padding in their windows.
+    /// How many pixels of the line, from the cursor on, have no padding along it in their windows.
     pub fn whole_windows(&self, cursor: &Cursor) -> usize {
-        let is_whole = self.axes.iter().zip(cursor.at).all(|(axis, at)| axis.whole.contains(&at));
-        if is_whole { self.axes[AXES - 1].whole.end - cursor.at[AXES - 1] } else { 0 }
+        let (whole, at) = (&self.axes[AXES - 1].whole, cursor.at[AXES - 1]);
+        if whole.contains(&at) { whole.end - at } else { 0 }
     }
 
     /// Moves on by one pixel or more, but not past the end of the line.

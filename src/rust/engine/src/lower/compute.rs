@@ -257,8 +257,16 @@ impl Builder<'_> {
         }
         let x = self.channels_last(x)?;
         let grouped = self.reshape(w, &[&[groups, w.shape()[0] / groups], &w.shape()[1..]].concat())?;
-        let w = grouped.move_axis(2, rank).move_axis(1, rank);
-        Ok(self.product(Prim::Conv(window.to_vec()), [&x, &w], zeros, &shape)?.move_axis(rank - 1, 1))
+        let mut w = grouped.move_axis(2, rank).move_axis(1, rank);
+        // A filter that is dilated far has taps that only ever meet padding.
+        let mut window = window.to_vec();
+        for (index, axis) in window.iter_mut().enumerate() {
+            let taps = axis.reaching_taps(x.shape()[index + 1], outputs[index]);
+            w = w.slice(index + 1, taps.start, taps.len(), 1);
+            axis.before -= (taps.start * axis.dilation) as isize;
+            axis.taps = taps.len();
+        }
+        Ok(self.product(Prim::Conv(window), [&x, &w], zeros, &shape)?.move_axis(rank - 1, 1))
     }
 
     /// The sum or maximum of each window of `x`, `[batch, channels, space..]`, leaving out the padding.

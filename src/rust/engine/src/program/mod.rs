@@ -15,7 +15,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub use cell::{Cell, CellOperand, Phase};
-pub use expr::{Expr, Op, Reg};
+pub use expr::{Expr, Instr, Op, Reg};
 pub use function::{Binary, Unary};
 pub use prim::{Blind, Prim, Reduction, RowOp, WindowAxis};
 pub use quantization::Quantization;

@@ -1,5 +1,6 @@
 //! The primitives: the only operations that have kernels.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Binary, Cell, Expr, RegionWindow};
@@ -135,6 +136,14 @@ impl WindowAxis {
     #[inline]
     pub fn position(self, output: usize, tap: usize) -> isize {
         (output * self.stride + tap * self.dilation) as isize - self.before
+    }
+
+    /// The taps from the first to the last that any of `outputs` windows has inside an input of `size`. If none has
+    /// any, it is one that is padding.
+    pub fn reaching_taps(self, size: usize, outputs: usize) -> Range<usize> {
+        let first = (0..self.taps).find(|&tap| self.position(outputs - 1, tap) >= 0).unwrap_or(0);
+        let last = (first..self.taps).rfind(|&tap| self.position(0, tap) < size as isize).unwrap_or(first);
+        first..last + 1
     }
 
     /// Whether any of `outputs` windows reaches outside an input of `size`.

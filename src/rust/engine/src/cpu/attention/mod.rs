@@ -12,8 +12,8 @@ use matrices::Matrices;
 
 use super::Simd;
 use super::epilogue::{Epilogue, Region};
+use super::exponential::exponentiate;
 use super::kernel::{Context, Kernel};
-use super::rows::exponentiate;
 use super::vector::{Routine, Vector};
 use crate::program::{Binary, Blind, Expr, Op, Prim, Step};
 use crate::tensor::{Lane, Layout};
@@ -202,7 +202,8 @@ impl Routine for Weigh<'_> {
         } else {
             *self.weighed = Weighed {
                 greatest: greatest * self.scale,
-                total: exponentiate::<V>(self.scores, greatest, self.scale),
+                // SAFETY: the routine runs with `V`'s instructions.
+                total: unsafe { exponentiate::<V>(self.scores, greatest, self.scale) },
             };
         }
     }

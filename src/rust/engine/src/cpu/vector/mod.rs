@@ -202,7 +202,14 @@ pub trait Vector: Convert {
     unsafe fn load_f16(from: *const u16) -> Self;
     unsafe fn load_bf16(from: *const u16) -> Self;
     unsafe fn add(self, other: Self) -> Self;
+    unsafe fn sub(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
+    unsafe fn div(self, other: Self) -> Self;
+    unsafe fn abs(self) -> Self;
+    /// The low nine bits of each lane, as the sign and the exponent field of a float.
+    unsafe fn bits_to_exponent(self) -> Self;
+    /// `below` in the lanes that are less than 0, and `other` in the rest.
+    unsafe fn if_negative(self, below: Self, other: Self) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// `self + a * b` if the two labels are equal, and else `self`. It has no branch only where there are 16 lanes.
@@ -304,6 +311,32 @@ impl Vector for [f32; 4] {
     #[inline(always)]
     unsafe fn mul(self, other: Self) -> Self {
         zip(self, other, |a, b| a * b)
+    }
+
+    #[inline(always)]
+    unsafe fn sub(self, other: Self) -> Self {
+        zip(self, other, |a, b| a - b)
+    }
+
+    #[inline(always)]
+    unsafe fn div(self, other: Self) -> Self {
+        zip(self, other, |a, b| a / b)
+    }
+
+    #[inline(always)]
+    unsafe fn abs(self) -> Self {
+        zip(self, self, |x, _| x.abs())
+    }
+
+    #[inline(always)]
+    unsafe fn bits_to_exponent(self) -> Self {
+        zip(self, self, |x, _| f32::from_bits(x.to_bits() << 23))
+    }
+
+    #[inline(always)]
+    unsafe fn if_negative(self, below: Self, other: Self) -> Self {
+        let lane = |i: usize| if self[i] < 0.0 { below[i] } else { other[i] };
+        [lane(0), lane(1), lane(2), lane(3)]
     }
 
     #[inline(always)]

@@ -113,6 +113,31 @@ impl Vector for __m256 {
     arithmetic!(_mm256_set1_ps, _mm256_add_ps, _mm256_mul_ps, _mm256_fmadd_ps, _mm256_max_ps, _mm256_min_ps);
 
     #[inline(always)]
+    unsafe fn sub(self, other: Self) -> Self {
+        _mm256_sub_ps(self, other)
+    }
+
+    #[inline(always)]
+    unsafe fn div(self, other: Self) -> Self {
+        _mm256_div_ps(self, other)
+    }
+
+    #[inline(always)]
+    unsafe fn abs(self) -> Self {
+        _mm256_andnot_ps(_mm256_set1_ps(-0.0), self)
+    }
+
+    #[inline(always)]
+    unsafe fn bits_to_exponent(self) -> Self {
+        _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self)))
+    }
+
+    #[inline(always)]
+    unsafe fn if_negative(self, below: Self, other: Self) -> Self {
+        _mm256_blendv_ps(other, below, _mm256_cmp_ps(self, _mm256_setzero_ps(), _CMP_LT_OQ))
+    }
+
+    #[inline(always)]
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
         let (sums, a, b) = (_mm256_castps_si256(self), _mm256_castps_si256(a), _mm256_castps_si256(b));
         _mm256_castsi256_ps(match DOTS {
@@ -198,6 +223,31 @@ impl Vector for __m512 {
     const REGISTERS: usize = 32;
 
     arithmetic!(_mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_fmadd_ps, _mm512_max_ps, _mm512_min_ps);
+
+    #[inline(always)]
+    unsafe fn sub(self, other: Self) -> Self {
+        _mm512_sub_ps(self, other)
+    }
+
+    #[inline(always)]
+    unsafe fn div(self, other: Self) -> Self {
+        _mm512_div_ps(self, other)
+    }
+
+    #[inline(always)]
+    unsafe fn abs(self) -> Self {
+        _mm512_abs_ps(self)
+    }
+
+    #[inline(always)]
+    unsafe fn bits_to_exponent(self) -> Self {
+        _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self)))
+    }
+
+    #[inline(always)]
+    unsafe fn if_negative(self, below: Self, other: Self) -> Self {
+        _mm512_mask_blend_ps(_mm512_cmp_ps_mask(self, _mm512_setzero_ps(), _CMP_LT_OQ), other, below)
+    }
 
     #[inline(always)]
     unsafe fn add_product_if_equal(self, labels: [i32; 2], a: Self, b: Self) -> Self {

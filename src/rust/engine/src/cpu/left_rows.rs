@@ -1,0 +1,147 @@
+//! Where a product finds its left rows. A convolution copies no input: a table points at each tap of each window.
+
+use std::ops::Range;
+
+use super::tile::{MAX_ROWS, NO_RUN, Run, Shape};
+use super::windows::{Cursor, Windows};
+use crate::plan::Product;
+use crate::program::Step;
+use crate::tensor::{Layout, listed, reserved};
+
+pub struct LeftRows {
+    /// Where each starts, if there are no windows.
+    starts: Layout,
+    windows: Option<Windows>,
+    /// Bytes in an element.
+    size: isize,
+    /// Whether the taps along the last axis make one run, where none is padding.
+    joins_taps: bool,
+    /// What a tap in the padding points to.
+    zeros: Vec<f32>,
+}
+
+/// The runs of a band of rows.
+#[derive(Clone)]
+pub struct Table {
+    pieces: Vec<Piece>,
+    runs: Vec<Run>,
+}
+
+// SAFETY: it only holds addresses.
+unsafe impl Send for Table {}
+// SAFETY: as above.
+unsafe impl Sync for Table {}
+
+/// Left rows that one call of the inner loop takes: a tile, or several that are `pitch` bytes a row apart.
+#[derive(Clone)]
+pub struct Piece {
+    /// Counted from the band's first.
+    pub first: usize,
+    pub rows: usize,
+    pub pitch: isize,
+    runs: Range<usize>,
+}
+
+impl Table {
+    pub fn pieces(&self) -> impl Iterator<Item = (&Piece, &[Run])> {
+        self.pieces.iter().map(|piece| (piece, &self.runs[piece.runs.clone()]))
+    }
+}
+
+impl LeftRows {
+    /// An element has `size` bytes. Unless it `may_join`, each tap is a run of its own.
+    pub fn new(step: &Step, product: &Product, size: usize, may_join: bool) -> Self {
+        let windows = product.window.as_ref().map(|window| Windows::new(step, window));
+        let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
+        let are_adjacent = |windows: &Windows| windows.tap_strides()[2] == product.channels as isize;
+        Self {
+            starts: product.left_rows.clone(),
+            size: size as isize,
+            joins_taps: may_join && windows.as_ref().is_some_and(are_adjacent),
+            zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
+            windows,
+        }
+    }
+
+    pub fn is_evenly_spaced(&self) -> bool {
+        self.windows.is_none() && self.starts.rank() <= 1
+    }
+
+    /// Where row `first` starts, and the bytes from each row to the next, if no table is needed.
+    #[inline]
+    pub fn evenly_spaced(&self, source: *const f32, first: usize) -> Option<(*const f32, isize)> {
+        let stride = self.starts.strides.first().copied().unwrap_or(0);
+        self.is_evenly_spaced()
+            .then(|| (self.shifted(source, self.starts.offset + first as isize * stride), stride * self.size))
+    }
+
+    /// Cuts the rows into pieces, and finds where their runs start.
+    pub fn locate(&self, source: *const f32, rows: Range<usize>, shape: Shape) -> Table {
+        let tiles = rows.len().div_ceil(shape.rows);
+        let taps = self.windows.as_ref().map_or(1, |windows| windows.taps().iter().product());
+        let mut table = Table { pieces: Vec::with_capacity(tiles), runs: reserved(tiles * taps) };
+        let mut cursor = self.windows.as_ref().map(|windows| (windows, windows.cursor(rows.start)));
+        let mut first = 0;
+        while first < rows.len() {
+            let most = shape.next_rows(rows.len() - first);
+            let mut piece = Piece { first, rows: most.min(shape.rows), pitch: 0, runs: 0..0 };
+            piece.runs.start = table.runs.len();
+            if let Some((windows, cursor)) = &mut cursor {
+                let even = windows.whole_windows(cursor).min(most) / shape.rows * shape.rows;
+                self.point_at_windows(windows, cursor, piece.rows, source, &mut table.runs);
+                if even > piece.rows {
+                    windows.skip(cursor, even - piece.rows);
+                    piece.rows = even;
+                    piece.pitch = windows.pixel_stride() * self.size;
+                }
+            } else {
+                let offset = |i: usize| self.starts.offset_of(rows.start + first + i.min(piece.rows - 1));
+                table.runs.push(std::array::from_fn(|i| self.shifted(source, offset(i))));
+            }
+            piece.runs.end = table.runs.len();
+            first += piece.rows;
+            table.pieces.push(piece);
+        }
+        table
+    }
+
+    /// Adds the runs of the next `rows` pixels.
+    fn point_at_windows(
+        &self,
+        windows: &Windows,
+        cursor: &mut Cursor,
+        rows: usize,
+        source: *const f32,
+        runs: &mut Vec<Run>,
+    ) {
+        let mut taps = windows.taps();
+        let strides = windows.tap_strides();
+        if self.joins_taps && windows.whole_windows(cursor) >= rows {
+            taps[2] = 1;
+        }
+        let known = runs.len();
+        let padding = [self.zeros.as_ptr(); MAX_ROWS];
+        runs.resize(known + taps.iter().product::<usize>(), padding);
+        let runs = &mut runs[known..];
+        for row in 0..rows {
+            let window = windows.next(cursor);
+            let [planes, lines, points] = window.inside;
+            for plane in planes {
+                for line in lines.clone() {
+                    let start = window.offset + plane as isize * strides[0] + line as isize * strides[1];
+                    for point in points.start..points.end.min(taps[2]) {
+                        runs[(plane * taps[1] + line) * taps[2] + point][row] =
+                            self.shifted(source, start + point as isize * strides[2]);
+                    }
+                }
+            }
+        }
+        for run in runs.iter_mut().filter(|run| **run == padding) {
+            *run = NO_RUN;
+        }
+    }
+
+    fn shifted(&self, source: *const f32, elements: isize) -> *const f32 {
+        source.wrapping_byte_offset(elements * self.size)
+    }
+}
