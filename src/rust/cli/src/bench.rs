@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use clap::Args;
 use engine::Result;
+use engine::cpu::Rehearsal;
 use engine::plan::{StepInfo, Stopwatch, Timing};
 use engine::session::Request;
 
@@ -23,6 +24,9 @@ pub struct Bench {
     /// Time each step on its own too, and list the medians
     #[arg(long)]
     steps: bool,
+    /// Count the CPU's tasks for --threads, and say how evenly they would share out. It takes only one core
+    #[arg(long)]
+    balance: bool,
     #[command(flatten)]
     load: Load,
 }
@@ -38,6 +42,15 @@ impl Bench {
             let _answer = session.run_timed(values.clone(), &Request::default(), &mut watch)?;
             Ok((start.elapsed().as_secs_f64(), watch))
         };
+        if self.balance {
+            let mut runs = self.repeat(|| {
+                let (rehearsal, outcome) = Rehearsal::of(|| timed_run(Timing::Off));
+                outcome.map(|_| rehearsal)
+            })?;
+            runs.sort_by(|a, b| a.speedup().total_cmp(&b.speedup()));
+            print_balance(&runs[runs.len() / 2]);
+            return Ok(());
+        }
         let first = loading + timed_run(Timing::Off)?.0;
 
         let times: Vec<f64> =
@@ -74,6 +87,21 @@ impl Bench {
 fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+fn print_balance(run: &Rehearsal) {
+    println!(
+        "jobs: {}, with {} tasks of {:.1} us in the mean",
+        run.jobs,
+        run.tasks,
+        run.in_tasks * 1e6 / run.tasks.max(1) as f64
+    );
+    println!(
+        "outside the tasks: {:.1}% of {:.3} ms",
+        100.0 * (1.0 - run.in_tasks / run.whole),
+        run.whole * 1e3
+    );
+    println!("at best: {:.1} times as fast as these tasks on one thread", run.speedup());
 }
 
 fn print_step(index: usize, step: &StepInfo, micros: f64) {

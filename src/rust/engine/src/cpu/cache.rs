@@ -22,8 +22,8 @@ impl HostMemory {
 }
 
 /// Where kernels read and write a cache's flat memory, if the tensor is that.
-pub fn memory_of(tensor: &Tensor) -> Option<*mut u8> {
-    Some(HostMemory::of(tensor.remote()?)?.as_mut_ptr())
+pub fn memory_of(tensor: &Tensor) -> Option<*mut [u8]> {
+    Some(std::ptr::from_mut(&mut HostMemory::of(tensor.remote()?)?[..]))
 }
 
 impl Remote for HostMemory {

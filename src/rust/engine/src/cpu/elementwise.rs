@@ -1,6 +1,5 @@
 //! One instruction of an epilogue, over a block of elements.
 
-use super::Simd;
 use super::fusion::{Function, Fused};
 use super::math;
 use super::vector::Vector;
@@ -58,8 +57,7 @@ fn truncate(x: f32, low: f32, high: f32) -> i32 {
 /// # Safety
 /// As for [`compute`].
 #[inline(always)]
-pub unsafe fn fused(
-    simd: Simd,
+pub unsafe fn fused<V: Vector>(
     Fused { x, function }: Fused,
     values: &[Values],
     out: Values,
@@ -68,7 +66,7 @@ pub unsafe fn fused(
     // SAFETY: the sides hold the function's types, within the room that the caller promised.
     unsafe {
         match function {
-            Function::Gate(gate) => gate.apply(simd, values[x], out, size),
+            Function::Gate(gate) => gate.apply::<V>(values[x], out, size),
             Function::Saturate { low, high, less } => {
                 each!(out, size, (v: f32 = values[x]) -> i32 { truncate(v, low, high) - less });
             }

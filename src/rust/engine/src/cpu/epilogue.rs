@@ -270,7 +270,7 @@ impl Routine for Pass<'_> {
                         // Even a number is written to each lane of its chunk.
                         let out = Values { advances: !0, ..own };
                         match fusions[at] {
-                            Some(fusion) => fused(self.epilogue.simd, fusion, self.values, out, own_size),
+                            Some(fusion) => fused::<V>(fusion, self.values, out, own_size),
                             None => compute::<V>(expr, at, self.values, out, own_size),
                         }
                     }

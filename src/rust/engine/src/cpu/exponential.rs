@@ -5,16 +5,17 @@
 // Every function needs only `V`'s instructions, unless it says more.
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, clippy::needless_range_loop)]
 
-use super::vector::Vector;
+use super::vector::{Vector, opaque};
 
 /// Vectors whose chains run side by side.
-pub const TOGETHER: usize = 4;
+const TOGETHER: usize = 8;
 
 /// The coefficients run from the highest power down.
 #[inline(always)]
 pub unsafe fn polynomial<V: Vector, const N: usize>(x: [V; N], coefficients: &[f32]) -> [V; N] {
     let mut sums = [V::splat(coefficients[0]); N];
-    for &coefficient in &coefficients[1..] {
+    // The loop stays a loop. Unrolled, the compiler would take one vector's whole chain after another.
+    for &coefficient in &coefficients[1..opaque(coefficients.len()).min(coefficients.len())] {
         for i in 0..N {
             sums[i] = V::splat(coefficient).add_product(sums[i], x[i]);
         }
@@ -49,32 +50,34 @@ pub unsafe fn exp2<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
 #[inline(always)]
 pub unsafe fn exponentiate<V: Vector>(row: &mut [f32], max: f32, scale: f32) -> f32 {
     let line = [V::splat(max), V::splat(scale * std::f32::consts::LOG2_E)];
-    let mut totals = [V::splat(0.0); TOGETHER];
+    let mut total = V::splat(0.0);
     let mut chunks = row.chunks_exact_mut(TOGETHER * V::LANES);
     for chunk in &mut chunks {
-        let powers: [V; TOGETHER] = replace(chunk.as_mut_ptr(), V::LANES, line);
-        for i in 0..TOGETHER {
-            totals[i] = totals[i].add(powers[i]);
-        }
+        total = total.add(replace::<V, TOGETHER>(chunk.as_mut_ptr(), V::LANES, line));
     }
-    for chunk in chunks.into_remainder().chunks_mut(V::LANES) {
+    let mut pairs = chunks.into_remainder().chunks_exact_mut(2 * V::LANES);
+    for pair in &mut pairs {
+        total = total.add(replace::<V, 2>(pair.as_mut_ptr(), V::LANES, line));
+    }
+    for chunk in pairs.into_remainder().chunks_mut(V::LANES) {
         replace::<V, 1>(chunk.as_mut_ptr(), chunk.len(), line);
-        totals[0] = totals[0].add(V::load(chunk.as_ptr(), chunk.len()));
+        total = total.add(V::load(chunk.as_ptr(), chunk.len()));
     }
-    let [a, b, c, d] = V::totals(totals);
-    (a + b) + (c + d)
+    V::totals([total; 4])[0]
 }
 
-/// Replaces `N` vectors of `len` lanes, from `start` on, with `2^((x - max) * slope)`.
+/// Replaces `N` vectors of `len` lanes, from `start` on, with `2^((x - max) * slope)`, and returns their sum.
 #[inline(always)]
-unsafe fn replace<V: Vector, const N: usize>(start: *mut f32, len: usize, [max, slope]: [V; 2]) -> [V; N] {
+unsafe fn replace<V: Vector, const N: usize>(start: *mut f32, len: usize, [max, slope]: [V; 2]) -> V {
     let mut exponents = [max; N];
     for i in 0..N {
         exponents[i] = V::load(start.add(i * V::LANES), len).sub(max).mul(slope);
     }
     let powers = exp2(exponents);
+    let mut sum = V::splat(0.0);
     for i in 0..N {
         powers[i].store(start.add(i * V::LANES), len);
+        sum = sum.add(powers[i]);
     }
-    powers
+    sum
 }

@@ -3,10 +3,9 @@
 // Every function needs only `V`'s instructions, unless it says more.
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, clippy::needless_range_loop)]
 
-use super::Simd;
 use super::elementwise::Values;
-use super::exponential::{TOGETHER, exp2, polynomial};
-use super::vector::{Routine, Vector};
+use super::exponential::{exp2, polynomial};
+use super::vector::Vector;
 
 /// `factor * x * curve(x)`.
 #[derive(Clone, Copy, Debug)]
@@ -28,40 +27,35 @@ pub enum Curve {
 }
 
 impl Gate {
-    /// Whether it is short, and needs so few registers that a tile's sums can stay in theirs.
-    pub fn is_short(self) -> bool {
-        matches!(self.curve, Curve::Ramp { .. } | Curve::Step { .. })
-    }
-
-    /// For a gate that is short.
+    /// # Safety
+    /// Both sides hold `size`, in rows and columns, of floats, with the columns rounded up to whole vectors.
     #[inline(always)]
-    pub unsafe fn apply_short<V: Vector>(self, values: &mut [V]) {
-        match self.curve {
-            Curve::Ramp { slope, offset, low, high } => {
-                for x in values {
-                    let line = V::splat(offset).add_product(V::splat(slope), *x);
-                    let ramp = line.at_least(V::splat(low)).at_most(V::splat(high));
-                    *x = x.mul(V::splat(self.factor)).mul(ramp);
+    pub unsafe fn apply<V: Vector>(self, from: Values, to: Values, [rows, columns]: [usize; 2]) {
+        const TOGETHER: usize = 8;
+        let mut next = (0, 0);
+        for _ in 0..(rows * columns.div_ceil(V::LANES)).div_ceil(TOGETHER) {
+            let mut targets = [std::ptr::null_mut(); TOGETHER];
+            let mut values = [V::splat(0.0); TOGETHER];
+            for i in 0..TOGETHER {
+                let (row, column) = next;
+                values[i] = V::load(from.at(row, column), V::LANES);
+                targets[i] = to.at(row, column);
+                // The last vector is repeated to fill the group.
+                if column + V::LANES < columns {
+                    next = (row, column + V::LANES);
+                } else if row + 1 < rows {
+                    next = (row + 1, 0);
                 }
             }
-            Curve::Step { below } => {
-                for x in values {
-                    *x = x.mul(x.if_negative(V::splat(self.factor * below), V::splat(self.factor)));
-                }
+            let values = self.of(values);
+            for i in 0..TOGETHER {
+                values[i].store(targets[i], V::LANES);
             }
-            Curve::Logistic { .. } | Curve::Normal { .. } => {}
         }
     }
 
-    /// # Safety
-    /// Both sides hold `size`, in rows and columns, of floats. They are the same, or do not overlap.
     #[inline(always)]
-    pub unsafe fn apply(self, simd: Simd, from: Values, to: Values, size: [usize; 2]) {
-        simd.run(Gating { gate: self, from, to, size });
-    }
-
-    #[inline(always)]
-    unsafe fn of<V: Vector, const N: usize>(self, mut x: [V; N]) -> [V; N] {
+    pub unsafe fn of<V: Vector, const N: usize>(self, mut x: [V; N]) -> [V; N] {
         match self.curve {
             Curve::Logistic { linear, cubic } => {
                 let denominators = logistic_denominators(x, linear, cubic);
@@ -75,7 +69,18 @@ impl Gate {
                     x[i] = x[i].mul(V::splat(self.factor)).mul(curves[i]);
                 }
             }
-            Curve::Ramp { .. } | Curve::Step { .. } => self.apply_short(&mut x),
+            Curve::Ramp { slope, offset, low, high } => {
+                for x in &mut x {
+                    let line = V::splat(offset).add_product(V::splat(slope), *x);
+                    let ramp = line.at_least(V::splat(low)).at_most(V::splat(high));
+                    *x = x.mul(V::splat(self.factor)).mul(ramp);
+                }
+            }
+            Curve::Step { below } => {
+                for x in &mut x {
+                    *x = x.mul(x.if_negative(V::splat(self.factor * below), V::splat(self.factor)));
+                }
+            }
         }
         x
     }
@@ -125,50 +130,4 @@ unsafe fn one_plus_erf<V: Vector, const N: usize>(mut x: [V; N], slope: f32) -> 
         tails[i] = x[i].if_negative(tails[i], V::splat(2.0).sub(tails[i]));
     }
     tails
-}
-
-struct Gating {
-    gate: Gate,
-    from: Values,
-    to: Values,
-    size: [usize; 2],
-}
-
-impl Routine for Gating {
-    #[inline(always)]
-    unsafe fn run<V: Vector>(self) {
-        match self.size[1].div_ceil(V::LANES) {
-            1 => self.by_blocks::<V, 1>(),
-            2 | 6 => self.by_blocks::<V, 2>(),
-            _ => self.by_blocks::<V, TOGETHER>(),
-        }
-    }
-}
-
-impl Gating {
-    /// A block has `TOGETHER` vectors, in rows of `ACROSS`. Past the last row or vector it repeats that.
-    #[inline(always)]
-    unsafe fn by_blocks<V: Vector, const ACROSS: usize>(&self) {
-        let [rows, columns] = self.size;
-        let down = TOGETHER / ACROSS;
-        let last = (columns - 1) / V::LANES * V::LANES;
-        for top in (0..rows).step_by(down) {
-            for left in (0..columns).step_by(ACROSS * V::LANES) {
-                let mut places = [(0, 0, 0); TOGETHER];
-                let mut values = [V::splat(0.0); TOGETHER];
-                for i in 0..TOGETHER {
-                    let row = (top + i / ACROSS).min(rows - 1);
-                    let column = (left + i % ACROSS * V::LANES).min(last);
-                    let len = V::LANES.min(columns - column);
-                    places[i] = (row, column, len);
-                    values[i] = V::load(self.from.at(row, column), len);
-                }
-                let values = self.gate.of(values);
-                for i in 0..TOGETHER {
-                    let (row, column, len) = places[i];
-                    values[i].store(self.to.at(row, column), len);
-                }
-            }
-        }
-    }
 }

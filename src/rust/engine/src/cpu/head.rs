@@ -1,7 +1,6 @@
 //! The start of a formula that a kernel does in registers: scales, a bias, a residual and an activation.
 
 use super::Simd;
-use super::elementwise::Values;
 use super::epilogue::Epilogue;
 use super::fusion::{Function, Fused};
 use super::gate::Gate;
@@ -64,6 +63,8 @@ pub struct Finish<'a> {
 pub struct Block {
     pub row: usize,
     pub rows: usize,
+    /// Between its rows, in those of the grid.
+    pub spacing: usize,
     pub column: usize,
     /// The lanes of the last vector of each row.
     pub last_len: usize,
@@ -94,7 +95,7 @@ impl Ending {
     }
 }
 
-static NO_HEAD: Head = Head { stages: Vec::new(), operands: Vec::new(), gate: None, residual: None };
+static NO_HEAD: Head = Head { stages: Vec::new(), operands: Vec::new(), residual: None };
 
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
 impl Finish<'_> {
@@ -119,7 +120,7 @@ impl Finish<'_> {
         self.head.residual.map(|operand| self.operands[operand])
     }
 
-    /// Replaces sums with the head's values. [`Self::apply_gate`] has to follow, once they are stored.
+    /// Replaces sums with the head's values.
     ///
     /// # Safety
     /// The block is inside the grid, and the processor has `V`'s instructions.
@@ -130,71 +131,89 @@ impl Finish<'_> {
         block: Block,
     ) {
         macro_rules! each {
-            (|$sum:ident, $row:pat_param, $vector:pat_param| $value:expr) => {
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        let ($sum, $row, $vector) = (sums[row][vector], row, vector);
-                        sums[row][vector] = $value;
-                    }
+            (|$sum:ident| $value:expr) => {
+                for $sum in sums.as_flattened_mut() {
+                    *$sum = $value;
                 }
             };
         }
         for stage in &self.head.stages {
             match *stage {
                 Stage::AddToAll(operand) => {
-                    each!(|sum, _, vector| sum.add(block.load::<V, VECTORS>(
-                        self.operands[operand],
-                        0,
-                        vector
-                    )))
+                    let addends = block.load_row::<V, VECTORS>(self.operands[operand], 0);
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            sums[row][vector] = sums[row][vector].add(addends[vector]);
+                        }
+                    }
                 }
-                Stage::Add(operand) => {
-                    each!(|sum, row, vector| sum.add(block.load::<V, VECTORS>(
-                        self.operands[operand],
-                        row,
-                        vector
-                    )))
-                }
+                Stage::Add(operand) => match block.whole::<V, ROWS>() {
+                    Some(whole) => whole.combine::<V, ROWS, VECTORS, false>(sums, self.operands[operand]),
+                    None => block.combine::<V, ROWS, VECTORS, false>(sums, self.operands[operand]),
+                },
                 Stage::Multiply(operand) => {
-                    each!(|sum, row, vector| sum.mul(block.load::<V, VECTORS>(
-                        self.operands[operand],
-                        row,
-                        vector
-                    )))
+                    block.combine::<V, ROWS, VECTORS, true>(sums, self.operands[operand])
                 }
-                Stage::Scale(factor) => each!(|sum, _, _| sum.mul(V::splat(factor))),
-                Stage::AtLeast(low) => each!(|sum, _, _| sum.at_least(V::splat(low))),
-                Stage::AtMost(high) => each!(|sum, _, _| sum.at_most(V::splat(high))),
-                Stage::ShortGate(gate) => gate.apply_short(sums.as_flattened_mut()),
+                Stage::Scale(factor) => each!(|sum| sum.mul(V::splat(factor))),
+                Stage::AtLeast(low) => each!(|sum| sum.at_least(V::splat(low))),
+                Stage::AtMost(high) => each!(|sum| sum.at_most(V::splat(high))),
+                Stage::Gate(gate) => {
+                    for group in sums.as_flattened_mut().as_chunks_mut::<ROWS>().0 {
+                        *group = gate.of(*group);
+                    }
+                }
             }
-        }
-    }
-
-    /// The head's end, which works on values that have just been stored.
-    ///
-    /// # Safety
-    /// `values` has `size`, in rows and columns.
-    #[inline(always)]
-    pub unsafe fn apply_gate(&self, simd: Simd, values: Rows, size: [usize; 2]) {
-        if let Some(gate) = self.head.gate {
-            let values = Values { start: values.start.cast(), pitch: 4 * values.stride, advances: !0 };
-            gate.apply(simd, values, values, size);
         }
     }
 }
 
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
 impl Block {
+    /// The same block with sizes that the compiler knows, if it fills its registers. That spares masks and tests.
+    #[inline(always)]
+    fn whole<V: Vector, const ROWS: usize>(self) -> Option<Self> {
+        (self.rows == ROWS && self.last_len == V::LANES).then_some(Self {
+            rows: ROWS,
+            last_len: V::LANES,
+            ..self
+        })
+    }
+
     #[inline(always)]
     fn len<V: Vector, const VECTORS: usize>(self, vector: usize) -> usize {
         if vector + 1 < VECTORS { V::LANES } else { self.last_len }
     }
 
-    /// Rows past the last repeat it.
     #[inline(always)]
-    unsafe fn load<V: Vector, const VECTORS: usize>(self, view: Rows, row: usize, vector: usize) -> V {
-        let start = view.at(self.row + row.min(self.rows - 1), self.column + vector * V::LANES);
-        V::load(start, self.len::<V, VECTORS>(vector))
+    fn start(self, view: Rows, row: usize) -> *mut f32 {
+        view.at(self.row + row * self.spacing, self.column)
+    }
+
+    #[inline(always)]
+    unsafe fn load_row<V: Vector, const VECTORS: usize>(self, view: Rows, row: usize) -> [V; VECTORS] {
+        let mut values = [V::splat(0.0); VECTORS];
+        for vector in 0..VECTORS {
+            values[vector] =
+                V::load(self.start(view, row).add(vector * V::LANES), self.len::<V, VECTORS>(vector));
+        }
+        values
+    }
+
+    /// Adds the view's part to the values, or multiplies them by it.
+    #[inline(always)]
+    unsafe fn combine<V: Vector, const ROWS: usize, const VECTORS: usize, const MULTIPLIES: bool>(
+        self,
+        values: &mut [[V; VECTORS]; ROWS],
+        view: Rows,
+    ) {
+        for row in 0..ROWS {
+            let others = self.load_row::<V, VECTORS>(view, row.min(self.rows - 1));
+            for vector in 0..VECTORS {
+                let value = values[row][vector];
+                values[row][vector] =
+                    if MULTIPLIES { value.mul(others[vector]) } else { value.add(others[vector]) };
+            }
+        }
     }
 
     /// # Safety
@@ -205,10 +224,22 @@ impl Block {
         values: &[[V; VECTORS]; ROWS],
         view: Rows,
     ) {
+        match self.whole::<V, ROWS>() {
+            Some(whole) => whole.store_rows(values, view),
+            None => self.store_rows(values, view),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_rows<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        self,
+        values: &[[V; VECTORS]; ROWS],
+        view: Rows,
+    ) {
         for row in 0..ROWS {
             if row < self.rows {
                 for vector in 0..VECTORS {
-                    let start = view.at(self.row + row, self.column + vector * V::LANES);
+                    let start = self.start(view, row).add(vector * V::LANES);
                     values[row][vector].store(start, self.len::<V, VECTORS>(vector));
                 }
             }
@@ -220,8 +251,6 @@ impl Block {
 struct Head {
     stages: Vec<Stage>,
     operands: Vec<Plain>,
-    /// A long one, which comes after the stages.
-    gate: Option<Gate>,
     /// The last of the operands that differ from row to row.
     residual: Option<usize>,
 }
@@ -236,7 +265,7 @@ enum Stage {
     Scale(f32),
     AtLeast(f32),
     AtMost(f32),
-    ShortGate(Gate),
+    Gate(Gate),
 }
 
 impl Head {
@@ -247,9 +276,6 @@ impl Head {
         let plain = |operand: usize| Plain::of(grid, step.inputs.len() + operand);
         while let Some(shorter) = head.take_stage(&rest, plain).or_else(|| head.take_gate(&rest)) {
             rest = shorter;
-            if head.gate.is_some() {
-                break;
-            }
         }
         (head, rest)
     }
@@ -301,11 +327,7 @@ impl Head {
                 }
                 _ => None,
             })?;
-        if gate.is_short() {
-            self.stages.push(Stage::ShortGate(gate));
-        } else {
-            self.gate = Some(gate);
-        }
+        self.stages.push(Stage::Gate(gate));
         Some(rest)
     }
 }

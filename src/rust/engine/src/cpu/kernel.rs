@@ -15,7 +15,7 @@ use crate::plan::{Product, WeightCache, Winograd};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
 use crate::tensor::{Block, DType, Lane};
 
-pub trait Kernel {
+pub trait Kernel: Sync {
     fn run(&self, context: &Context) -> Result<()>;
 
     fn scratch_bytes(&self) -> usize {
@@ -49,7 +49,7 @@ pub struct Resources {
 
 /// The memory of one run of one step.
 pub struct Context<'a> {
-    pointers: &'a [*mut u8],
+    sources: &'a [*mut [u8]],
     scratch: *mut u8,
     pub pool: &'a Pool,
 }
@@ -59,17 +59,17 @@ unsafe impl Sync for Context<'_> {}
 
 impl<'a> Context<'a> {
     /// # Safety
-    /// `pointers` has the start of the source of each of the step's views, which are in bounds, and `scratch` has
+    /// `sources` has the whole source of each of the step's views, which are in bounds, and `scratch` has
     /// the bytes that the kernel asked for. Nothing else uses the output or the scratch while the context lives.
     /// It must be given only to the kernel of that step.
-    pub unsafe fn new(pointers: &'a [*mut u8], scratch: *mut u8, pool: &'a Pool) -> Self {
-        Self { pointers, scratch, pool }
+    pub unsafe fn new(sources: &'a [*mut [u8]], scratch: *mut u8, pool: &'a Pool) -> Self {
+        Self { sources, scratch, pool }
     }
 
     /// The start of a view's source.
     #[inline]
     pub fn pointer<T>(&self, view: usize) -> *mut T {
-        self.pointers[view].cast()
+        self.sources[view].cast()
     }
 
     /// Calls `f` with a context whose output lies further on.
@@ -77,20 +77,24 @@ impl<'a> Context<'a> {
     /// # Safety
     /// The output is in bounds there too.
     pub unsafe fn with_output_moved(&self, bytes: usize, f: impl FnOnce(&Context)) {
-        let mut pointers = smallvec::SmallVec::<[_; 12]>::from_slice(self.pointers);
-        let output = pointers.len() - 1;
-        pointers[output] = pointers[output].wrapping_add(bytes);
-        f(&Context { pointers: &pointers, ..*self });
+        let mut sources = smallvec::SmallVec::<[_; 12]>::from_slice(self.sources);
+        let output = sources.len() - 1;
+        let start = sources[output].cast::<u8>().wrapping_add(bytes);
+        sources[output] = std::ptr::slice_from_raw_parts_mut(start, sources[output].len() - bytes);
+        f(&Context { sources: &sources, ..*self });
     }
 
     pub fn scratch<T>(&self) -> *mut T {
         self.scratch.cast()
     }
 
-    /// The whole source of a view that the step reads, which has `len` elements.
-    pub fn source<T>(&self, view: usize, len: usize) -> &[T] {
+    /// The first `len` elements of the source of a view that the step reads.
+    #[inline]
+    pub fn source<T: bytemuck::Pod>(&self, view: usize, len: usize) -> &[T] {
+        assert!(view + 1 < self.sources.len(), "the last view is the output");
         // SAFETY: see `new`. No step writes what it reads.
-        unsafe { std::slice::from_raw_parts(self.pointer(view), len) }
+        let whole = unsafe { &*self.sources[view] };
+        bytemuck::cast_slice(&whole[..len * size_of::<T>()])
     }
 }
 
@@ -116,9 +120,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         Prim::Scatter(combine) if scatter::suits(step, *combine) => {
             Box::new(scatter::Scatter::new(step, *combine))
         }
-        Prim::Reduce(op) if is_f32 && reduce::suits(step, *op) => {
-            Box::new(reduce::Reduce::new(step, *op, simd))
-        }
+        Prim::Reduce(op) if is_f32 && reduce::suits(step, *op) => reduce::kernel(step, *op, simd),
         Prim::Rows(op) if is_f32 && !matches!(op, RowOp::Scan(_)) => {
             Box::new(rows::Rows::new(step, *op, simd))
         }
@@ -144,8 +146,10 @@ fn for_product(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>
     }
     let geometry = Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
     Ok(match (&step.prim, geometry) {
+        (Prim::Conv(window), _) if lines::suits_groups(step, &product, window, resources.simd) => {
+            Box::new(lines::Lines::new(step, &product, window, resources)?)
+        }
         (_, Some(geometry)) => Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?),
-
         (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => match lines::suits(step, window) {
             true => Box::new(lines::Lines::new(step, &product, window, resources)?),
             false => Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?),

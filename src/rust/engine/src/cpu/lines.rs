@@ -1,8 +1,10 @@
 //! Depthwise convolution of images with small filters: a run of a line's pixels at a time, so that each input is
 //! loaded once for all the windows that hold it.
+//!
+//! It also takes groups that fit in a vector. A group of `n` channels is `n` depthwise passes, between which the sums
+//! move on by one lane within each group, so that each sum meets each input channel once.
 
-use std::ops::Range;
-
+use super::Simd;
 use super::elementwise::CHUNK;
 use super::epilogue::Region;
 use super::head::{Block, Ending, Finish};
@@ -12,8 +14,8 @@ use super::tile::Rows;
 use super::vector::{Routine, Vector, prefetch};
 use crate::Result;
 use crate::plan::Product;
-use crate::program::{Step, WindowAxis};
-use crate::tensor::Layout;
+use crate::program::{Slots, Step, WindowAxis};
+use crate::tensor::{Lane, Layout, listed};
 
 /// Pixels in a run. Their sums and a line of the filter fit in 16 registers.
 const RUN: usize = 7;
@@ -29,18 +31,54 @@ pub struct Lines {
     /// Of the output.
     height: usize,
     width: usize,
-    /// One panel, with this many columns.
-    weights: Packed,
+    /// Channels in a group.
+    group: usize,
+    /// They have a row of `pitch` for each tap of each pass.
+    weights: Weights,
     pitch: usize,
     ending: Ending,
+}
+
+enum Weights {
+    Depthwise(Packed),
+    Grouped(Vec<f32>),
 }
 
 /// Whether a depthwise convolution is one of those.
 pub fn suits(step: &Step, window: &[WindowAxis]) -> bool {
     let &[down, across] = window else { return false };
-    matches!((across.taps, across.stride, across.dilation), (3 | 5, 1 | 2, 1) | (7, 1, 1))
+    matches!((across.taps, across.stride, across.dilation), (3 | 5, 2, 1) | (3 | 5 | 7, 1, _))
         && down.taps <= TAPS
         && (4..=1024).contains(&step.output.shape()[2])
+}
+
+/// The same for a convolution with several channels in a group.
+pub fn suits_groups(step: &Step, product: &Product, window: &[WindowAxis], simd: Simd) -> bool {
+    step.inputs[0].lane() == Lane::F32
+        && step.inputs[1].constant().is_some()
+        && product.batches > 1
+        && product.channels == product.columns
+        && product.channels > 1
+        && simd.lanes().is_multiple_of(product.channels)
+        && suits(step, window)
+}
+
+/// In each pass, a channel's lane holds the sum for the filter that is `pass + 1` further on in its group.
+fn grouped_weights(step: &Step, product: &Product, pitch: usize) -> Result<Vec<f32>> {
+    let dense = step.inputs[1].read(&Slots::default())?;
+    let group = product.channels;
+    let taps = product.depth / group;
+    dense.with_bytes(|bytes| {
+        let weights: &[[u8; 4]] = bytemuck::cast_slice(bytes);
+        let weight = |index: usize| {
+            let (pass, tap, channel) = (index / pitch / taps, index / pitch % taps, index % pitch);
+            let row = (channel / group * taps + tap) * group + channel % group;
+            weights
+                .get(row * group + (channel + pass + 1) % group)
+                .map_or(0.0, |&bytes| f32::from_ne_bytes(bytes))
+        };
+        listed(group * taps * pitch, (0..group * taps * pitch).map(weight))
+    })
 }
 
 impl Lines {
@@ -50,13 +88,18 @@ impl Lines {
         window: &[WindowAxis],
         resources: &mut Resources,
     ) -> Result<Self> {
-        let pitch = product.batches.next_multiple_of(CHUNK);
+        let pitch = (product.batches * product.channels).next_multiple_of(CHUNK);
+        let weights = match product.is_depthwise() {
+            true => Weights::Depthwise(Packed::new(step, product.right.depthwise(), pitch, resources)?),
+            false => Weights::Grouped(grouped_weights(step, product, pitch)?),
+        };
         Ok(Self {
             input: step.inputs[0].layout.clone(),
             window: [window[0], window[1]],
             height: step.output.shape()[1],
             width: step.output.shape()[2],
-            weights: Packed::new(step, product.right.depthwise(), pitch, resources)?,
+            group: product.channels,
+            weights,
             pitch,
             ending: Ending::new(step, resources.simd),
         })
@@ -65,7 +108,7 @@ impl Lines {
 
 impl Kernel for Lines {
     fn scratch_bytes(&self) -> usize {
-        self.weights.scratch_bytes()
+        if let Weights::Depthwise(packed) = &self.weights { packed.scratch_bytes() } else { 0 }
     }
 
     fn held_view(&self) -> Option<usize> {
@@ -73,9 +116,15 @@ impl Kernel for Lines {
     }
 
     fn run(&self, context: &Context) -> Result<()> {
-        let (weights, simd, [down, across]) = (self.weights.get(context), self.ending.rest.simd, self.window);
+        let weights = match &self.weights {
+            Weights::Depthwise(packed) => packed.get(context),
+            Weights::Grouped(weights) => weights,
+        };
+        let simd = self.ending.rest.simd;
+        let [down, across] = self.window;
         let line = self.width * self.ending.rest.grid.columns.min(CHANNELS);
-        let (largest, work) = (line * (4096 / line).max(1), (down.taps * across.taps).div_ceil(4));
+        let (largest, work) =
+            (line * (4096 / line).max(1), (self.group * down.taps * across.taps).div_ceil(4));
         self.ending.rest.for_regions(context, CHANNELS, largest, work, |region, results: &mut [f32]| {
             let finish = self.ending.at(context, region.row, region.column);
             let direct = finish.destination.filter(|_| self.ending.is_direct);
@@ -98,8 +147,6 @@ impl Kernel for Lines {
                     _ => simd.run(Sized::<7, 1>(slide)),
                 }
             }
-            // SAFETY: the output holds the region.
-            unsafe { finish.apply_gate(simd, output, [region.rows, region.columns]) };
             if direct.is_none() {
                 self.ending.rest.finish(context, region, results);
             }
@@ -144,27 +191,33 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Sized<'_, POINTS, STR
                 table[count].0 = weights.wrapping_add(tap * POINTS * lines.pitch);
                 count += 1;
             }
-            for x in (0..lines.width).step_by(RUN) {
+            // The pixels of a run are as far apart as its taps, and so still share their inputs.
+            let spacing = across.dilation;
+            let firsts =
+                (0..lines.width).step_by(RUN * spacing).flat_map(|x| x..lines.width.min(x + spacing));
+            for x in firsts {
                 let first = across.position(x, 0);
-                let is_inside = first >= 0 && first as usize + Self::REACH <= size[1];
+                let is_inside = first >= 0 && first as usize + (Self::REACH - 1) * spacing < size[1];
                 for (start, (_, inputs)) in starts.iter().zip(&mut table[..count]) {
                     for at in 0..Self::REACH {
-                        inputs[at] = start.wrapping_offset((first + at as isize) * strides[2]);
+                        inputs[at] = start.wrapping_offset((first + (at * spacing) as isize) * strides[2]);
                     }
                     for at in (0..if is_inside { 0 } else { Self::REACH })
-                        .filter(|&at| (first + at as isize) as usize >= size[1])
+                        .filter(|&at| (first + (at * spacing) as isize) as usize >= size[1])
                     {
                         inputs[at] = ZEROS.as_ptr();
                     }
                 }
-                let rows = done + x..done + lines.width.min(x + RUN);
+                let rows = RUN.min((lines.width - x).div_ceil(spacing));
+                let block = Block { row: done + x, rows, spacing, column: 0, last_len: V::LANES };
                 // SAFETY: each entry of the table has the region's channels, and the output has the run's pixels.
                 unsafe {
                     for channel in (0..whole).step_by(V::LANES) {
-                        self.vector::<V>(&table[..count], channel, V::LANES, rows.clone(), ahead);
+                        self.vector::<V>(&table[..count], Block { column: channel, ..block }, ahead);
                     }
                     if whole < region.columns {
-                        self.vector::<V>(&table[..count], whole, region.columns - whole, rows, ahead);
+                        let rest = Block { column: whole, last_len: region.columns - whole, ..block };
+                        self.vector::<V>(&table[..count], rest, ahead);
                     }
                 }
             }
@@ -176,16 +229,10 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Sized<'_, POINTS, STR
 impl<const POINTS: usize, const STRIDE: usize> Sized<'_, POINTS, STRIDE> {
     const REACH: usize = (RUN - 1) * STRIDE + POINTS;
 
-    /// `len` channels of one run. The next line's new inputs are `ahead` of this one's last.
+    /// One vector of channels of one run. The next line's new inputs are `ahead` of this one's last.
     #[inline(always)]
-    unsafe fn vector<V: Vector>(
-        &self,
-        table: &[Line],
-        channel: usize,
-        len: usize,
-        rows: Range<usize>,
-        ahead: isize,
-    ) {
+    unsafe fn vector<V: Vector>(&self, table: &[Line], block: Block, ahead: isize) {
+        let channel = block.column;
         for (_, inputs) in
             table[table.len().saturating_sub(STRIDE)..].iter().filter(|_| channel.is_multiple_of(16))
         {
@@ -193,20 +240,56 @@ impl<const POINTS: usize, const STRIDE: usize> Sized<'_, POINTS, STRIDE> {
                 prefetch(inputs[at + POINTS / 2].wrapping_add(channel).wrapping_offset(ahead));
             }
         }
-        let (mut sums, pitch) = ([[V::splat(0.0)]; RUN], self.0.lines.pitch);
+        let Slide { lines, ref finish, output, .. } = self.0;
+        let mut sums = [[V::splat(0.0)]; RUN];
+        self.add_pass(&mut sums, table, 0, block);
+        for pass in 1..lines.group {
+            match lines.group {
+                2 => rotate::<V, 2>(&mut sums),
+                4 => rotate::<V, 4>(&mut sums),
+                8 => rotate::<V, 8>(&mut sums),
+                _ => rotate::<V, 16>(&mut sums),
+            }
+            self.add_pass(&mut sums, table, pass, block);
+        }
+        finish.apply(&mut sums, block);
+        block.store(&sums, output);
+    }
+
+    #[inline(always)]
+    unsafe fn add_pass<V: Vector>(
+        &self,
+        sums: &mut [[V; 1]; RUN],
+        table: &[Line],
+        pass: usize,
+        block: Block,
+    ) {
+        let Lines { pitch, window: [down, _], .. } = *self.0.lines;
+        let first = pass * down.taps * POINTS * pitch + block.column;
         for (weights, inputs) in table {
             for point in 0..POINTS {
-                let weight = V::load(weights.add(point * pitch + channel), V::LANES);
+                let weight = V::load(weights.add(first + point * pitch), V::LANES);
                 for pixel in 0..RUN {
                     // The compiler loads each input once, since nothing is stored in between.
-                    sums[pixel][0] = sums[pixel][0]
-                        .add_product(V::load(inputs[pixel * STRIDE + point].add(channel), len), weight);
+                    let input = V::load(inputs[pixel * STRIDE + point].add(block.column), block.last_len);
+                    sums[pixel][0] = sums[pixel][0].add_product(input, weight);
                 }
             }
         }
-        let Slide { finish, output, .. } = self.0;
-        let block = Block { row: rows.start, rows: rows.len(), column: channel, last_len: len };
-        finish.apply(&mut sums, block);
-        block.store(&sums, output);
+    }
+}
+
+/// Each lane takes the value of the next in its group. The compiler makes one shuffle of each vector.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+unsafe fn rotate<V: Vector, const GROUP: usize>(sums: &mut [[V; 1]; RUN]) {
+    for [sum] in sums {
+        let mut lanes = [0.0; 16];
+        sum.store(lanes.as_mut_ptr(), V::LANES);
+        let mut moved = [0.0; 16];
+        for lane in 0..V::LANES {
+            moved[lane] = lanes[lane / GROUP * GROUP + (lane + 1) % GROUP];
+        }
+        *sum = V::load(moved.as_ptr(), V::LANES);
     }
 }

@@ -1,5 +1,6 @@
 //! Sums and extremes of floats, and where the extremes are.
 
+use super::column_sums::ColumnSums;
 use super::epilogue::{BLOCK, Epilogue, Region};
 use super::kernel::{Context, Kernel, source_len};
 use super::vector::{Routine, Vector};
@@ -9,7 +10,7 @@ use crate::plan::inner_axes;
 use crate::program::{Binary, Reduction, Step};
 use crate::tensor::{DType, listed};
 
-pub struct Reduce {
+struct Reduce {
     op: Reduction,
     epilogue: Epilogue,
     source_len: usize,
@@ -24,8 +25,15 @@ pub fn suits(step: &Step, op: Reduction) -> bool {
     op != Reduction::Product && step.inputs[0].layout.len() / step.output.layout.len() <= 1 << 24
 }
 
+pub fn kernel(step: &Step, op: Reduction, simd: Simd) -> Box<dyn Kernel> {
+    match (op == Reduction::Sum).then(|| ColumnSums::of(step, simd)).flatten() {
+        Some(sums) => Box::new(sums),
+        None => Box::new(Reduce::new(step, op, simd)),
+    }
+}
+
 impl Reduce {
-    pub fn new(step: &Step, op: Reduction, simd: Simd) -> Self {
+    fn new(step: &Step, op: Reduction, simd: Simd) -> Self {
         let reduced = inner_axes(&step.inputs[0], step.output.layout.rank());
         let last = reduced.rank() - 1;
         let starts = reduced.axes(0..last);

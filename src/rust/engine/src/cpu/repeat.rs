@@ -3,7 +3,7 @@
 use super::{Compiled, Cpu};
 use crate::Result;
 use crate::plan::{Body, Executable, Pinned, StepInfo, Stopwatch, Turns};
-use crate::program::{Buffer, LoopPorts, Program, Slots};
+use crate::program::{LoopPorts, Program, Slots};
 use crate::tensor::Tensor;
 
 struct Repeated {
@@ -27,18 +27,19 @@ impl Body for Repeated {
         let initial: Vec<Tensor> = carried.iter().map(|buffer| slots[buffer].clone()).collect();
         let mut has_started = false;
         self.compiled.run_while(slots, watch, |exports| {
-            // SAFETY: each pointer is to the whole of its export, and no step runs meanwhile.
-            let bytes = |at: usize, port: &Buffer| unsafe {
-                std::slice::from_raw_parts_mut(exports[at], port.bytes())
+            let bytes = |at: usize| {
+                let export: *mut [u8] = exports[at];
+                // SAFETY: the pointer is to the whole of its export, and no step runs meanwhile.
+                unsafe { &mut *export }
             };
             if has_started {
-                for (index, port) in drained.iter().enumerate() {
-                    turns.drain(index, bytes(carried.len() + fed.len() + index, port))?;
+                for index in 0..drained.len() {
+                    turns.drain(index, bytes(carried.len() + fed.len() + index))?;
                 }
                 turns.advance(1)?;
             } else {
-                for (index, port) in carried.iter().enumerate() {
-                    initial[index].with_bytes(|from| bytes(index, port).copy_from_slice(from))?;
+                for (index, value) in initial.iter().enumerate() {
+                    value.with_bytes(|from| bytes(index).copy_from_slice(from))?;
                 }
                 has_started = true;
             }
@@ -46,7 +47,7 @@ impl Body for Repeated {
                 return Ok(false);
             }
             for (index, port) in fed.iter().enumerate() {
-                turns.feed(*port, bytes(carried.len() + index, port));
+                turns.feed(*port, bytes(carried.len() + index));
             }
             Ok(true)
         })

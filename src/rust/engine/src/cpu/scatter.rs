@@ -31,7 +31,7 @@ impl Scatter {
     }
 
     /// `apply` gives an element's new value from its old one and an update.
-    fn scatter<T: Copy>(&self, context: &Context, apply: impl Fn(T, T) -> T) -> Result<()> {
+    fn scatter<T: bytemuck::Pod>(&self, context: &Context, apply: impl Fn(T, T) -> T) -> Result<()> {
         let Grid { rows, columns, column_strides: strides, .. } = &self.grid;
         let last = self.sources.len() - 1;
         let updates: &[T] = context.source(0, self.sources[0].1);

@@ -2,7 +2,7 @@
 
 use super::Simd;
 use super::head::{Block, Finish};
-use super::vector::{Routine, Vector, prefetch, prefetch_near};
+use super::vector::{Routine, Vector, opaque, prefetch, prefetch_near};
 
 /// The most rows in a tile, and the pitch of the table of left rows.
 pub const MAX_ROWS: usize = 8;
@@ -201,7 +201,7 @@ impl Shape {
         macro_rules! sized {
             ($vectors:literal, $($rows:literal),*) => {
                 match tile.rows.min(self.rows) {
-                    $(..=$rows => run_sized::<$rows, $vectors>(Work { runs, pitch, tile, simd: self.simd }),)*
+                    $(..=$rows => run_sized::<$rows, $vectors>(self.simd, Work { runs, pitch, tile }),)*
                     _ => unreachable!("a tile has more rows than its shape"),
                 }
             };
@@ -224,12 +224,10 @@ struct Work<'a> {
     runs: &'a [Run],
     pitch: isize,
     tile: &'a Tile<'a>,
-    simd: Simd,
 }
 
 #[inline]
-unsafe fn run_sized<const ROWS: usize, const VECTORS: usize>(work: Work) {
-    let simd = work.simd;
+unsafe fn run_sized<const ROWS: usize, const VECTORS: usize>(simd: Simd, work: Work) {
     // SAFETY: passed on from the caller.
     unsafe {
         match (work.tile.arithmetic, simd.has_dots()) {
@@ -255,7 +253,7 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
         {
             unreachable!("the instruction set has no such tile");
         }
-        let Work { runs, pitch, tile, simd } = self.0;
+        let Work { runs, pitch, tile } = self.0;
         let mut ahead = tile.ahead;
         // SAFETY: all accesses are within the sizes that `Shape::run`'s caller vouched for.
         unsafe {
@@ -288,7 +286,7 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
                     Self::multiply(&mut sums, &left, at as isize, right.start);
                     right = right.below(1);
                 }
-                Self::store(sums, tile, first, simd);
+                Self::store(sums, tile, first);
             }
         }
     }
@@ -331,6 +329,7 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
                 Self::multiply(sums, left, (word + offset) as isize, right.start);
                 Self::move_on::<V>(&mut right, &mut ahead, tile);
             }
+            // The compiler would else move a pointer on for each left row.
             word = opaque(word + UNROLLED);
         }
         for word in word..end {
@@ -380,33 +379,13 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
 
     /// The loops have fixed lengths, so that the sums stay in registers.
     #[inline(always)]
-    unsafe fn store<V: Vector>(mut sums: [[V; VECTORS]; ROWS], tile: &Tile, first: usize, simd: Simd) {
+    unsafe fn store<V: Vector>(mut sums: [[V; VECTORS]; ROWS], tile: &Tile, first: usize) {
         let rows = ROWS.min(tile.rows - first);
-        let last_len = Self::len::<V>(tile, VECTORS - 1);
-        let block = Block { row: first, rows, column: 0, last_len };
-        // The usual tile is whole, and its code then has no masks and no tests.
-        if rows == ROWS && last_len == V::LANES {
-            let block = Block { rows: ROWS, last_len: V::LANES, ..block };
-            if HOW == FLOATS {
-                tile.finish.apply(&mut sums, block);
-            }
-            block.store(&sums, tile.output);
-        } else {
-            if HOW == FLOATS {
-                tile.finish.apply(&mut sums, block);
-            }
-            block.store(&sums, tile.output);
+        let block =
+            Block { row: first, rows, spacing: 1, column: 0, last_len: Self::len::<V>(tile, VECTORS - 1) };
+        if HOW == FLOATS {
+            tile.finish.apply(&mut sums, block);
         }
-        tile.finish.apply_gate(simd, tile.output.below(first), [rows, tile.columns]);
+        block.store(&sums, tile.output);
     }
-}
-
-/// The same number, of which the compiler knows nothing. It would else move a pointer on for each left row.
-#[inline(always)]
-fn opaque(mut number: usize) -> usize {
-    // SAFETY: there is no instruction.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags))
-    };
-    number
 }

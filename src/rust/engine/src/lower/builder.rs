@@ -210,11 +210,7 @@ impl<'a> Builder<'a> {
         }
         self.count(steps.len())?;
         steps.retain(|step| !step.output.layout.is_empty());
-        ensure!(
-            steps.iter().flat_map(Step::views).all(View::is_in_bounds),
-            Model,
-            "it reaches outside a tensor"
-        );
+        ensure!(steps.iter().all(Step::is_in_bounds), Model, "it reaches outside a tensor");
         let unrounded = unrounded && whole.dtype.is_narrow();
         if steps.iter().flat_map(Step::reads).all(|view| view.constant().is_some()) {
             let mut slots = Slots::default();

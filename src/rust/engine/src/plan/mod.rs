@@ -1,9 +1,11 @@
 //! What both back ends work out before they run a program: order, memory, and each step's geometry.
 
+mod chains;
 mod correlation;
 mod describe;
 mod grid;
 mod memory;
+mod needs;
 mod panels;
 mod product;
 mod recurrent;
@@ -12,6 +14,7 @@ mod turns;
 mod weights;
 pub(crate) mod winograd;
 
+pub(crate) use chains::Wave;
 pub(crate) use correlation::Correlation;
 pub use describe::{Handle, StepInfo, StepKind};
 pub(crate) use grid::{Grid, inner_axes};
@@ -19,14 +22,14 @@ pub(crate) use memory::Memory;
 pub(crate) use panels::Panels;
 pub(crate) use product::Product;
 pub(crate) use recurrent::Recurrent;
-use rustc_hash::FxHashMap;
+pub(crate) use stopwatch::ChainLap;
 pub use stopwatch::{Activity, Lap, Stopwatch, Timing};
 pub(crate) use turns::{Body, Pinned, Turns};
 pub(crate) use weights::WeightCache;
 pub(crate) use winograd::Winograd;
 
-use crate::Result;
 use crate::program::{Buffer, Prim, Program, Slots, Step, View};
+use crate::{Result, error};
 
 /// Somewhere that programs run. One belongs to each model, and holds its weights and its arena.
 pub(crate) trait Backend {
@@ -45,7 +48,7 @@ pub(crate) trait Executable {
 /// A program in the order that it runs.
 pub(crate) struct Plan {
     pub steps: Vec<Step>,
-    /// The wave of each step, rising from 1. The steps of one wave are independent, and may overlap.
+    /// The wave of each step, rising from 1. The steps of one wave may overlap, so they share no memory.
     pub waves: Vec<usize>,
     pub imports: Vec<Buffer>,
     pub exports: Vec<Buffer>,
@@ -54,13 +57,26 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// One step at a time, each soon after its inputs, while they are still in the cache.
-    pub fn serial(program: Program) -> Self {
-        let waves = (1..=program.steps.len()).collect();
-        Self::new(program.imports(), program.steps, waves, program.exports)
+    /// For a CPU. Each step comes soon after its inputs, while they are still in the cache, unless it is in a wave of
+    /// several chains.
+    pub fn for_threads(program: Program, threads: usize) -> (Self, Vec<Wave>) {
+        let imports = program.imports();
+        let (order, waves) = chains::find_waves(&program.steps, threads);
+        let mut unordered: Vec<Option<Step>> = program.steps.into_iter().map(Some).collect();
+        let steps = order.into_iter().filter_map(|position| unordered[position].take()).collect();
+        let of_steps = |(wave, number): (&Wave, usize)| {
+            std::iter::repeat_n(number, wave.iter().map(ExactSizeIterator::len).sum())
+        };
+        let numbers = waves.iter().zip(1..).flat_map(of_steps).collect();
+        (Self::new(imports, steps, numbers, program.exports), waves)
     }
 
     fn new(mut imports: Vec<Buffer>, steps: Vec<Step>, waves: Vec<usize>, mut exports: Vec<Buffer>) -> Self {
+        // Kernels check no offsets, and passes have rewritten the views since lowering checked them.
+        if let Some(step) = steps.iter().find(|step| !step.is_in_bounds()) {
+            let hint = "Please report it. `optimize = FALSE` may avoid it.";
+            step.blame(error!(Model, "its optimised form reaches outside a tensor").hint(hint)).raise();
+        }
         let appends = steps.iter().filter(|step| matches!(step.prim, Prim::Append { .. }));
         let written =
             |step: &Step| step.inputs.get(2).and_then(View::buffer).into_iter().chain([step.target()]);
@@ -70,31 +86,14 @@ impl Plan {
         Self { steps, waves, imports, exports, caches }
     }
 
-    /// Each step in the first wave after those that write what it reads or the same elements, or that read what it writes.
+    /// Each step in the first wave after all that it needs.
     pub fn overlapped(program: Program) -> Self {
-        // The writers of a buffer cover it. If they write no more elements than it has, no two write the same.
-        let mut elements = FxHashMap::<Buffer, usize>::default();
-        program
-            .steps
-            .iter()
-            .for_each(|step| *elements.entry(step.target()).or_default() += step.output.layout.len());
-
         let imports = program.imports();
-        let mut written = FxHashMap::<Buffer, usize>::default();
-        let mut read = FxHashMap::<Buffer, usize>::default();
-        let mut steps: Vec<(Step, usize)> = Vec::with_capacity(program.steps.len());
-        for step in program.steps {
-            let target = step.target();
-            let overwrites = elements[&target] > target.len || matches!(step.prim, Prim::Scatter(_));
-            let awaited = step.reads().filter_map(View::buffer).chain(overwrites.then_some(target));
-            let awaited = awaited.filter_map(|buffer| written.get(&buffer)).chain(read.get(&target));
-            let wave = awaited.max().map_or(1, |wave| wave + 1);
-            for buffer in step.reads().filter_map(View::buffer).filter(|&buffer| buffer != target) {
-                read.entry(buffer).and_modify(|last| *last = wave.max(*last)).or_insert(wave);
-            }
-            written.entry(target).and_modify(|last| *last = wave.max(*last)).or_insert(wave);
-            steps.push((step, wave));
+        let mut waves: Vec<usize> = Vec::with_capacity(program.steps.len());
+        for needs in needs::needs_of(&program.steps) {
+            waves.push(needs.iter().map(|&need| waves[need]).max().unwrap_or(0) + 1);
         }
+        let mut steps: Vec<(Step, usize)> = program.steps.into_iter().zip(waves).collect();
         steps.sort_by_key(|entry| entry.1);
         let (steps, waves) = steps.into_iter().unzip();
         Self::new(imports, steps, waves, program.exports)

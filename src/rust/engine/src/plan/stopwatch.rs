@@ -30,7 +30,7 @@ pub enum Activity {
     Compile,
     /// The host reads a value that later steps depend on.
     Guard(Option<Handle>),
-    /// The host waits, and the device is not running a step.
+    /// The host waits, and neither the device nor a thread is running a step.
     Wait,
     /// A row of one executable's description. The host's half of a transfer has the same row as the device's.
     Step { part: usize, row: usize },
@@ -42,9 +42,20 @@ pub enum Activity {
 pub struct Lap {
     pub activity: Activity,
     pub on_device: bool,
+    /// The host's thread, for a step of a chain that ran beside others. Only such laps overlap.
+    pub thread: Option<usize>,
     /// From the start of the run.
     pub start_us: f64,
     pub end_us: f64,
+}
+
+/// A step of a chain that ran beside others.
+#[derive(Clone, Copy)]
+pub(crate) struct ChainLap {
+    pub row: usize,
+    pub thread: usize,
+    pub start: Instant,
+    pub end: Instant,
 }
 
 /// The default one is off.
@@ -92,9 +103,14 @@ impl Stopwatch {
         if let Activity::Step { part, row } = lap.activity { Some(&self.parts[part][row]) } else { None }
     }
 
-    /// Each row of the plan that ran, with its microseconds on the back end that it belongs to.
+    /// Each row of the plan that ran, with its microseconds on the back end that it belongs to. Steps that ran side
+    /// by side come in the plan's order.
     pub fn steps(&self) -> impl Iterator<Item = (&StepInfo, f64)> {
-        self.laps.iter().filter_map(|lap| {
+        let mut laps: Vec<&Lap> = self.laps.iter().collect();
+        for wave in laps.split_mut(|lap| lap.thread.is_none()) {
+            wave.sort_by_key(|lap| if let Activity::Step { row, .. } = lap.activity { row } else { 0 });
+        }
+        laps.into_iter().filter_map(|lap| {
             let step = self.step_of(lap).filter(|step| step.on_gpu == lap.on_device)?;
             Some((step, lap.end_us - lap.start_us))
         })
@@ -113,6 +129,30 @@ impl Stopwatch {
     #[inline]
     pub(crate) fn begin_step(&mut self, row: usize) {
         self.begin(Activity::Step { part: self.parts.len(), row });
+    }
+
+    /// Steps of the executable that is running have run side by side. The host has then waited for their threads.
+    pub(crate) fn chains_ran(&mut self, mut laps: Vec<ChainLap>) {
+        laps.sort_by_key(|lap| lap.start);
+        let (Some(origin), Some(first)) = (self.start, laps.first()) else { return };
+        let micros = |time: Instant| (time - origin).as_secs_f64() * 1e6;
+        let start_us = micros(first.start);
+        self.laps.last_mut().into_iter().for_each(|lap| lap.end_us = start_us);
+        self.laps.extend(laps.iter().map(|lap| Lap {
+            activity: Activity::Step { part: self.parts.len(), row: lap.row },
+            on_device: false,
+            thread: Some(lap.thread),
+            start_us: micros(lap.start),
+            end_us: micros(lap.end),
+        }));
+        let end_us = laps.iter().map(|lap| micros(lap.end)).fold(start_us, f64::max);
+        self.laps.push(Lap {
+            activity: Activity::Wait,
+            on_device: false,
+            thread: None,
+            start_us: end_us,
+            end_us,
+        });
     }
 
     pub(crate) fn note_inputs(&mut self, buffers: impl Iterator<Item = Buffer>) {
@@ -159,7 +199,7 @@ impl Stopwatch {
 
     fn push(&mut self, activity: Activity, on_device: bool, time: f64) {
         self.laps.last_mut().into_iter().for_each(|lap| lap.end_us = time);
-        self.laps.push(Lap { activity, on_device, start_us: time, end_us: time });
+        self.laps.push(Lap { activity, on_device, thread: None, start_us: time, end_us: time });
     }
 
     fn now(&self) -> f64 {

@@ -195,6 +195,13 @@ impl Step {
         self.output.buffer().expect("steps write to buffers")
     }
 
+    /// Whether all its views are, with an append's output as far on as it may land.
+    pub fn is_in_bounds(&self) -> bool {
+        let moved = if let Prim::Append { stride, most } = self.prim { stride * most } else { 0 };
+        self.views().all(View::is_in_bounds)
+            && self.output.layout.extent().end as usize + moved <= self.target().len
+    }
+
     /// By the direct algorithm. Only products and convolutions count.
     pub fn multiply_adds(&self) -> f64 {
         let depth = match (&self.prim, self.inputs.get(1).map(View::shape)) {

@@ -33,9 +33,18 @@ struct Flow {
     halves: FxHashMap<(usize, usize), (usize, usize)>,
     /// The latest value that the host read, which all later steps were planned for.
     guard: Option<usize>,
-    /// The latest leaf, whether it is the device's, and whether it did the model's work.
-    previous: Option<(usize, bool, bool)>,
+    /// For each of the host's threads. The device's leaves count as the first thread's, which waits for them.
+    latest: FxHashMap<usize, Latest>,
+    chains: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Latest {
+    leaf: usize,
     chain: usize,
+    on_device: bool,
+    /// Whether it did the model's work.
+    is_work: bool,
 }
 
 #[derive(Default)]
@@ -52,12 +61,23 @@ impl Transcriber {
         let host = self.builder.host_or_device(false);
         self.builder.begin_run(run, host, start_us, 0.0);
         self.run = Flow::default();
+        self.end_us = start_us;
+        let mut free_from = FxHashMap::<usize, f64>::default();
         for lap in watch.laps() {
+            start_us = match lap.thread {
+                Some(thread) => {
+                    on_tick(lap.start_us).max(start_us).max(*free_from.entry(thread).or_default())
+                }
+                None => self.end_us,
+            };
             let end_us = on_tick(lap.end_us).max(start_us + TICK_US);
             self.add_lap(watch, &Lap { start_us, end_us, ..*lap });
-            start_us = end_us;
+            self.end_us = self.end_us.max(end_us);
+            match lap.thread {
+                Some(thread) => _ = free_from.insert(thread, end_us),
+                None => start_us = end_us,
+            }
         }
-        self.end_us = start_us;
     }
 
     pub fn finish(self) -> Trace {
@@ -78,7 +98,12 @@ impl Transcriber {
             _ => (&[], &[]),
         };
         let touched = || reads.iter().chain(writes).map(|handle| handle.bytes).sum::<usize>() as f64;
-        let worker = self.builder.host_or_device(lap.on_device);
+        let worker = match lap.thread {
+            Some(thread @ 1..) => {
+                self.builder.worker(Worker::rank_of(false), thread as i32, || format!("thread {thread}"))
+            }
+            _ => self.builder.host_or_device(lap.on_device),
+        };
         let leaf = Span {
             flops: info.map_or(0.0, |info| info.flops),
             bytes: info.map_or_else(touched, |info| info.bytes),
@@ -166,12 +191,21 @@ impl Transcriber {
     /// A step goes on with the chain if it needs the step before it. What lies between steps has chains of its own.
     fn push(&mut self, leaf: Span, lap: &Lap, mut needs: Vec<usize>) -> usize {
         let is_work = self.builder.trace.steps[leaf.step].kind.is_work();
-        let goes_on = self.run.previous.is_some_and(|(previous, on_device, was_work)| {
-            on_device == lap.on_device && was_work == is_work && (!is_work || needs.contains(&previous))
-        });
-        self.run.chain += usize::from(!goes_on);
-        let to = self.builder.leaf(leaf, self.run.chain);
-        self.run.previous = Some((to, lap.on_device, is_work));
+        let thread = lap.thread.unwrap_or(0);
+        let goes_on = |latest: &&Latest| {
+            latest.on_device == lap.on_device
+                && latest.is_work == is_work
+                && (!is_work || needs.contains(&latest.leaf))
+        };
+        self.run.chains += 1;
+        let chain =
+            self.run.latest.get(&thread).filter(goes_on).map_or(self.run.chains, |latest| latest.chain);
+        let to = self.builder.leaf(leaf, chain);
+        // The wait that ends a wave ends its chains too.
+        if lap.thread.is_none() {
+            self.run.latest.clear();
+        }
+        self.run.latest.insert(thread, Latest { leaf: to, chain, on_device: lap.on_device, is_work });
         needs.sort_unstable();
         needs.dedup();
         self.builder.trace.links.extend(needs.into_iter().map(|from| Link { from, to }));

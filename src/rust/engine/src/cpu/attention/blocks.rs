@@ -42,26 +42,20 @@ impl Blocks {
             let [for_keys, for_values, scores, results] =
                 lens.map(|len| room.split_off_mut(..len).unwrap_or_default());
             let is_reused = rows.len() > 8;
-            let mut band = Band {
-                batch,
-                keys: keys.panels(
-                    context.pointer(1),
-                    batch,
-                    [0..keys.rows, span.clone()],
-                    is_reused,
-                    for_keys,
-                ),
-                values: values.panels(
-                    context.pointer(2),
-                    batch,
-                    [span.clone(), 0..values.columns],
-                    is_reused,
-                    for_values,
-                ),
-                span,
-                scores,
-                results,
+            // SAFETY: the keys and the values are the step's second and third views.
+            let (keys, values) = unsafe {
+                (
+                    keys.panels(context.pointer(1), batch, [0..keys.rows, span.clone()], is_reused, for_keys),
+                    values.panels(
+                        context.pointer(2),
+                        batch,
+                        [span.clone(), 0..values.columns],
+                        is_reused,
+                        for_values,
+                    ),
+                )
             };
+            let mut band = Band { batch, span, keys, values, scores, results };
             for first in rows.clone().step_by(BLOCK) {
                 self.run_block(context, &mut band, first, BLOCK.min(rows.end - first));
             }

@@ -77,7 +77,9 @@ impl Chunks {
             let weights = Strided::dense(scores.as_mut_ptr(), seen.len());
             let next_keys = keys.from(context.pointer(1), batch, 0, seen.end).start;
             let part = [seen, 0..values.columns];
-            let mut panels = values.panels(context.pointer(2), batch, part.clone(), false, for_values);
+            // SAFETY: the values are the step's third view.
+            let mut panels =
+                unsafe { values.panels(context.pointer(2), batch, part.clone(), false, for_values) };
             panels.ahead = Some(next_keys);
             // SAFETY: each query has a weight for each key of the chunk.
             unsafe { panels.multiply(weights, rows, part, sums) };

@@ -58,7 +58,10 @@ impl Matrices {
     }
 
     /// Unless it `is_reused`, a panel of whole vectors is read where it is. Any other is packed into `room`.
-    pub fn panels(
+    ///
+    /// # Safety
+    /// `source` is that of the view that these matrices were made from.
+    pub unsafe fn panels(
         &self,
         source: *mut f32,
         batch: usize,
@@ -67,6 +70,7 @@ impl Matrices {
         room: &mut [f32],
     ) -> Panels {
         assert!(rows.end <= self.rows && columns.end <= self.columns);
+        assert!(batch < self.batches.len());
         let width = self.shape.width();
         let panel = |(column, room): (usize, &mut [f32])| {
             let len = width.min(columns.end - column);

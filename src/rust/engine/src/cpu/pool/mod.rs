@@ -1,12 +1,15 @@
 //! Worker threads that share out the tasks of one step at a time.
 
 mod board;
+mod rehearsal;
 
+use std::cell::Cell;
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
 use std::thread::{self, JoinHandle};
 
 use board::{Board, Failure, MOST_TASKS};
+pub use rehearsal::Rehearsal;
 
 use crate::interrupt;
 
@@ -31,6 +34,10 @@ struct Workers {
 
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
 
+thread_local! {
+    static THREAD: Cell<usize> = const { Cell::new(0) };
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -52,6 +59,11 @@ impl Pool {
         self.threads
     }
 
+    /// A worker's number, from 1, and 0 for any other thread.
+    pub fn current_thread() -> usize {
+        THREAD.get()
+    }
+
     /// Calls `task` once with each index below `count`, and returns when all calls have. Only within
     /// [`interrupt::skipping_tasks`] may some be left out.
     ///
@@ -68,6 +80,9 @@ impl Pool {
         let Some(mut workers) = self.workers_for(count) else {
             return (0..count).take_while(|_| goes_on()).for_each(task);
         };
+        if rehearsal::takes_job(count, self.threads, task) {
+            return;
+        }
         workers.take_if(|workers| workers.are_lost());
         let failure = workers.get_or_insert_with(|| Workers::start(self.threads)).run(count, task, goes_on);
         drop(workers);
@@ -122,7 +137,11 @@ impl Workers {
         let board = Arc::new(Board::new(count));
         let spawn = |index| {
             let board = board.clone();
-            thread::Builder::new().name("vulkonnx".into()).spawn(move || board.serve(index)).ok()
+            let serve = move || {
+                THREAD.set(index);
+                board.serve(index);
+            };
+            thread::Builder::new().name("vulkonnx".into()).spawn(serve).ok()
         };
         let threads = (1..count).filter_map(spawn).collect();
         Self { process: std::process::id(), board, threads, tasks: 0, have_helped: false }

@@ -240,6 +240,16 @@ pub trait Vector: Convert {
     unsafe fn totals(four: [Self; 4]) -> [f32; 4];
 }
 
+/// The same number, of which the compiler knows nothing.
+#[inline(always)]
+pub fn opaque(mut number: usize) -> usize {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags))
+    };
+    number
+}
+
 /// Asks for a cache line ahead of its use. The address need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const f32) {

@@ -1,5 +1,7 @@
 //! Resize and Upsample, an axis at a time.
 
+use std::ops::Range;
+
 use super::resize_axis::{ResizeAxis, transformation};
 use crate::interrupt::heeding;
 use crate::ops::arrays::blocks::{in_memory_order, merge_axes};
@@ -59,7 +61,8 @@ impl Filter {
         (period > 1 && self.starts.iter().enumerate().all(fits)).then_some((period, lacking))
     }
 
-    fn apply(&self, b: &mut Builder, x: &Value, axis: usize) -> Result<Value> {
+    /// Unless it `is_last`, the result may be a part of a larger tensor.
+    fn apply(&self, b: &mut Builder, x: &Value, axis: usize, is_last: bool) -> Result<Value> {
         let (outputs, rank) = (self.starts.len(), x.rank());
         let inside = |at: i64| at.clamp(0, x.shape()[axis] as i64 - 1) as usize;
         let weights = Value::constant(x.dtype(), &[outputs, self.taps], self.weights.iter().copied())?;
@@ -82,16 +85,29 @@ impl Filter {
         let len = runs + self.taps - 1;
         let positions = listed(len, (first..first + len as i64).map(inside));
         let padded = rearrange(b, x, &[(axis, positions)])?;
-        let shifted = std::iter::repeat_n(0.0, lacking * self.taps).chain(self.weights.iter().copied());
+        let spare = runs * period - lacking - outputs;
+        let shifted = std::iter::repeat_n(0.0, lacking * self.taps)
+            .chain(self.weights.iter().copied())
+            .chain(std::iter::repeat_n(0.0, spare * self.taps));
         let weights = Value::constant(x.dtype(), &[runs, period, self.taps], shifted)?;
-        let y = weighted_sum(b, self.taps, |_, tap| {
-            Ok((
-                padded.slice(axis, tap, runs, 1).unsqueeze(axis + 1),
-                weights.select(2, tap).aligned(axis, rank + 1),
-            ))
-        })?;
-        let shape = [&x.shape()[..axis], &[runs * period], &x.shape()[axis + 1..]].concat();
-        Ok(b.reshape(&y, &shape)?.slice(axis, lacking, outputs, 1))
+        let part = |b: &mut Builder, runs: Range<usize>, phases: Range<usize>| {
+            let weights = weights.slice(0, runs.start, runs.len(), 1).slice(1, phases.start, phases.len(), 1);
+            weighted_sum(b, self.taps, |_, tap| {
+                Ok((
+                    padded.slice(axis, runs.start + tap, runs.len(), 1).unsqueeze(axis + 1),
+                    weights.select(2, tap).aligned(axis, rank + 1),
+                ))
+            })
+        };
+        let with_len = |len: usize| [&x.shape()[..axis], &[len], &x.shape()[axis + 1..]].concat();
+        if is_last && lacking > 0 && lacking + spare == period {
+            // Each period of the result is the end of one run and the start of the next.
+            let parts = [part(b, 0..runs - 1, lacking..period)?, part(b, 1..runs, 0..lacking)?];
+            let y = b.concat(&parts, axis + 1)?;
+            return b.reshape(&y, &with_len(outputs));
+        }
+        let y = part(b, 0..runs, 0..period)?;
+        Ok(b.reshape(&y, &with_len(runs * period))?.slice(axis, lacking, outputs, 1))
     }
 }
 
@@ -117,7 +133,10 @@ fn interpolate(b: &mut Builder, x: &Value, mut filters: Vec<(usize, Filter)>) ->
     let real = b.cast(x, if is_short { DType::F32 } else { DType::F64 })?;
     // Axes that shrink go first, and then inner ones, which cost the most, while the tensor is still small.
     filters.sort_by_key(|(axis, filter)| (filter.starts.len() >= x.shape()[*axis], x.rank() - axis));
-    let y = filters.iter().try_fold(real, |y, (axis, filter)| filter.apply(b, &y, *axis))?;
+    let mut y = real;
+    for (index, (axis, filter)) in filters.iter().enumerate() {
+        y = filter.apply(b, &y, *axis, index + 1 == filters.len())?;
+    }
     if dtype.is_float() {
         return b.cast_unrounded(&y, dtype);
     }
@@ -193,6 +212,10 @@ fn resize(node: &Node, b: &mut Builder) -> Result<Value> {
         return zero(x.dtype())?.broadcast_to(&shape);
     }
     ensure!(!x.is_empty(), Model, "it cannot resize {} to {}", show(x.shape()), show(&shape));
+    // A mask's scores are blown up from a few classes, which as the innermost axis would fill no vectors.
+    let has_odd_channels = x.rank() > 2 && !x.shape()[1].is_multiple_of(8);
+    let is_blown_up = shape.iter().product::<usize>() >= 16 * x.len();
+    let x = &if has_odd_channels && is_blown_up { b.dense(x)? } else { x.clone() };
     in_memory_order(x, |order| {
         resample(node, b, &x.permute(order), &order.iter().map(|&axis| axes[axis]).collect::<Vec<_>>())
     })

@@ -1,0 +1,120 @@
+//! Sums down the columns of a few tall matrices, as in a global pool with the channels last.
+//!
+//! Each thread first sums the rows that it is likely to have written itself.
+
+use super::Simd;
+use super::epilogue::{BLOCK, Epilogue};
+use super::kernel::{Context, Kernel, source_len};
+use super::vector::{Routine, Vector};
+use crate::Result;
+use crate::plan::{Grid, inner_axes};
+use crate::program::Step;
+
+/// The least rows in a slice, and the most slices. They do not depend on the threads, and so neither do the sums.
+const LEAST_ROWS: usize = 16;
+const MOST_SLICES: usize = 64;
+/// Elements that are worth a task.
+const TASK: usize = 8 * 1024;
+
+pub struct ColumnSums {
+    epilogue: Epilogue,
+    source_len: usize,
+    /// Of each matrix.
+    rows: usize,
+    row_stride: usize,
+    slices: usize,
+}
+
+impl ColumnSums {
+    /// For a step that sums floats.
+    pub fn of(step: &Step, simd: Simd) -> Option<Self> {
+        let grid = Grid::new(step);
+        let reduced = inner_axes(&step.inputs[0], step.output.layout.rank());
+        let (&[rows], &[row_stride]) = (&reduced.shape[..], &reduced.strides[..]) else { return None };
+        let suits =
+            grid.column_strides[0] == 1 && grid.columns >= 8 && rows >= 2 * LEAST_ROWS && row_stride > 0;
+        suits.then(|| Self {
+            epilogue: Epilogue::new(step, simd),
+            source_len: source_len(&step.inputs[0]),
+            rows,
+            row_stride: row_stride as usize,
+            slices: 1 << (rows / LEAST_ROWS).min(MOST_SLICES / grid.rows).max(1).ilog2(),
+        })
+    }
+
+    fn sum(&self, from: &[f32], rows: usize, row_stride: usize, to: &mut [f32]) {
+        assert!((rows - 1) * row_stride + to.len() <= from.len());
+        // SAFETY: that was the last element that it reads.
+        unsafe { self.epilogue.simd.run(Sum { from: from.as_ptr(), rows, row_stride, to }) };
+    }
+}
+
+impl Kernel for ColumnSums {
+    fn scratch_bytes(&self) -> usize {
+        4 * self.epilogue.grid.rows * self.slices * self.epilogue.grid.columns
+    }
+
+    fn run(&self, context: &Context) -> Result<()> {
+        let grid = &self.epilogue.grid;
+        let source: &[f32] = context.source(0, self.source_len);
+        // SAFETY: the kernel asked for this room.
+        let partial: &mut [f32] =
+            unsafe { std::slice::from_raw_parts_mut(context.scratch(), self.scratch_bytes() / 4) };
+        let least = TASK * self.slices / self.rows;
+        context.pool.for_chunks_of(partial, grid.columns, least, |index, sums| {
+            let slice = index % self.slices;
+            let first = slice * self.rows / self.slices;
+            let end = (slice + 1) * self.rows / self.slices;
+            let start = grid.offset(0, index / self.slices, 0) as usize + first * self.row_stride;
+            self.sum(&source[start..], end - first, self.row_stride, sums);
+        });
+        self.epilogue.for_regions(context, BLOCK, BLOCK, 1, |region, results: &mut [f32]| {
+            for (row, sums) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
+                let start = row * self.slices * grid.columns + region.column;
+                self.sum(&partial[start..], self.slices, grid.columns, sums);
+            }
+            self.epilogue.finish(context, region, results);
+        });
+        Ok(())
+    }
+}
+
+struct Sum<'a> {
+    from: *const f32,
+    rows: usize,
+    row_stride: usize,
+    to: &'a mut [f32],
+}
+
+impl Routine for Sum<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(mut self) {
+        self.to.fill(0.0);
+        // A few rows at a time are read in order, which the processor fetches ahead.
+        let whole = self.rows / 4 * 4;
+        // SAFETY: the source has the rows, each as long as `to`.
+        unsafe {
+            for row in (0..whole).step_by(4) {
+                self.add_rows::<V, 4>(row);
+            }
+            for row in whole..self.rows {
+                self.add_rows::<V, 1>(row);
+            }
+        }
+    }
+}
+
+impl Sum<'_> {
+    #[inline(always)]
+    #[allow(unsafe_op_in_unsafe_fn)]
+    unsafe fn add_rows<V: Vector, const ROWS: usize>(&mut self, first: usize) {
+        for (index, sums) in self.to.chunks_mut(V::LANES).enumerate() {
+            let start = self.from.add(first * self.row_stride + index * V::LANES);
+            let mut sum = V::load(start, sums.len());
+            for row in 1..ROWS {
+                sum = sum.add(V::load(start.add(row * self.row_stride), sums.len()));
+            }
+            sum.add(V::load(sums.as_ptr(), sums.len())).store(sums.as_mut_ptr(), sums.len());
+        }
+    }
+}
