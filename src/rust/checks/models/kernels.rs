@@ -138,12 +138,78 @@ fn depthwise_lines_are_right_with_each_instruction_set() {
     cases.iter().for_each(|case| agree(&conv(case, true), each_simd()));
 }
 
+#[test]
+fn dilated_and_grouped_lines_are_right() {
+    let cases: [Conv; 7] = [
+        (&[1, 20, 9, 20], &[20, 1, 5, 5], 1, 2, 4),
+        (&[2, 9, 5, 47], &[9, 1, 3, 3], 1, 3, 1),
+        (&[1, 6, 7, 9], &[6, 2, 3, 3], 1, 1, 1),
+        (&[2, 140, 5, 16], &[140, 4, 3, 3], 2, 1, 1),
+        (&[1, 24, 6, 11], &[24, 8, 3, 3], 1, 2, 2),
+        (&[1, 48, 5, 8], &[48, 16, 3, 3], 1, 1, 1),
+        (&[1, 12, 6, 7], &[12, 4, 2, 5], 1, 1, 2),
+    ];
+    cases.iter().for_each(|case| agree(&conv(case, true), each_simd()));
+}
+
+#[test]
+fn taps_that_meet_only_padding_are_left_out() {
+    let cases: [Conv; 5] = [
+        (&[1, 5, 10, 20], &[18, 5, 3, 3], 1, 6, 6),
+        (&[2, 5, 4, 9], &[18, 5, 3, 3], 1, 7, 7),
+        (&[1, 5, 3, 3], &[4, 5, 3, 3], 2, 12, 12),
+        (&[1, 6, 1, 30], &[6, 1, 5, 5], 1, 1, 2),
+        (&[1, 3, 2], &[4, 3, 2], 1, 9, 4),
+    ];
+    cases.iter().for_each(|case| agree(&conv(case, true), each_kernel_family()));
+}
+
+/// The second of each pair is more than a kernel does in its registers.
+#[test]
+fn each_formula_after_a_convolution_is_right() {
+    let random = &mut fastrand::Rng::with_seed(9);
+    let tails: [&[(&str, &[&str])]; 6] = [
+        &[("Mul", &["f"]), ("Add", &["r"]), ("HardSwish", &[])],
+        &[("Add", &["r"]), ("Mul", &["f"]), ("Gelu", &[])],
+        &[("LeakyRelu", &[])],
+        &[("LeakyRelu", &[]), ("Add", &["r"])],
+        &[("Mul", &["f"]), ("Relu", &[])],
+        &[("Mul", &["r"]), ("Relu", &[]), ("Add", &["c"])],
+    ];
+    for (weights, group) in [([20, 20, 1, 1], 1), ([20, 1, 3, 3], 20), ([20, 20, 3, 3], 1)] {
+        let attributes = [("group", Attr::Int(group)), ("auto_pad", Attr::Text("SAME_UPPER"))];
+        for tail in tails {
+            let mut sketch = (Sketch::new(20).input("x", noise(&[1, 20, 15, 14], random)))
+                .weight("w", noise(&weights, random))
+                .weight("b", noise(&[20], random))
+                .weight("f", noise(&[20, 1, 1], random))
+                .weight("v", noise(&[20, 20, 1, 1], random))
+                .node("Conv", &["x", "v"], &["r"], &[])
+                .node("Conv", &["x", "w", "b"], &["c"], &attributes);
+            let mut last = "c".to_string();
+            for (op, others) in tail {
+                let next = format!("{last}+");
+                sketch = sketch.node(op, &[&[&last[..]], *others].concat(), &[&next], &[]);
+                last = next;
+            }
+            agree(&with_channels_last(sketch, &last), each_simd());
+        }
+    }
+}
+
+/// With that order the last step writes whole rows, as one inside a network does.
+pub fn with_channels_last(sketch: Sketch, value: &str) -> Sketch {
+    let rank = sketch.inputs[0].1.leaves()[0].shape().len() as i64;
+    let order = Vec::from_iter([0].into_iter().chain(2..rank).chain([1]));
+    sketch.node("Transpose", &[value], &["last"], &[("perm", Attr::Ints(&order))]).output("last")
+}
+
 /// Deep products carry their sums from stretch to stretch, and long lines take several tiles at a call.
 #[test]
 fn deep_products_and_long_lines_are_right() {
     let convs: [Conv; 3] = [
-        (&[1, 70, 4, 5], &[20, 70, 3, 3], 2, 1, 1),
-        (&[1, 530, 9], &[7, 530, 2], 1, 1, 1),
+        (&[1, 130, 4, 5], &[20, 130, 3, 3], 2, 1, 1),
+        (&[1, 1030, 9], &[7, 1030, 2], 1, 1, 1),
         (&[2, 3, 4, 61], &[5, 3, 3, 3], 1, 1, 1),
     ];
     convs.iter().for_each(|case| agree(&conv(case, true), each_simd()));
@@ -179,6 +245,7 @@ fn gated_activations_are_right_over_their_range() {
         Sketch::single("Gelu", 20, &[], &x),
         Sketch::single("Gelu", 20, &[("approximate", Attr::Text("tanh"))], &x),
         Sketch::single("HardSwish", 20, &[], &x),
+        Sketch::single("LeakyRelu", 20, &[], &x),
         Sketch::single("com.microsoft:QuickGelu", 20, &[], &x),
         Sketch::new(18)
             .input("x", x[0].clone())
@@ -206,7 +273,9 @@ fn a_value_that_is_worked_out_once_reaches_every_element() {
 #[test]
 fn reductions_and_rows_are_right() {
     let random = &mut fastrand::Rng::with_seed(5);
-    for (shape, axis) in [(&[3, 1000][..], 1), (&[130, 36], 0), (&[5, 7, 3], 1), (&[2, 40_001], 1)] {
+    for (shape, axis) in
+        [(&[3, 1000][..], 1), (&[130, 36], 0), (&[5, 7, 3], 1), (&[2, 301, 1043], 1), (&[2, 40_001], 1)]
+    {
         let (x, axes) = ([noise(shape, random)], [axis]);
         for op in ["ReduceMean", "ReduceMax", "ReduceMin"] {
             agree(&Sketch::single(op, 13, &[("axes", Attr::Ints(&axes))], &x), each_kernel_family());

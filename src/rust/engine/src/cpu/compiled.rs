@@ -140,7 +140,7 @@ impl Executable for Compiled {
         let steps = self.plan.steps.iter().zip(&self.kernels);
         steps
             .map(|(step, kernel)| StepInfo {
-                is_winograd: kernel.is_winograd(),
+                share_of_work: kernel.share_of_work(),
                 precision: kernel.precision(),
                 ..StepInfo::of(step)
             })

@@ -8,7 +8,7 @@
 use super::vector::{Vector, opaque};
 
 /// Vectors whose chains run side by side.
-const TOGETHER: usize = 8;
+pub const TOGETHER: usize = 8;
 
 /// The coefficients run from the highest power down.
 #[inline(always)]

@@ -3,8 +3,8 @@
 // Every function needs only `V`'s instructions, unless it says more.
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, clippy::needless_range_loop)]
 
-use super::elementwise::Values;
-use super::exponential::{exp2, polynomial};
+use super::elementwise::{CHUNK, Values};
+use super::exponential::{TOGETHER, exp2, polynomial};
 use super::vector::Vector;
 
 /// `factor * x * curve(x)`.
@@ -27,24 +27,51 @@ pub enum Curve {
 }
 
 impl Gate {
+    /// Whether it needs so few registers that a tile's sums can stay in theirs.
+    pub fn is_short(self) -> bool {
+        matches!(self.curve, Curve::Ramp { .. } | Curve::Step { .. })
+    }
+
+    /// For a gate that is short.
+    #[inline(always)]
+    pub unsafe fn apply_short<V: Vector>(self, values: &mut [V]) {
+        match self.curve {
+            Curve::Ramp { slope, offset, low, high } => {
+                for x in values {
+                    let line = V::splat(offset).add_product(V::splat(slope), *x);
+                    let ramp = line.at_least(V::splat(low)).at_most(V::splat(high));
+                    *x = x.mul(V::splat(self.factor)).mul(ramp);
+                }
+            }
+            Curve::Step { below } => {
+                for x in values {
+                    *x = x.mul(x.if_negative(V::splat(self.factor * below), V::splat(self.factor)));
+                }
+            }
+            Curve::Logistic { .. } | Curve::Normal { .. } => {}
+        }
+    }
+
     /// # Safety
-    /// Both sides hold `size`, in rows and columns, of floats, with the columns rounded up to whole vectors.
+    /// Both sides hold `size`, in rows and columns, of floats, with the columns rounded up to whole chunks.
     #[inline(always)]
     pub unsafe fn apply<V: Vector>(self, from: Values, to: Values, [rows, columns]: [usize; 2]) {
-        const TOGETHER: usize = 8;
-        let mut next = (0, 0);
-        for _ in 0..(rows * columns.div_ceil(V::LANES)).div_ceil(TOGETHER) {
+        let chunks = columns.div_ceil(CHUNK);
+        let mut row = 0;
+        let mut chunk = 0;
+        for _ in 0..(rows * chunks).div_ceil(TOGETHER * V::LANES / CHUNK) {
             let mut targets = [std::ptr::null_mut(); TOGETHER];
             let mut values = [V::splat(0.0); TOGETHER];
             for i in 0..TOGETHER {
-                let (row, column) = next;
-                values[i] = V::load(from.at(row, column), V::LANES);
-                targets[i] = to.at(row, column);
-                // The last vector is repeated to fill the group.
-                if column + V::LANES < columns {
-                    next = (row, column + V::LANES);
-                } else if row + 1 < rows {
-                    next = (row + 1, 0);
+                let within = i * V::LANES % CHUNK;
+                values[i] = V::load(from.at::<f32>(row, chunk * CHUNK).add(within), V::LANES);
+                targets[i] = to.at::<f32>(row, chunk * CHUNK).add(within);
+                // The last chunk is repeated to fill the group.
+                if within + V::LANES == CHUNK && chunk + 1 < chunks {
+                    chunk += 1;
+                } else if within + V::LANES == CHUNK && row + 1 < rows {
+                    row += 1;
+                    chunk = 0;
                 }
             }
             let values = self.of(values);
@@ -55,7 +82,7 @@ impl Gate {
     }
 
     #[inline(always)]
-    pub unsafe fn of<V: Vector, const N: usize>(self, mut x: [V; N]) -> [V; N] {
+    unsafe fn of<V: Vector, const N: usize>(self, mut x: [V; N]) -> [V; N] {
         match self.curve {
             Curve::Logistic { linear, cubic } => {
                 let denominators = logistic_denominators(x, linear, cubic);
@@ -69,18 +96,7 @@ impl Gate {
                     x[i] = x[i].mul(V::splat(self.factor)).mul(curves[i]);
                 }
             }
-            Curve::Ramp { slope, offset, low, high } => {
-                for x in &mut x {
-                    let line = V::splat(offset).add_product(V::splat(slope), *x);
-                    let ramp = line.at_least(V::splat(low)).at_most(V::splat(high));
-                    *x = x.mul(V::splat(self.factor)).mul(ramp);
-                }
-            }
-            Curve::Step { below } => {
-                for x in &mut x {
-                    *x = x.mul(x.if_negative(V::splat(self.factor * below), V::splat(self.factor)));
-                }
-            }
+            Curve::Ramp { .. } | Curve::Step { .. } => self.apply_short(&mut x),
         }
         x
     }

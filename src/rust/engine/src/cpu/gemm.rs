@@ -217,15 +217,6 @@ impl Gemm {
         }
     }
 
-    /// Long bands are as equal as can be, and short ones are whole tiles.
-    fn band_rows(&self, band: usize, bands: usize) -> Range<usize> {
-        let rows = self.product.rows;
-        let is_long = rows >= 3 * self.shape.rows * bands || rows.div_ceil(self.shape.rows) < bands;
-        let unit = if is_long { 1 } else { self.shape.rows };
-        let start = |band: usize| rows.min(band * rows.div_ceil(unit) / bands * unit);
-        start(band)..start(band + 1)
-    }
-
     fn tasks(&self, threads: usize) -> Tasks {
         let Product { batches, rows, columns, channels, .. } = self.product;
         let depth = self.right.depth();
@@ -264,7 +255,11 @@ impl Gemm {
         if (batches > 1 && !is_grouped) || matches!(self.right, Right::Compressed(_)) {
             return 1;
         }
-        let least = if by_panel { ROWS_A_LANE * self.ending.rest.simd.lanes() } else { self.shape.rows };
+        let least = if by_panel {
+            knob("K_ROWS", ROWS_A_LANE) * self.ending.rest.simd.lanes()
+        } else {
+            self.shape.rows
+        };
         (1..=threads.min(rows / least)).rfind(|&parts| threads.is_multiple_of(parts)).unwrap_or(1)
     }
 }
@@ -368,7 +363,7 @@ impl Kernel for Gemm {
 
         let task = |index: usize| {
             let (batch, band, group) = tasks.place(index);
-            let own_rows = self.band_rows(band, bands);
+            let own_rows = self.shape.band(rows, band, bands);
             let first_channel = if is_grouped { batch * channels } else { 0 };
             let left = Left {
                 source: self.shifted(self.left(context), first_channel as isize),
@@ -414,4 +409,9 @@ impl Routine for Narrow<'_> {
             }
         }
     }
+}
+
+fn knob(name: &str, default: usize) -> usize {
+    static K: OnceLock<usize> = OnceLock::new();
+    *K.get_or_init(|| std::env::var(name).map_or(default, |v| v.parse().unwrap()))
 }

@@ -1,4 +1,6 @@
-//! The start of a formula that a kernel does in registers: scales, a bias, a residual and an activation.
+//! The start of a formula that a kernel does in registers: a bias, a factor, a residual and a short activation.
+//!
+//! The order is fixed. With a loop over any stages, the compiler moves a tile's sums out of their registers.
 
 use super::Simd;
 use super::epilogue::Epilogue;
@@ -6,13 +8,10 @@ use super::fusion::{Function, Fused};
 use super::gate::Gate;
 use super::kernel::Context;
 use super::tile::Rows;
-use super::vector::Vector;
+use super::vector::{Vector, opaque};
 use crate::plan::Grid;
 use crate::program::{Binary, Expr, Instr, Op, Reg, Step};
 use crate::tensor::{Lane, coalesce};
-
-/// Of the step's operands, in a head.
-const MOST_OPERANDS: usize = 3;
 
 /// A view whose columns are adjacent and whose rows are evenly spaced.
 #[derive(Clone, Copy)]
@@ -52,8 +51,11 @@ pub struct Ending {
 /// What becomes of sums, whose rows and columns count from one element of the grid.
 #[derive(Clone, Copy)]
 pub struct Finish<'a> {
-    head: &'a Head,
-    operands: [Rows; MOST_OPERANDS],
+    /// These two are the same for all rows.
+    bias: Option<Rows>,
+    factor: Option<Rows>,
+    pub residual: Option<Rows>,
+    activation: &'a Activation,
     /// The step's output, if it is plain.
     pub destination: Option<Rows>,
 }
@@ -86,262 +88,256 @@ impl Ending {
 
     #[inline]
     pub fn at(&self, context: &Context, row: usize, column: usize) -> Finish<'_> {
-        let mut operands = Finish::NOTHING.operands;
-        for (rows, operand) in operands.iter_mut().zip(&self.head.operands) {
-            *rows = operand.rows_from(context, row, column);
+        let rows_of = |view: Option<Plain>| view.map(|view| view.rows_from(context, row, column));
+        Finish {
+            bias: rows_of(self.head.bias),
+            factor: rows_of(self.head.factor),
+            residual: rows_of(self.head.residual),
+            activation: &self.head.activation,
+            destination: rows_of(self.output),
         }
-        let destination = self.output.map(|output| output.rows_from(context, row, column));
-        Finish { head: &self.head, operands, destination }
     }
 }
 
-static NO_HEAD: Head = Head { stages: Vec::new(), operands: Vec::new(), residual: None };
-
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
 impl Finish<'_> {
-    pub const NOTHING: Self = Self {
-        head: &NO_HEAD,
-        operands: [Rows { start: std::ptr::null_mut(), stride: 0 }; MOST_OPERANDS],
-        destination: None,
-    };
+    pub const NOTHING: Self =
+        Self { bias: None, factor: None, residual: None, activation: &Activation::None, destination: None };
 
     #[inline(always)]
     pub fn below(self, rows: usize) -> Self {
-        Self {
-            operands: self.operands.map(|operand| operand.below(rows)),
-            destination: self.destination.map(|destination| destination.below(rows)),
-            ..self
-        }
+        let below = |view: Option<Rows>| view.map(|view| view.below(rows));
+        Self { residual: below(self.residual), destination: below(self.destination), ..self }
     }
 
-    /// An operand that differs from row to row, and so is not in the cache.
-    #[inline(always)]
-    pub fn residual(&self) -> Option<Rows> {
-        self.head.residual.map(|operand| self.operands[operand])
-    }
-
-    /// Replaces sums with the head's values.
+    /// Stores the head's values for a block of sums.
     ///
     /// # Safety
-    /// The block is inside the grid, and the processor has `V`'s instructions.
+    /// The block is inside the grid and `output`, and the processor has `V`'s instructions.
     #[inline(always)]
-    pub unsafe fn apply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
-        sums: &mut [[V; VECTORS]; ROWS],
+        sums: [[V; VECTORS]; ROWS],
         block: Block,
+        output: Rows,
     ) {
-        macro_rules! each {
-            (|$sum:ident| $value:expr) => {
-                for $sum in sums.as_flattened_mut() {
-                    *$sum = $value;
-                }
-            };
+        // The usual block fills its registers, and its own code then has no masks and no tests.
+        if block.rows == ROWS && block.last_len == V::LANES {
+            self.store_any(sums, Block { rows: ROWS, last_len: V::LANES, ..block }, output);
+        } else {
+            self.store_any(sums, block, output);
         }
-        for stage in &self.head.stages {
-            match *stage {
-                Stage::AddToAll(operand) => {
-                    let addends = block.load_row::<V, VECTORS>(self.operands[operand], 0);
-                    for row in 0..ROWS {
-                        for vector in 0..VECTORS {
-                            sums[row][vector] = sums[row][vector].add(addends[vector]);
-                        }
-                    }
-                }
-                Stage::Add(operand) => match block.whole::<V, ROWS>() {
-                    Some(whole) => whole.combine::<V, ROWS, VECTORS, false>(sums, self.operands[operand]),
-                    None => block.combine::<V, ROWS, VECTORS, false>(sums, self.operands[operand]),
-                },
-                Stage::Multiply(operand) => {
-                    block.combine::<V, ROWS, VECTORS, true>(sums, self.operands[operand])
-                }
-                Stage::Scale(factor) => each!(|sum| sum.mul(V::splat(factor))),
-                Stage::AtLeast(low) => each!(|sum| sum.at_least(V::splat(low))),
-                Stage::AtMost(high) => each!(|sum| sum.at_most(V::splat(high))),
-                Stage::Gate(gate) => {
-                    for group in sums.as_flattened_mut().as_chunks_mut::<ROWS>().0 {
-                        *group = gate.of(*group);
-                    }
+    }
+
+    #[inline(always)]
+    unsafe fn store_any<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        mut sums: [[V; VECTORS]; ROWS],
+        block: Block,
+        output: Rows,
+    ) {
+        if let Some(bias) = self.bias {
+            let bias: [V; VECTORS] = block.load_row(bias.at(0, block.column));
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector] = sums[row][vector].add(bias[vector]);
                 }
             }
         }
+        if let Some(factor) = self.factor {
+            let factor: [V; VECTORS] = block.load_row(factor.at(0, block.column));
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector] = sums[row][vector].mul(factor[vector]);
+                }
+            }
+        }
+        if let Some(residual) = self.residual {
+            let residual: [[V; VECTORS]; ROWS] = block.load(residual);
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    sums[row][vector] = sums[row][vector].add(residual[row][vector]);
+                }
+            }
+        }
+        self.activation.apply(sums.as_flattened_mut());
+        block.store(&sums, output);
     }
 }
 
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
 impl Block {
-    /// The same block with sizes that the compiler knows, if it fills its registers. That spares masks and tests.
+    /// Its part of a view. Rows past the last repeat that.
+    ///
+    /// # Safety
+    /// `view` has the block, and the processor has `V`'s instructions.
     #[inline(always)]
-    fn whole<V: Vector, const ROWS: usize>(self) -> Option<Self> {
-        (self.rows == ROWS && self.last_len == V::LANES).then_some(Self {
-            rows: ROWS,
-            last_len: V::LANES,
-            ..self
-        })
-    }
-
-    #[inline(always)]
-    fn len<V: Vector, const VECTORS: usize>(self, vector: usize) -> usize {
-        if vector + 1 < VECTORS { V::LANES } else { self.last_len }
-    }
-
-    #[inline(always)]
-    fn start(self, view: Rows, row: usize) -> *mut f32 {
-        view.at(self.row + row * self.spacing, self.column)
-    }
-
-    #[inline(always)]
-    unsafe fn load_row<V: Vector, const VECTORS: usize>(self, view: Rows, row: usize) -> [V; VECTORS] {
-        let mut values = [V::splat(0.0); VECTORS];
-        for vector in 0..VECTORS {
-            values[vector] =
-                V::load(self.start(view, row).add(vector * V::LANES), self.len::<V, VECTORS>(vector));
+    pub unsafe fn load<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        self,
+        view: Rows,
+    ) -> [[V; VECTORS]; ROWS] {
+        let mut values = [[V::splat(0.0); VECTORS]; ROWS];
+        let mut start = view.at(self.row, self.column);
+        for row in 0..ROWS {
+            values[row] = self.load_row(start);
+            if row + 1 < self.rows {
+                start = self.next_row(view, start);
+            }
         }
         values
     }
 
-    /// Adds the view's part to the values, or multiplies them by it.
-    #[inline(always)]
-    unsafe fn combine<V: Vector, const ROWS: usize, const VECTORS: usize, const MULTIPLIES: bool>(
-        self,
-        values: &mut [[V; VECTORS]; ROWS],
-        view: Rows,
-    ) {
-        for row in 0..ROWS {
-            let others = self.load_row::<V, VECTORS>(view, row.min(self.rows - 1));
-            for vector in 0..VECTORS {
-                let value = values[row][vector];
-                values[row][vector] =
-                    if MULTIPLIES { value.mul(others[vector]) } else { value.add(others[vector]) };
-            }
-        }
-    }
-
     /// # Safety
-    /// `view` has the block, and the processor has `V`'s instructions.
+    /// As for `load`.
     #[inline(always)]
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         self,
         values: &[[V; VECTORS]; ROWS],
         view: Rows,
     ) {
-        match self.whole::<V, ROWS>() {
-            Some(whole) => whole.store_rows(values, view),
-            None => self.store_rows(values, view),
+        let mut start = view.at(self.row, self.column);
+        for row in 0..ROWS {
+            if row < self.rows {
+                for vector in 0..VECTORS {
+                    values[row][vector].store(start.add(vector * V::LANES), self.len::<V, VECTORS>(vector));
+                }
+                start = self.next_row(view, start);
+            }
         }
     }
 
     #[inline(always)]
-    unsafe fn store_rows<V: Vector, const ROWS: usize, const VECTORS: usize>(
-        self,
-        values: &[[V; VECTORS]; ROWS],
-        view: Rows,
-    ) {
-        for row in 0..ROWS {
-            if row < self.rows {
-                for vector in 0..VECTORS {
-                    let start = self.start(view, row).add(vector * V::LANES);
-                    values[row][vector].store(start, self.len::<V, VECTORS>(vector));
+    unsafe fn load_row<V: Vector, const VECTORS: usize>(self, start: *const f32) -> [V; VECTORS] {
+        let mut values = [V::splat(0.0); VECTORS];
+        for vector in 0..VECTORS {
+            values[vector] = V::load(start.add(vector * V::LANES), self.len::<V, VECTORS>(vector));
+        }
+        values
+    }
+
+    /// One addition for each row. The compiler would else work out, and keep on the stack, an offset for each.
+    #[inline(always)]
+    fn next_row(self, view: Rows, start: *mut f32) -> *mut f32 {
+        start.wrapping_offset(view.stride * self.spacing as isize).map_addr(opaque)
+    }
+
+    #[inline(always)]
+    fn len<V: Vector, const VECTORS: usize>(self, vector: usize) -> usize {
+        if vector + 1 < VECTORS { V::LANES } else { self.last_len }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+enum Activation {
+    #[default]
+    None,
+    AtLeast(f32),
+    Clamp(f32, f32),
+    Short(Gate),
+}
+
+impl Activation {
+    #[inline(always)]
+    #[allow(unsafe_op_in_unsafe_fn)]
+    unsafe fn apply<V: Vector>(&self, values: &mut [V]) {
+        match *self {
+            Self::None => {}
+            Self::AtLeast(low) => {
+                for x in values {
+                    *x = x.at_least(V::splat(low));
                 }
             }
+            Self::Clamp(low, high) => {
+                for x in values {
+                    *x = x.at_least(V::splat(low)).at_most(V::splat(high));
+                }
+            }
+            Self::Short(gate) => gate.apply_short(values),
         }
     }
 }
 
 #[derive(Default)]
 struct Head {
-    stages: Vec<Stage>,
-    operands: Vec<Plain>,
-    /// The last of the operands that differ from row to row.
-    residual: Option<usize>,
-}
-
-/// Each `usize` counts the head's operands.
-#[derive(Clone, Copy)]
-enum Stage {
-    /// The same row to all rows.
-    AddToAll(usize),
-    Add(usize),
-    Multiply(usize),
-    Scale(f32),
-    AtLeast(f32),
-    AtMost(f32),
-    Gate(Gate),
+    bias: Option<Plain>,
+    factor: Option<Plain>,
+    residual: Option<Plain>,
+    activation: Activation,
 }
 
 impl Head {
     /// The head of a step's formula, and the rest of it.
     fn split(step: &Step, grid: &Grid) -> (Self, Expr) {
-        let mut head = Self::default();
-        let mut rest = step.expr.clone();
-        let plain = |operand: usize| Plain::of(grid, step.inputs.len() + operand);
-        while let Some(shorter) = head.take_stage(&rest, plain).or_else(|| head.take_gate(&rest)) {
-            rest = shorter;
-        }
-        (head, rest)
+        let mut rest = Rest(step.expr.clone());
+        let plain = |op| match op {
+            Op::Operand(index) => Plain::of(grid, step.inputs.len() + index),
+            _ => None,
+        };
+        let one_row = |op| plain(op).filter(|view| view.stride == 0);
+        let head = Self {
+            bias: rest.take(Binary::Add, one_row),
+            factor: rest.take(Binary::Mul, one_row),
+            residual: rest.take(Binary::Add, plain),
+            activation: rest.take_activation(),
+        };
+        (head, rest.0)
     }
+}
 
-    /// Takes the one instruction that reads the result, and returns the formula that is left.
-    fn take_stage(&mut self, formula: &Expr, plain: impl Fn(usize) -> Option<Plain>) -> Option<Expr> {
-        let result = position_of_result(formula)?;
+/// A formula whose first instructions are being taken away.
+struct Rest(Expr);
+
+impl Rest {
+    /// Takes `f` of the result and another value, if nothing else reads the result and `accept` takes the value.
+    fn take<T>(&mut self, f: Binary, accept: impl Fn(Op) -> Option<T>) -> Option<T> {
+        let result = self.result()?;
         let with_result = |(at, instr): (usize, &Instr)| match instr.op {
-            Op::Binary(f, a, b) if a == result || b == result => {
-                Some((at, f, formula.code[a + b - result].op))
+            Op::Binary(found, a, b) if found == f && (a == result || b == result) => {
+                Some((at, a + b - result))
             }
             _ => None,
         };
-        let (at, f, other) = formula.code.iter().enumerate().find_map(with_result)?;
-        let rest = starting_at(formula, at)?;
-        let stage = match (f, other) {
-            (Binary::Add | Binary::Mul, Op::Operand(index)) if self.operands.len() < MOST_OPERANDS => {
-                self.stage_with(f, plain(index)?)
-            }
-            (Binary::Mul, Op::Literal(factor)) => Stage::Scale(factor.to_f64() as f32),
-            (Binary::Max, Op::Literal(low)) if !low.is_nan() => Stage::AtLeast(low.to_f64() as f32),
-            (Binary::Min, Op::Literal(high)) if !high.is_nan() => Stage::AtMost(high.to_f64() as f32),
-            _ => return None,
+        let (at, other) = self.0.code.iter().enumerate().find_map(with_result)?;
+        let accepted = accept(self.0.code[other].op)?;
+        self.0 = self.starting_at(at)?;
+        Some(accepted)
+    }
+
+    fn take_activation(&mut self) -> Activation {
+        let bound = |op| match op {
+            Op::Literal(bound) if !bound.is_nan() => Some(bound.to_f64() as f32),
+            _ => None,
         };
-        self.stages.push(stage);
-        Some(rest)
+        let Some(low) = self.take(Binary::Max, bound) else {
+            return self.take_short_gate().map_or(Activation::None, Activation::Short);
+        };
+        self.take(Binary::Min, bound).map_or(Activation::AtLeast(low), |high| Activation::Clamp(low, high))
     }
 
-    fn stage_with(&mut self, f: Binary, operand: Plain) -> Stage {
-        let index = self.operands.len();
-        self.operands.push(operand);
-        if operand.stride != 0 {
-            self.residual = Some(index);
-        }
-        match f {
-            Binary::Add if operand.stride == 0 => Stage::AddToAll(index),
-            Binary::Add => Stage::Add(index),
-            _ => Stage::Multiply(index),
-        }
+    fn take_short_gate(&mut self) -> Option<Gate> {
+        let result = self.result()?;
+        let ending_at = |at| match Fused::ending_at(&self.0, at)? {
+            Fused { x, function: Function::Gate(gate) } if x == result && gate.is_short() => {
+                Some((gate, self.starting_at(at)?))
+            }
+            _ => None,
+        };
+        let (gate, rest) = (0..self.0.code.len()).rev().find_map(ending_at)?;
+        self.0 = rest;
+        Some(gate)
     }
 
-    /// The same for a gate of the result.
-    fn take_gate(&mut self, formula: &Expr) -> Option<Expr> {
-        let result = position_of_result(formula)?;
-        let (gate, rest) =
-            (0..formula.code.len()).rev().find_map(|at| match Fused::ending_at(formula, at)? {
-                Fused { x, function: Function::Gate(gate) } if x == result => {
-                    Some((gate, starting_at(formula, at)?))
-                }
-                _ => None,
-            })?;
-        self.stages.push(Stage::Gate(gate));
-        Some(rest)
+    fn result(&self) -> Option<Reg> {
+        self.0.code.iter().position(|instr| instr.op == Op::Result)
     }
-}
 
-fn position_of_result(formula: &Expr) -> Option<Reg> {
-    formula.code.iter().position(|instr| instr.op == Op::Result)
-}
-
-/// The formula with instruction `at` as its result, unless it needs the earlier result too.
-fn starting_at(formula: &Expr, at: Reg) -> Option<Expr> {
-    const LOST: Op = Op::Operand(usize::MAX);
-    let mut rest = formula.clone();
-    rest.code[position_of_result(formula)?].op = LOST;
-    rest.code[at].op = Op::Result;
-    let rest = rest.finish(rest.code.len() - 1);
-    rest.code.iter().all(|instr| instr.op != LOST).then_some(rest)
+    /// The formula with instruction `at` as its result, unless it needs the earlier result too.
+    fn starting_at(&self, at: Reg) -> Option<Expr> {
+        const LOST: Op = Op::Operand(usize::MAX);
+        let mut rest = self.0.clone();
+        rest.code[self.result()?].op = LOST;
+        rest.code[at].op = Op::Result;
+        let rest = rest.finish(rest.code.len() - 1);
+        rest.code.iter().all(|instr| instr.op != LOST).then_some(rest)
+    }
 }

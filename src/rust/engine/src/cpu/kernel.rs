@@ -11,7 +11,7 @@ use super::{
     winograd,
 };
 use crate::Result;
-use crate::plan::{Product, WeightCache, Winograd};
+use crate::plan::{Product, WeightCache};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
 use crate::tensor::{Block, DType, Lane};
 
@@ -22,8 +22,9 @@ pub trait Kernel: Sync {
         0
     }
 
-    fn is_winograd(&self) -> bool {
-        false
+    /// Its multiply-adds over those of the direct algorithm.
+    fn share_of_work(&self) -> f64 {
+        1.0
     }
 
     /// Of the floats that it multiplies.
@@ -42,6 +43,7 @@ pub struct Resources {
     pub pool: Arc<Pool>,
     pub simd: Simd,
     pub weights: WeightCache<Weights>,
+    pub strip_weights: WeightCache<Block>,
     pub narrow_weights: WeightCache<Block>,
     /// Where products may be, and are faster, in bfloat16.
     pub bf16: Option<&'static Multiplier>,
@@ -144,13 +146,16 @@ fn for_product(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>
     if let Some(right) = compressed::Compressed::of(step, &product, resources)? {
         return Ok(compressed::kernel(step, product, right, resources));
     }
-    let geometry = Winograd::of(step, &product).filter(|geometry| geometry.tiles >= winograd::LEAST_TILES);
-    Ok(match (&step.prim, geometry) {
-        (Prim::Conv(window), _) if lines::suits_groups(step, &product, window, resources.simd) => {
-            Box::new(lines::Lines::new(step, &product, window, resources)?)
-        }
-        (_, Some(geometry)) => Box::new(winograd::WinogradConv::new(step, product, geometry, resources)?),
-        (Prim::Conv(window), _) if is_f32 && product.is_depthwise() => match lines::suits(step, window) {
+    if let Prim::Conv(window) = &step.prim
+        && lines::suits_groups(step, &product, window, resources.simd)
+    {
+        return Ok(Box::new(lines::Lines::new(step, &product, window, resources)?));
+    }
+    if let Some(kernel) = winograd::kernel(step, &product, resources)? {
+        return Ok(kernel);
+    }
+    Ok(match &step.prim {
+        Prim::Conv(window) if is_f32 && product.is_depthwise() => match lines::suits(step, window) {
             true => Box::new(lines::Lines::new(step, &product, window, resources)?),
             false => Box::new(sliding::Sliding::depthwise(step, &product, window, resources)?),
         },

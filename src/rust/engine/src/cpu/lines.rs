@@ -252,8 +252,7 @@ impl<const POINTS: usize, const STRIDE: usize> Sized<'_, POINTS, STRIDE> {
             }
             self.add_pass(&mut sums, table, pass, block);
         }
-        finish.apply(&mut sums, block);
-        block.store(&sums, output);
+        finish.store(sums, block, output);
     }
 
     #[inline(always)]

@@ -38,7 +38,6 @@ mod tile;
 mod vector;
 mod windows;
 mod winograd;
-mod winograd_outliers;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -68,6 +67,7 @@ impl Cpu {
                 pool: Pool::shared(threads),
                 simd,
                 weights: Default::default(),
+                strip_weights: Default::default(),
                 narrow_weights: Default::default(),
                 bf16: None,
             },

@@ -1,5 +1,7 @@
 //! The inner loop of every matrix product and convolution: a tile of sums that stays in registers.
 
+use std::ops::Range;
+
 use super::Simd;
 use super::head::{Block, Finish};
 use super::vector::{Routine, Vector, opaque, prefetch, prefetch_near};
@@ -11,9 +13,6 @@ const STREAMING_DISTANCE: usize = 1024;
 
 /// Otherwise they are in the second-level cache, and are asked for this many rows of the panel ahead.
 const CACHED_DISTANCE: usize = 8;
-
-/// Words of the depth in one turn of the inner loop.
-const UNROLLED: usize = 4;
 
 /// What a 32-bit word of an operand holds. The sums of integers are int32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,6 +173,14 @@ impl Shape {
         }
     }
 
+    /// One of the `bands` that `rows` are cut into. Long ones are as equal as can be, and short ones are whole tiles.
+    pub fn band(self, rows: usize, band: usize, bands: usize) -> Range<usize> {
+        let is_long = rows >= 3 * self.rows * bands || rows.div_ceil(self.rows) < bands;
+        let unit = if is_long { 1 } else { self.rows };
+        let start = |band: usize| rows.min(band * rows.div_ceil(unit) / bands * unit);
+        start(band)..start(band + 1)
+    }
+
     /// For any number of left rows that are one run each, `pitch` bytes apart.
     ///
     /// # Safety
@@ -255,38 +262,43 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
         }
         let Work { runs, pitch, tile } = self.0;
         let mut ahead = tile.ahead;
+        let mut first = 0;
         // SAFETY: all accesses are within the sizes that `Shape::run`'s caller vouched for.
         unsafe {
-            for first in (0..tile.rows).step_by(ROWS) {
+            while first < tile.rows {
                 // A residual and the output are needed only after the sums, which hide their loads.
-                for far in [tile.finish.residual(), Some(tile.finish.destination.unwrap_or(tile.output))] {
-                    let Some(far) = far else { continue };
-                    for row in 0..ROWS {
-                        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
-                            prefetch(far.at(first + row, 16 * line));
-                        }
-                    }
+                if let Some(residual) = tile.finish.residual {
+                    Self::ask_for::<V>(residual.below(first));
                 }
-                let (mut sums, mut left, mut right) =
-                    ([[V::splat(0.0); VECTORS]; ROWS], [std::ptr::null(); ROWS], tile.right);
-                if let Some(carried) = tile.carried {
-                    sums = Self::load(carried, tile, first);
-                }
+                Self::ask_for::<V>(tile.finish.destination.unwrap_or(tile.output).below(first));
+                let mut sums = match tile.carried {
+                    Some(carried) => Self::block::<V>(tile, first).load(carried),
+                    None => [[V::splat(0.0); VECTORS]; ROWS],
+                };
+                let mut left = [std::ptr::null(); ROWS];
+                let mut right = tile.right;
                 for run in runs {
-                    if !run[0].is_null() {
-                        for row in 0..ROWS {
-                            left[row] = run[row].wrapping_byte_offset(first as isize * pitch);
-                        }
-                        Self::add_run(&mut sums, &left, right, ahead, tile);
+                    if run[0].is_null() {
+                        right = right.below(tile.run_len);
+                        ahead = ahead.below(tile.run_len);
+                        continue;
                     }
-                    right = right.below(tile.run_len);
-                    ahead = ahead.below(tile.run_len);
+                    for row in 0..ROWS {
+                        left[row] = run[row].wrapping_byte_offset(first as isize * pitch);
+                    }
+                    Self::add_run(&mut sums, &left, &mut right, &mut ahead, tile);
                 }
                 for &at in if HOW == QUADS && !DOTS { tile.repeated } else { &[] } {
                     Self::multiply(&mut sums, &left, at as isize, right.start);
                     right = right.below(1);
                 }
-                Self::store(sums, tile, first);
+                let block = Self::block::<V>(tile, opaque(first));
+                if HOW == FLOATS {
+                    tile.finish.store(sums, block, tile.output)
+                } else {
+                    block.store(&sums, tile.output)
+                }
+                first += ROWS;
             }
         }
     }
@@ -296,60 +308,46 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
 impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
     Sized<'_, ROWS, VECTORS, HOW, DOTS>
 {
-    /// The tile's part of `view` from row `first`. Rows past the last repeat it, and only the last vector may be a part.
     #[inline(always)]
-    unsafe fn load<V: Vector>(view: Rows, tile: &Tile, first: usize) -> [[V; VECTORS]; ROWS] {
-        let mut part = [[V::splat(0.0); VECTORS]; ROWS];
-        for row in 0..ROWS {
-            let start = view.at((first + row).min(tile.rows - 1), 0);
-            for vector in 0..VECTORS {
-                part[row][vector] = V::load(start.add(vector * V::LANES), Self::len::<V>(tile, vector));
+    fn block<V: Vector>(tile: &Tile, first: usize) -> Block {
+        let last_len = tile.columns - (VECTORS - 1) * V::LANES;
+        Block { row: first, rows: ROWS.min(tile.rows - first), spacing: 1, column: 0, last_len }
+    }
+
+    #[inline(always)]
+    fn ask_for<V: Vector>(mut rows: Rows) {
+        for _ in 0..ROWS {
+            for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+                prefetch(rows.at(0, 16 * line));
             }
+            rows.start = rows.at(1, 0).map_addr(opaque);
         }
-        part
     }
 
-    #[inline(always)]
-    fn len<V: Vector>(tile: &Tile, vector: usize) -> usize {
-        if vector + 1 < VECTORS { V::LANES } else { tile.columns - vector * V::LANES }
-    }
-
+    /// Moves through the panel, and asks for later rows of it on the way.
     #[inline(always)]
     unsafe fn add_run<V: Vector>(
         sums: &mut [[V; VECTORS]; ROWS],
         left: &[*const f32; ROWS],
-        mut right: Rows,
-        mut ahead: Rows,
+        right: &mut Rows,
+        ahead: &mut Rows,
         tile: &Tile,
     ) {
-        let mut word = tile.skipped;
-        let end = word + tile.run_len;
-        while tile.left_step == 1 && word + UNROLLED <= end {
-            for offset in 0..UNROLLED {
-                Self::multiply(sums, left, (word + offset) as isize, right.start);
-                Self::move_on::<V>(&mut right, &mut ahead, tile);
+        let mut at = tile.skipped as isize * tile.left_step;
+        for _ in 0..tile.run_len {
+            Self::multiply(sums, left, at, right.start);
+            for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+                match ROWS <= 2 && tile.is_streamed {
+                    true => prefetch(right.at(0, STREAMING_DISTANCE + 16 * line)),
+                    false => prefetch_near(right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line)),
+                }
             }
+            prefetch(ahead.start);
+            *right = right.below(1);
+            *ahead = ahead.below(1);
             // The compiler would else move a pointer on for each left row.
-            word = opaque(word + UNROLLED);
+            at = opaque((at + tile.left_step) as usize) as isize;
         }
-        for word in word..end {
-            Self::multiply(sums, left, word as isize * tile.left_step, right.start);
-            Self::move_on::<V>(&mut right, &mut ahead, tile);
-        }
-    }
-
-    /// To the next row of the panel, asking for later ones on the way.
-    #[inline(always)]
-    fn move_on<V: Vector>(right: &mut Rows, ahead: &mut Rows, tile: &Tile) {
-        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
-            match ROWS <= 2 && tile.is_streamed {
-                true => prefetch(right.at(0, STREAMING_DISTANCE + 16 * line)),
-                false => prefetch_near(right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line)),
-            }
-        }
-        prefetch(ahead.start);
-        *right = right.below(1);
-        *ahead = ahead.below(1);
     }
 
     /// Adds word `at` of each left row times one row of the panel.
@@ -375,17 +373,5 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
                 };
             }
         }
-    }
-
-    /// The loops have fixed lengths, so that the sums stay in registers.
-    #[inline(always)]
-    unsafe fn store<V: Vector>(mut sums: [[V; VECTORS]; ROWS], tile: &Tile, first: usize) {
-        let rows = ROWS.min(tile.rows - first);
-        let block =
-            Block { row: first, rows, spacing: 1, column: 0, last_len: Self::len::<V>(tile, VECTORS - 1) };
-        if HOW == FLOATS {
-            tile.finish.apply(&mut sums, block);
-        }
-        block.store(&sums, tile.output);
     }
 }

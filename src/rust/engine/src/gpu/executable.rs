@@ -9,6 +9,7 @@ use super::prepared::prepare;
 use super::resident::Resident;
 use super::{Gpu, split};
 use crate::cpu::Pool;
+use crate::plan::winograd::share_of_work;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Step};
 use crate::tensor::{Block, DType, Tensor};
@@ -315,7 +316,11 @@ impl Executable for Recorded {
             on_gpu: true,
             dispatches: row.commands.len() + usize::from(is_copied(index)),
             barrier: index > 0 && row.wave != self.rows[index - 1].wave,
-            is_winograd: row.variant.starts_with("winograd:"),
+            share_of_work: if row.variant.starts_with("winograd:") {
+                share_of_work(&info.shape)
+            } else {
+                1.0
+            },
             precision: if row.variant.ends_with("halves") { DType::F16 } else { DType::F32 },
             variant: row.variant.clone(),
             problem: row.problem.clone(),

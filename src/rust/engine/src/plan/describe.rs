@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::Product;
-use super::winograd::PRODUCTS;
 use crate::graph::Origin;
 use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RowOp, Step, Unary, View};
 use crate::tensor::{DType, Lane, Storage, Tensor};
@@ -55,7 +54,8 @@ pub struct StepInfo {
     pub shape: Vec<usize>,
     /// Twice the multiply-adds of the direct algorithm.
     pub flops: f64,
-    pub is_winograd: bool,
+    /// The share of them that its kernel really does, which is less with Winograd's algorithm.
+    pub share_of_work: f64,
     /// Whether it multiplies integers, or may round its operands to them.
     pub is_integer: bool,
     /// Float32, unless its back end holds or multiplies any of its floats in 16 bits.
@@ -108,13 +108,7 @@ impl StepInfo {
 
     /// Twice the multiply-adds that its kernel really does.
     pub fn real_flops(&self) -> f64 {
-        match self.shape[..] {
-            [_, _, height, width] if self.is_winograd => {
-                self.flops * (PRODUCTS * height.div_ceil(4) * width.div_ceil(4)) as f64
-                    / (9 * height * width) as f64
-            }
-            _ => self.flops,
-        }
+        self.flops * self.share_of_work
     }
 
     /// A buffer's trip across the bus.
@@ -155,7 +149,7 @@ impl StepInfo {
             nodes,
             shape,
             flops: 0.0,
-            is_winograd: false,
+            share_of_work: 1.0,
             is_integer: false,
             precision: DType::F32,
             bytes: 0.0,

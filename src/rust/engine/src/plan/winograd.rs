@@ -57,6 +57,12 @@ impl Winograd {
     }
 }
 
+/// Its multiply-adds over those of the direct algorithm, for an output `[.., height, width]`.
+pub fn share_of_work(shape: &[usize]) -> f64 {
+    let &[.., height, width] = shape else { return 1.0 };
+    (PRODUCTS * height.div_ceil(4) * width.div_ceil(4)) as f64 / (9 * height * width) as f64
+}
+
 /// What each of a filter's three taps along an axis adds to its value at each point.
 pub fn filter_points() -> [[f32; 3]; 6] {
     let (a, b) = (f64::from(POINTS.0), f64::from(POINTS.1));

@@ -121,7 +121,7 @@ impl Transcriber {
         *self.steps.entry(info).or_insert_with(|| {
             let known = self.builder.trace.steps.len();
             let step = self.builder.step(describe(info));
-            if step == known && info.flops > 0.0 && (info.is_winograd || info.is_integer) {
+            if step == known && info.flops > 0.0 && (info.share_of_work < 1.0 || info.is_integer) {
                 self.builder.trace.about.shortcuts.push(Shortcut {
                     name: self.builder.trace.steps[step].name.clone(),
                     label: info.label.clone(),
