@@ -63,7 +63,7 @@ fn each_step_of_a_chain_is_timed_on_its_thread() {
     watch.stop();
     let steps = watch.laps().iter().filter(|lap| matches!(lap.activity, Activity::Step { .. }));
     assert_eq!(steps.clone().count(), session.plan(None).unwrap().len());
-    assert!(steps.filter(|lap| lap.thread.is_some()).count() > 2 * MEMBERS * LAYERS);
+    assert!(steps.filter(|lap| lap.thread.is_some()).count() >= 2 * MEMBERS * LAYERS);
     for thread in 0..2 {
         let own =
             Vec::from_iter(watch.laps().iter().filter(|lap| lap.thread.is_none_or(|own| own == thread)));

@@ -1,5 +1,6 @@
 //! One instruction of an epilogue, over a block of elements.
 
+use super::Simd;
 use super::fusion::{Function, Fused};
 use super::math;
 use super::vector::Vector;
@@ -57,7 +58,8 @@ fn truncate(x: f32, low: f32, high: f32) -> i32 {
 /// # Safety
 /// As for [`compute`].
 #[inline(always)]
-pub unsafe fn fused<V: Vector>(
+pub unsafe fn fused(
+    simd: Simd,
     Fused { x, function }: Fused,
     values: &[Values],
     out: Values,
@@ -66,7 +68,7 @@ pub unsafe fn fused<V: Vector>(
     // SAFETY: the sides hold the function's types, within the room that the caller promised.
     unsafe {
         match function {
-            Function::Gate(gate) => gate.apply::<V>(values[x], out, size),
+            Function::Gate(gate) => gate.apply(simd, values[x], out, size),
             Function::Saturate { low, high, less } => {
                 each!(out, size, (v: f32 = values[x]) -> i32 { truncate(v, low, high) - less });
             }

@@ -242,6 +242,14 @@ impl Routine for Pass<'_> {
                                 own.start.cast::<[u32; CHUNK]>().write([value; CHUNK]);
                                 own = number(own.start);
                             }
+                            Some((offset, stride))
+                                if bytes == 4
+                                    && accesses[view].column_stride == 0
+                                    && size[0] > 1
+                                    && at < last =>
+                            {
+                                own = self.number_for_each_row(view, offset, stride, own.start);
+                            }
                             _ => match self.in_place(view, bytes, size) {
                                 Some(source) => own = source,
                                 None => {
@@ -270,7 +278,7 @@ impl Routine for Pass<'_> {
                         // Even a number is written to each lane of its chunk.
                         let out = Values { advances: !0, ..own };
                         match fusions[at] {
-                            Some(fusion) => fused::<V>(fusion, self.values, out, own_size),
+                            Some(fusion) => fused(self.epilogue.simd, fusion, self.values, out, own_size),
                             None => compute::<V>(expr, at, self.values, out, own_size),
                         }
                     }
@@ -297,6 +305,25 @@ impl Pass<'_> {
             pitch: stride * bytes as isize,
             advances: !0,
         })
+    }
+
+    /// Fills a chunk of a register for each row of an operand that is the same for all columns.
+    #[inline(always)]
+    unsafe fn number_for_each_row(
+        &self,
+        view: usize,
+        offset: isize,
+        stride: isize,
+        register: *mut u8,
+    ) -> Values {
+        for row in 0..self.block.rows {
+            // SAFETY: the view has an element for each row, and a register has a chunk for each of a block's.
+            unsafe {
+                let value = *self.context.pointer::<u32>(view).offset(offset + row as isize * stride);
+                register.cast::<[u32; CHUNK]>().add(row).write([value; CHUNK]);
+            }
+        }
+        Values { start: register, pitch: size_of::<[u32; CHUNK]>() as isize, advances: 0 }
     }
 
     #[inline(always)]

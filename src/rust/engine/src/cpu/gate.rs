@@ -1,11 +1,13 @@
 //! Activations that are `x` times a curve of `x`: SiLU, GELU, HardSwish, LeakyRelu and their kin.
 
 // Every function needs only `V`'s instructions, unless it says more.
-#![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, clippy::needless_range_loop)]
+#![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
 
+use super::Simd;
 use super::elementwise::{CHUNK, Values};
-use super::exponential::{TOGETHER, exp2, polynomial};
-use super::vector::Vector;
+use super::epilogue::BLOCK;
+use super::exponential::{exp2, polynomial, split_power};
+use super::vector::{Routine, Vector};
 
 /// `factor * x * curve(x)`.
 #[derive(Clone, Copy, Debug)]
@@ -53,79 +55,90 @@ impl Gate {
     }
 
     /// # Safety
-    /// Both sides hold `size`, in rows and columns, of floats, with the columns rounded up to whole chunks.
+    /// Both sides hold `size`, in rows and columns, of floats, with the columns rounded up to whole chunks. That is
+    /// no more than a block.
     #[inline(always)]
-    pub unsafe fn apply<V: Vector>(self, from: Values, to: Values, [rows, columns]: [usize; 2]) {
-        let chunks = columns.div_ceil(CHUNK);
-        let mut row = 0;
-        let mut chunk = 0;
-        for _ in 0..(rows * chunks).div_ceil(TOGETHER * V::LANES / CHUNK) {
-            let mut targets = [std::ptr::null_mut(); TOGETHER];
-            let mut values = [V::splat(0.0); TOGETHER];
-            for i in 0..TOGETHER {
-                let within = i * V::LANES % CHUNK;
-                values[i] = V::load(from.at::<f32>(row, chunk * CHUNK).add(within), V::LANES);
-                targets[i] = to.at::<f32>(row, chunk * CHUNK).add(within);
-                // The last chunk is repeated to fill the group.
-                if within + V::LANES == CHUNK && chunk + 1 < chunks {
-                    chunk += 1;
-                } else if within + V::LANES == CHUNK && row + 1 < rows {
-                    row += 1;
-                    chunk = 0;
-                }
-            }
-            let values = self.of(values);
-            for i in 0..TOGETHER {
-                values[i].store(targets[i], V::LANES);
-            }
-        }
+    pub unsafe fn apply(self, simd: Simd, from: Values, to: Values, size: [usize; 2]) {
+        simd.run(Gating { gate: self, from, to, size });
     }
+}
 
+/// It has a function of its own, so that all constants of its loops stay in registers.
+struct Gating {
+    gate: Gate,
+    from: Values,
+    to: Values,
+    size: [usize; 2],
+}
+
+impl Routine for Gating {
     #[inline(always)]
-    unsafe fn of<V: Vector, const N: usize>(self, mut x: [V; N]) -> [V; N] {
-        match self.curve {
-            Curve::Logistic { linear, cubic } => {
-                let denominators = logistic_denominators(x, linear, cubic);
-                for i in 0..N {
-                    x[i] = x[i].mul(V::splat(self.factor)).div(denominators[i]);
+    unsafe fn run<V: Vector>(self) {
+        let Self { gate, from, to, size: [rows, columns] } = self;
+        macro_rules! each {
+            ($to:expr, |$x:ident $(, $y:ident in $other:expr)?| $value:expr) => {
+                for row in 0..rows {
+                    for chunk in 0..columns.div_ceil(CHUNK) {
+                        for lane in (0..CHUNK / V::LANES).map(|vector| vector * V::LANES) {
+                            let at = |values: Values| values.at::<f32>(row, chunk * CHUNK).wrapping_add(lane);
+                            let $x = V::load(at(from), V::LANES);
+                            $(let $y = V::load(at($other), V::LANES);)?
+                            $value.store(at($to), V::LANES);
+                        }
+                    }
                 }
+            };
+        }
+        let factor = V::splat(gate.factor);
+        match gate.curve {
+            Curve::Logistic { linear, cubic: 0.0 } if gate.factor == 1.0 => {
+                each!(to, |x| x.mul(logistic(x.mul(V::splat(linear)))))
             }
+            Curve::Logistic { linear, cubic } => each!(to, |x| {
+                let slope = V::splat(linear).add_product(x.mul(V::splat(cubic)), x);
+                x.mul(factor).mul(logistic(x.mul(slope)))
+            }),
             Curve::Normal { slope } => {
-                let curves = one_plus_erf(x, slope);
-                for i in 0..N {
-                    x[i] = x[i].mul(V::splat(self.factor)).mul(curves[i]);
-                }
+                // As one chain it is too long for the processor to overlap with the next, and takes twice the time.
+                let mut room = std::mem::MaybeUninit::<Room>::uninit();
+                let pitch = 4 * columns.next_multiple_of(CHUNK) as isize;
+                let logs = Values { start: room.as_mut_ptr().cast(), pitch, advances: !0 };
+                each!(logs, |x| log2_of_erfc(x.mul(V::splat(slope)).abs()));
+                each!(to, |x, log in logs| {
+                    let tail = exp2(log);
+                    x.mul(factor).mul(x.mul(V::splat(slope)).if_negative(tail, V::splat(2.0).sub(tail)))
+                });
             }
-            Curve::Ramp { .. } | Curve::Step { .. } => self.apply_short(&mut x),
+            Curve::Ramp { .. } | Curve::Step { .. } => each!(to, |x| {
+                let mut value = [x];
+                gate.apply_short(&mut value);
+                value[0]
+            }),
         }
-        x
     }
 }
 
+#[repr(align(64))]
+struct Room(#[expect(dead_code, reason = "it gives the size")] [f32; BLOCK]);
+
+/// `1 / (1 + 2^x)`. It needs a division anyway, so the power is a quotient too, which is shorter than a polynomial.
 #[inline(always)]
-unsafe fn logistic_denominators<V: Vector, const N: usize>(x: [V; N], linear: f32, cubic: f32) -> [V; N] {
-    let mut slopes = [V::splat(linear); N];
-    if cubic != 0.0 {
-        for i in 0..N {
-            slopes[i] = slopes[i].add_product(x[i].mul(V::splat(cubic)), x[i]);
-        }
-    }
-    let mut exponents = x;
-    for i in 0..N {
-        exponents[i] = x[i].mul(slopes[i]).at_most(V::splat(128.0));
-    }
-    let mut powers = exp2(exponents);
-    for power in &mut powers {
-        *power = power.add(V::splat(1.0));
-    }
-    powers
+unsafe fn logistic<V: Vector>(x: V) -> V {
+    // From -0.5 to 0.5, `2^x` is `(x * x + ODD * x + EVEN) / (x * x - ODD * x + EVEN)`, with a relative error of 5e-7.
+    const ODD: f32 = 8.677839;
+    const EVEN: f32 = 25.039107;
+    let (power, rest) = split_power(x.at_most(V::splat(128.0)));
+    let even = V::splat(EVEN).add_product(rest, rest);
+    let above = even.add_product(V::splat(ODD), rest);
+    let below = even.add_product(V::splat(-ODD), rest);
+    below.div(below.add_product(power, above))
 }
 
-/// `1 + erf(slope * x)`, with no division.
+/// For `x` from 0 on.
 #[inline(always)]
-unsafe fn one_plus_erf<V: Vector, const N: usize>(mut x: [V; N], slope: f32) -> [V; N] {
-    // A minimax fit of log2(erfc) that falls for ever, and puts erfc within 3e-8.
-    const LOG: [f32; 9] = [
+unsafe fn log2_of_erfc<V: Vector>(x: V) -> V {
+    // A minimax fit that falls for ever, and puts erfc within 3e-8.
+    const LOG: [f32; 8] = [
         -3.917_43e-5,
         3.973_246_5e-4,
         -1.343_076_4e-3,
@@ -134,16 +147,6 @@ unsafe fn one_plus_erf<V: Vector, const N: usize>(mut x: [V; N], slope: f32) -> 
         -0.148_552_31,
         -0.918_403_57,
         -1.627_909_3,
-        0.0,
     ];
-    let mut sizes = x;
-    for i in 0..N {
-        x[i] = x[i].mul(V::splat(slope));
-        sizes[i] = x[i].abs();
-    }
-    let mut tails = exp2(polynomial(sizes, &LOG));
-    for i in 0..N {
-        tails[i] = x[i].if_negative(tails[i], V::splat(2.0).sub(tails[i]));
-    }
-    tails
+    polynomial(x, &LOG).mul(x)
 }

@@ -21,8 +21,6 @@ use crate::tensor::DType;
 /// Rows in a task, which share a panel. They are more where the weights have to come from beyond the cache.
 const BAND: usize = 48;
 const CACHED_WORDS: usize = 64 << 10;
-/// For each lane of a vector, the rows for which a thread's arithmetic hides the reading of all weights from memory.
-const ROWS_A_LANE: usize = 3;
 /// Multiply-adds that are worth a task.
 const TASK_WORK: usize = 1 << 17;
 /// Multiply-adds below which one thread is done before a second has started.
@@ -193,7 +191,8 @@ impl Gemm {
             return;
         }
         let mut own = None;
-        let locate = || self.left_rows.locate(left.source, first..first + whole.rows, shape);
+        // SAFETY: passed on from the caller.
+        let locate = || unsafe { self.left_rows.locate(left.source, first..first + whole.rows, shape) };
         let table = match left.table.filter(|_| shape.rows == self.shape.rows) {
             // Two threads may both make it, which takes less time than for one to wait.
             Some(shared) => shared.get().unwrap_or_else(|| {
@@ -218,7 +217,7 @@ impl Gemm {
     }
 
     fn tasks(&self, threads: usize) -> Tasks {
-        let Product { batches, rows, columns, channels, .. } = self.product;
+        let Product { batches, rows, columns, channels, is_grouped, .. } = self.product;
         let depth = self.right.depth();
         let width = self.shape.width();
         let panels = columns.div_ceil(width);
@@ -229,7 +228,9 @@ impl Gemm {
             batches > 1 && self.ending.rest.grid.column_strides.last().is_some_and(|&stride| stride > 1);
         // Whichever operand is larger is walked once, while the other stays in the cache.
         let by_panel = depth * columns > rows * channels * self.left_size() / 4 && !interleaves;
-        let parts = self.row_parts(threads, by_panel);
+        // A thread that has the same rows in all groups reads less that another core has written.
+        let most_parts = if is_grouped && !by_panel { rows / self.shape.rows } else { 1 };
+        let parts = (1..=threads.min(most_parts)).rfind(|&parts| threads.is_multiple_of(parts)).unwrap_or(1);
 
         // Small products are cut finer, to feed every thread.
         let least = if interleaves { 2 * threads } else { (4 * threads).div_ceil(batches * panels) };
@@ -247,21 +248,6 @@ impl Gemm {
             interleaves,
         }
     }
-
-    /// Into how many parts the rows are cut before all else. A thread that keeps to the same rows from step to step
-    /// reads nothing that another core has written, but it reads all weights.
-    fn row_parts(&self, threads: usize, by_panel: bool) -> usize {
-        let Product { batches, rows, is_grouped, .. } = self.product;
-        if (batches > 1 && !is_grouped) || matches!(self.right, Right::Compressed(_)) {
-            return 1;
-        }
-        let least = if by_panel {
-            knob("K_ROWS", ROWS_A_LANE) * self.ending.rest.simd.lanes()
-        } else {
-            self.shape.rows
-        };
-        (1..=threads.min(rows / least)).rfind(|&parts| threads.is_multiple_of(parts)).unwrap_or(1)
-    }
 }
 
 /// The left rows of one band of one batch.
@@ -274,6 +260,7 @@ struct Left<'a> {
 
 /// How a product is shared out. A task is one band of rows of one batch, times a few panels.
 struct Tasks {
+    /// Of the rows, which are cut before all else.
     parts: usize,
     batches: usize,
     /// In each part.
@@ -359,7 +346,8 @@ impl Kernel for Gemm {
         let tasks = self.tasks(if is_small { 1 } else { context.pool.threads() });
         let bands = tasks.parts * tasks.bands;
         let shares_tables = panels > 1 && !self.left_rows.is_evenly_spaced();
-        let tables = vec![OnceLock::new(); if shares_tables { batches * bands } else { 0 }];
+        let tables: Vec<_> =
+            (0..if shares_tables { batches * bands } else { 0 }).map(|_| OnceLock::new()).collect();
 
         let task = |index: usize| {
             let (batch, band, group) = tasks.place(index);
@@ -409,9 +397,4 @@ impl Routine for Narrow<'_> {
             }
         }
     }
-}
-
-fn knob(name: &str, default: usize) -> usize {
-    static K: OnceLock<usize> = OnceLock::new();
-    *K.get_or_init(|| std::env::var(name).map_or(default, |v| v.parse().unwrap()))
 }

@@ -3,10 +3,13 @@
 use std::ops::Range;
 
 use super::tile::{MAX_ROWS, NO_RUN, Run, Shape};
-use super::windows::{Cursor, Windows};
+use super::windows::{Cursor, Window, Windows};
 use crate::plan::Product;
 use crate::program::Step;
 use crate::tensor::{Layout, listed, reserved};
+
+/// A run shorter than this takes as long to begin as to do.
+const SHORT_RUN: usize = 16;
 
 pub struct LeftRows {
     /// Where each starts, if there are no windows.
@@ -16,15 +19,18 @@ pub struct LeftRows {
     size: isize,
     /// Whether the taps along the last axis make one run, where none is padding.
     joins_taps: bool,
+    /// The channels, if they are so few that taps are joined even at the edges, through a copy.
+    few_channels: Option<usize>,
     /// What a tap in the padding points to.
     zeros: Vec<f32>,
 }
 
 /// The runs of a band of rows.
-#[derive(Clone)]
 pub struct Table {
     pieces: Vec<Piece>,
     runs: Vec<Run>,
+    /// Joined taps of which some are padding, for each line of a window at an edge.
+    copies: Vec<Vec<f32>>,
 }
 
 // SAFETY: it only holds addresses.
@@ -33,7 +39,6 @@ unsafe impl Send for Table {}
 unsafe impl Sync for Table {}
 
 /// Left rows that one call of the inner loop takes: a tile, or several that are `pitch` bytes a row apart.
-#[derive(Clone)]
 pub struct Piece {
     /// Counted from the band's first.
     pub first: usize,
@@ -54,10 +59,13 @@ impl LeftRows {
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
         let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
         let are_adjacent = |windows: &Windows| windows.tap_strides()[2] == product.channels as isize;
+        let joins_taps = may_join && windows.as_ref().is_some_and(are_adjacent);
+        let copies = joins_taps && size == size_of::<f32>() && product.channels < SHORT_RUN;
         Self {
             starts: product.left_rows.clone(),
             size: size as isize,
-            joins_taps: may_join && windows.as_ref().is_some_and(are_adjacent),
+            joins_taps,
+            few_channels: copies.then_some(product.channels),
             zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
             windows,
         }
@@ -76,10 +84,14 @@ impl LeftRows {
     }
 
     /// Cuts the rows into pieces, and finds where their runs start.
-    pub fn locate(&self, source: *const f32, rows: Range<usize>, shape: Shape) -> Table {
+    ///
+    /// # Safety
+    /// `source` is the start of a group in the left view's source, which has these rows.
+    pub unsafe fn locate(&self, source: *const f32, rows: Range<usize>, shape: Shape) -> Table {
         let tiles = rows.len().div_ceil(shape.rows);
         let taps = self.windows.as_ref().map_or(1, |windows| windows.taps().iter().product());
-        let mut table = Table { pieces: Vec::with_capacity(tiles), runs: reserved(tiles * taps) };
+        let mut table =
+            Table { pieces: Vec::with_capacity(tiles), runs: reserved(tiles * taps), copies: Vec::new() };
         let mut cursor = self.windows.as_ref().map(|windows| (windows, windows.cursor(rows.start)));
         let mut first = 0;
         while first < rows.len() {
@@ -87,8 +99,9 @@ impl LeftRows {
             let mut piece = Piece { first, rows: most.min(shape.rows), pitch: 0, runs: 0..0 };
             piece.runs.start = table.runs.len();
             if let Some((windows, cursor)) = &mut cursor {
-                let even = windows.whole_windows(cursor).min(most) / shape.rows * shape.rows;
-                self.point_at_windows(windows, cursor, piece.rows, source, &mut table.runs);
+                let even = windows.whole_along_line(cursor).min(most) / shape.rows * shape.rows;
+                // SAFETY: passed on from the caller.
+                unsafe { self.point_at_windows(windows, cursor, piece.rows, source, &mut table) };
                 if even > piece.rows {
                     windows.skip(cursor, even - piece.rows);
                     piece.rows = even;
@@ -106,17 +119,17 @@ impl LeftRows {
     }
 
     /// Adds the runs of the next `rows` pixels.
-    fn point_at_windows(
+    unsafe fn point_at_windows(
         &self,
         windows: &Windows,
         cursor: &mut Cursor,
         rows: usize,
         source: *const f32,
-        runs: &mut Vec<Run>,
+        Table { runs, copies, .. }: &mut Table,
     ) {
         let mut taps = windows.taps();
         let strides = windows.tap_strides();
-        if self.joins_taps && windows.whole_windows(cursor) >= rows {
+        if self.few_channels.is_some() || (self.joins_taps && windows.whole_along_line(cursor) >= rows) {
             taps[2] = 1;
         }
         let known = runs.len();
@@ -125,6 +138,15 @@ impl LeftRows {
         let runs = &mut runs[known..];
         for row in 0..rows {
             let window = windows.next(cursor);
+            if let Some(channels) = self.few_channels.filter(|_| window.inside[2].len() < windows.taps()[2]) {
+                // SAFETY: passed on from the caller.
+                let copy = unsafe { padded_copy(windows, &window, source, channels) };
+                for (run, line) in runs.iter_mut().zip(copy.chunks(windows.taps()[2] * channels)) {
+                    run[row] = line.as_ptr();
+                }
+                copies.push(copy);
+                continue;
+            }
             let [planes, lines, points] = window.inside;
             for plane in planes {
                 for line in lines.clone() {
@@ -144,4 +166,28 @@ impl LeftRows {
     fn shifted(&self, source: *const f32, elements: isize) -> *const f32 {
         source.wrapping_byte_offset(elements * self.size)
     }
+}
+
+/// All taps of a window, with zeros for its padding.
+///
+/// # Safety
+/// It is a window of `source`, whose taps along the last axis are adjacent.
+unsafe fn padded_copy(windows: &Windows, window: &Window, source: *const f32, channels: usize) -> Vec<f32> {
+    let taps = windows.taps();
+    let strides = windows.tap_strides();
+    let [planes, lines, points] = window.inside.clone();
+    let mut copy = vec![0.0; taps.iter().product::<usize>() * channels];
+    for plane in planes.filter(|_| !points.is_empty()) {
+        for line in lines.clone() {
+            let within =
+                plane as isize * strides[0] + line as isize * strides[1] + points.start as isize * strides[2];
+            // SAFETY: these taps are inside the source.
+            let inside = unsafe {
+                std::slice::from_raw_parts(source.offset(window.offset + within), points.len() * channels)
+            };
+            copy[((plane * taps[1] + line) * taps[2] + points.start) * channels..][..inside.len()]
+                .copy_from_slice(inside);
+        }
+    }
+    copy
 }

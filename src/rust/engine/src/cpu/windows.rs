@@ -95,9 +95,15 @@ impl Windows {
     }
 
     /// How many pixels of the line, from the cursor on, have no padding along it in their windows.
-    pub fn whole_windows(&self, cursor: &Cursor) -> usize {
+    pub fn whole_along_line(&self, cursor: &Cursor) -> usize {
         let (whole, at) = (&self.axes[AXES - 1].whole, cursor.at[AXES - 1]);
         if whole.contains(&at) { whole.end - at } else { 0 }
+    }
+
+    /// The same for windows with no padding at all.
+    pub fn whole_windows(&self, cursor: &Cursor) -> usize {
+        let is_whole = self.axes.iter().zip(cursor.at).all(|(axis, at)| axis.whole.contains(&at));
+        if is_whole { self.whole_along_line(cursor) } else { 0 }
     }
 
     /// Moves on by one pixel or more, but not past the end of the line.

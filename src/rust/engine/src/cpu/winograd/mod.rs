@@ -215,7 +215,8 @@ impl WinogradConv {
         let width = self.shape.width();
         let panels = columns.div_ceil(width);
         assert!(rows.len() <= 4, "it is less than any tile");
-        let table = self.windows.locate(self.input(context, group), rows.clone(), self.shape);
+        // SAFETY: the rows are those of a tile.
+        let table = unsafe { self.windows.locate(self.input(context, group), rows.clone(), self.shape) };
         with_results(rows.len() * width, |results: &mut [f32]| {
             for panel in 0..panels {
                 let mut target = self.target(context, group, panel, results);
