@@ -26,7 +26,9 @@ check_model <- function(model, call = caller_env()) {
     check_given(model, call = call)
     abort_argument("model", "a model from `onnx_load()`", model, call)
   }
-  check_format(model, call)
+  if (!identical(.subset2(model, "format"), model_format)) {
+    check_format(model, call)
+  }
 }
 
 check_flag <- function(value, call = caller_env()) {

@@ -73,8 +73,6 @@ engine_region_benchmark <- function(shape, filters, runs, device, threads) {
 
 engine_plan <- function(handle, inputs) .Call(wrap__engine_plan, handle, inputs)
 
-engine_are_ready <- function(inputs) .Call(wrap__engine_are_ready, inputs)
-
 engine_read_tensor <- function(handle, integer64) .Call(wrap__engine_read_tensor, handle, integer64)
 
 engine_tensors_need_sweeping <- function() .Call(wrap__engine_tensors_need_sweeping)

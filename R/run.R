@@ -66,8 +66,15 @@ onnx_run <- function(model, inputs, outputs = NULL, layout = c("array", "flat"),
   # Only a model with random operators moves R's generator.
   seed <- if (.subset2(model, "is_random")) sample.int(.Machine$integer.max, 1) else 0L
 
-  handle <- engine_of(model)$handle
-  result <- from_engine(engine_run(handle, inputs, outputs, keep, is_flat, is_exact, seed))
+  # Each call of an R function takes a microsecond, so the usual way through makes few.
+  engine <- live_engine(model)
+  if (is.null(engine)) {
+    engine <- engine_of(model)
+  }
+  result <- engine_run(engine$handle, inputs, outputs, keep, is_flat, is_exact, seed)
+  if (is.object(result)) {
+    from_engine(result)
+  }
   if (!is.null(attr(result, "log"))) {
     cat(attr(result, "log"))
     attr(result, "log") <- NULL
@@ -80,7 +87,7 @@ as_inputs <- function(model, inputs, call = caller_env()) {
   if (!is.list(inputs) && length(expected) == 1) {
     inputs <- `names<-`(list(inputs), expected)
   }
-  if (engine_are_ready(inputs)) {
+  if (.External(vulkonnx_are_ready, inputs)) {
     return(inputs)
   }
   if (!is.list(inputs) || !rlang::is_named2(inputs)) {

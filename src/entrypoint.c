@@ -17,9 +17,10 @@ void R_init_vulkonnx_extendr(void *dll);
 void register_extendr_panic_hook(void);
 void vulkonnx_settle(void);
 
-// extendr fills the table for .Call(), so this goes in the one for .External().
+// extendr fills the table for .Call(), so these go in the one for .External().
 static const R_ExternalMethodDef routines[] = {
     {"vulkonnx_resume_interrupt", (DL_FUNC)&vulkonnx_resume_interrupt, 0},
+    {"vulkonnx_are_ready", (DL_FUNC)&vulkonnx_are_ready, 1},
     {NULL, NULL, 0},
 };
 

@@ -9,6 +9,7 @@
 
 void vulkonnx_init_borrowed(DllInfo *dll);
 void vulkonnx_init_interrupt(void);
+SEXP vulkonnx_are_ready(SEXP arguments);
 SEXP vulkonnx_resume_interrupt(SEXP unused);
 
 // Runs `body`, and returns whether it began a jump, which is then held.

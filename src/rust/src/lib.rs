@@ -213,21 +213,6 @@ extern "C" fn vulkonnx_settle() {
     engine::gpu::settle();
 }
 
-/// Whether the inputs are numbers and handles with ASCII names, which need no preparing.
-#[extendr]
-fn engine_are_ready(inputs: Robj) -> bool {
-    let is_ready = |value: Robj| match value.rtype() {
-        Rtype::Doubles | Rtype::Integers | Rtype::Logicals | Rtype::Raw => {
-            !value.is_factor() && !value.has_names()
-        }
-        other => other == Rtype::ExternalPtr,
-    };
-    let is_plain = |name: &str| !name.is_na() && !name.is_empty() && name.is_ascii();
-    inputs.is_list()
-        && inputs.names().is_some_and(|mut names| names.all(is_plain))
-        && inputs.as_list().is_some_and(|list| list.values().all(is_ready))
-}
-
 #[extendr]
 fn engine_placement(handle: Robj) -> Robj {
     with_model(handle, |model| Ok(tables::placement(&model.session.placement()?)))
@@ -277,7 +262,6 @@ extendr_module! {
     fn engine_plan;
     fn engine_tune;
     fn engine_set_cache_folder;
-    fn engine_are_ready;
     fn engine_placement;
     fn engine_devices;
     fn engine_default_device;

@@ -1,6 +1,7 @@
 //! Between R's column-major arrays and the engine's row-major tensors, converting elements on the way.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use engine::Result;
 use engine::cpu::Pool;
@@ -8,8 +9,8 @@ use engine::interrupt::skipping_tasks;
 use engine::tensor::Layout;
 
 /// The rows and columns of the result that are turned at once, in the first-level cache.
-const TALL: usize = 128;
-const WIDE: usize = 16;
+const TALL: usize = 32;
+const WIDE: usize = 64;
 /// Elements in a task.
 const TASK: usize = 16 * 1024;
 
@@ -53,44 +54,64 @@ pub fn reorder<B: Send>(
     })
 }
 
+/// The first axes are rows, which are neighbours in the source, and the others columns, which are so in the result.
 fn turn<B: Send>(to: &mut [B], shape: &[usize], pool: &Pool, get: &(impl Fn(usize) -> B + Sync)) {
     assert_eq!(to.len(), shape.iter().product::<usize>());
-    // The rows of the result, in the order that makes them neighbours in the source.
-    let starts = Layout::dense(shape).permute(&Vec::from_iter((0..shape.len() - 1).rev()));
-    let (rows, columns, target) = (starts.len(), shape[shape.len() - 1], &Target(to.as_mut_ptr()));
+    let rank = shape.len();
+    let len_of = |axes: &[usize]| axes.iter().product::<usize>();
+    let fill = |&split: &usize| len_of(&shape[..split]).min(TALL) * len_of(&shape[split..]).min(WIDE);
+    let split = (1..rank).max_by_key(fill).unwrap_or(1);
+    let row_starts = Layout::dense(shape).permute(&Vec::from_iter((0..split).rev()));
+    let column_starts = Layout::packed(shape, (0..rank).rev()).axes(split..rank);
+    let rows = row_starts.len();
+    let columns = column_starts.len();
+
+    let target = &Target(to.as_mut_ptr());
     let task_rows = (TASK / columns).max(1).next_multiple_of(TALL);
     let task_columns = (TASK / rows.min(TALL)).next_multiple_of(WIDE);
     let across = columns.div_ceil(task_columns);
     pool.run(rows.div_ceil(task_rows) * across, &|task| {
-        let (top, left) = (task / across * task_rows, task % across * task_columns);
-        let (bottom, right) = (rows.min(top + task_rows), columns.min(left + task_columns));
-        let mut offsets = [0; TALL];
-        for row in (top..bottom).step_by(TALL) {
-            let offsets = &mut offsets[..TALL.min(bottom - row)];
-            offsets.iter_mut().zip(row..).for_each(|(offset, row)| *offset = starts.offset_of(row));
-            for column in (left..right).step_by(WIDE) {
-                let read = |down: usize, along: usize| get(row + down + (column + along) * rows);
+        let top = task / across * task_rows;
+        let left = task % across * task_columns;
+        let row_offsets = offsets(&row_starts, top..rows.min(top + task_rows));
+        let column_offsets = offsets(&column_starts, left..columns.min(left + task_columns));
+        for (row, targets) in (top..).step_by(TALL).zip(row_offsets.chunks(TALL)) {
+            for (column, sources) in (left..).step_by(WIDE).zip(column_offsets.chunks(WIDE)) {
                 // SAFETY: the result has `rows x columns` elements, and these are the task's own.
-                unsafe { turn_tile(target.0.add(column), offsets, WIDE.min(right - column), read) };
+                unsafe { turn_tile(target.0.add(column), targets, sources, |index| get(row + index)) };
             }
         }
     });
 }
 
-/// Writes `width` elements at each of the `offsets`. They pass through a buffer, so that both sides are walked in
-/// order: lines of a matrix that are a power of two apart share a set of the cache, and would evict each other.
+/// Those of some neighbouring elements of a layout, with few divisions.
+fn offsets(layout: &Layout, elements: Range<usize>) -> Vec<usize> {
+    let run = layout.shape[layout.rank() - 1];
+    let stride = layout.strides[layout.rank() - 1] as usize;
+    let mut offsets = Vec::with_capacity(elements.len());
+    while offsets.len() < elements.len() {
+        let next = elements.start + offsets.len();
+        let start = layout.offset_of(next) as usize;
+        offsets.extend((0..(run - next % run).min(elements.end - next)).map(|step| start + step * stride));
+    }
+    offsets
+}
+
+/// Reads a run at each of the `sources`, and writes one at each of the `targets`. They pass through a buffer, so that
+/// both sides are walked in order: lines that are a power of two apart share a set of the cache, and would evict each
+/// other.
 #[inline(always)]
-unsafe fn turn_tile<B>(to: *mut B, offsets: &[isize], width: usize, read: impl Fn(usize, usize) -> B) {
+unsafe fn turn_tile<B>(to: *mut B, targets: &[usize], sources: &[usize], read: impl Fn(usize) -> B) {
     let mut tile = [const { [const { MaybeUninit::<B>::uninit() }; TALL + 8] }; WIDE];
-    for (along, column) in tile[..width].iter_mut().enumerate() {
-        for (down, element) in column[..offsets.len()].iter_mut().enumerate() {
-            element.write(read(down, along));
+    for (column, &source) in tile.iter_mut().zip(sources) {
+        for (down, element) in column[..targets.len()].iter_mut().enumerate() {
+            element.write(read(source + down));
         }
     }
-    for (down, &offset) in offsets.iter().enumerate() {
-        for (along, column) in tile[..width].iter().enumerate() {
+    for (down, &target) in targets.iter().enumerate().take(TALL) {
+        for (along, column) in tile[..sources.len()].iter().enumerate() {
             // SAFETY: the element was written above, and is read once. The caller vouches for the place.
-            unsafe { *to.offset(offset).add(along) = column[down].assume_init_read() };
+            unsafe { *to.add(target + along) = column[down].assume_init_read() };
         }
     }
 }

@@ -1,6 +1,7 @@
 //! R vectors of any length. R's own way to refuse the memory is a jump, which `src/vectors.c` holds back.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::ops::Range;
 
 use engine::tensor::HUGE_PAGE;
 use engine::{Result, ensure, interrupt};
@@ -10,6 +11,7 @@ use crate::interrupt::holding;
 
 /// Texts that are set between two chances to interrupt.
 const STRETCH: usize = 1024;
+const PAGE: usize = 4096;
 
 #[repr(C)]
 struct Text {
@@ -33,7 +35,7 @@ pub fn allocate(kind: Rtype, len: usize) -> Result<Robj> {
     })?;
     // SAFETY: R has allocated nothing since it made the vector.
     let mut vector = unsafe { Robj::from_sexp(pointer.cast()) };
-    vector.as_real_slice_mut().into_iter().for_each(prefer_huge_pages);
+    vector.as_real_slice_mut().into_iter().for_each(prepare_pages);
     Ok(vector)
 }
 
@@ -60,15 +62,37 @@ pub fn strings(texts: &[&str]) -> Result<Robj> {
     Ok(vector)
 }
 
-/// Touching fresh memory a small page at a time takes longer than the conversion does.
-fn prefer_huge_pages(elements: &mut [f64]) {
-    let std::ops::Range { start, end } = elements.as_mut_ptr_range();
-    let (start, end) = ((start as usize).next_multiple_of(HUGE_PAGE), end as usize / HUGE_PAGE * HUGE_PAGE);
-    if start < end {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the pages are within the vector, and the advice leaves their contents alone.
-        unsafe {
-            libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE)
-        };
+/// Touching fresh memory a small page at a time takes longer than the conversion does. So what can have huge pages
+/// gets them, and the system makes the small ones all at once.
+fn prepare_pages(elements: &mut [f64]) {
+    let Range { start, end } = elements.as_mut_ptr_range();
+    let whole = start.addr().next_multiple_of(PAGE)..end.addr() / PAGE * PAGE;
+    let huge = whole.start.next_multiple_of(HUGE_PAGE)..whole.end / HUGE_PAGE * HUGE_PAGE;
+    if huge.is_empty() {
+        return advise(whole, Pages::Now);
+    }
+    advise(whole.start..huge.start, Pages::Now);
+    advise(huge.end..whole.end, Pages::Now);
+    advise(huge, Pages::Huge);
+}
+
+enum Pages {
+    Now,
+    Huge,
+}
+
+/// The addresses are within a vector. A system that refuses the advice only stays slower.
+#[cfg(target_os = "linux")]
+fn advise(addresses: Range<usize>, pages: Pages) {
+    let advice = match pages {
+        Pages::Now => libc::MADV_POPULATE_WRITE,
+        Pages::Huge => libc::MADV_HUGEPAGE,
+    };
+    if addresses.len() >= 8 * PAGE {
+        // SAFETY: either advice leaves the contents of the pages alone.
+        unsafe { libc::madvise(addresses.start as *mut _, addresses.len(), advice) };
     }
 }
+
+#[cfg(not(target_os = "linux"))]
+fn advise(_: Range<usize>, _: Pages) {}

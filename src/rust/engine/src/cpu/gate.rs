@@ -76,7 +76,7 @@ impl Routine for Gating {
     unsafe fn run<V: Vector>(self) {
         let Self { gate, from, to, size: [rows, columns] } = self;
         macro_rules! each {
-            ($to:expr, |$x:ident $(, $y:ident in $other:expr)?| $value:expr) => {
+            ($to:expr, |$x:ident $(, $y:ident in $other:ident)?| $value:expr) => {
                 for row in 0..rows {
                     for chunk in 0..columns.div_ceil(CHUNK) {
                         for lane in (0..CHUNK / V::LANES).map(|vector| vector * V::LANES) {

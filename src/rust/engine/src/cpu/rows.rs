@@ -1,6 +1,6 @@
 //! Softmax and normalisation, a few whole rows at a time.
 
-use super::epilogue::{BLOCK, Epilogue};
+use super::epilogue::{BLOCK, Epilogue, Region};
 use super::exponential::exponentiate;
 use super::head::{Block, Ending, Finish};
 use super::kernel::{Context, Kernel};

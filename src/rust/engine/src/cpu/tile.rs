@@ -9,12 +9,14 @@ use super::vector::{Routine, Vector, opaque, prefetch, prefetch_near};
 /// The most rows in a tile, and the pitch of the table of left rows.
 pub const MAX_ROWS: usize = 8;
 /// With a row or two, weights are used as fast as memory gives them, and are asked for this many words ahead.
-const STREAMING_DISTANCE: usize = 1024;
+/// Each is the best for the processor that it was timed on: Skylake with AVX-512, and Zen 3.
+const fn streaming_distance(lanes: usize) -> usize {
+    if lanes == 16 { 1024 } else { 128 }
+}
 
 /// Otherwise they are in the second-level cache, and are asked for this many rows of the panel ahead.
 const CACHED_DISTANCE: usize = 8;
 
-pub static KNOB: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(STREAMING_DISTANCE);
 /// What a 32-bit word of an operand holds. The sums of integers are int32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
@@ -135,9 +137,6 @@ pub struct Shape {
 impl Shape {
     /// The fastest for a right matrix of this size. Its last panel takes a narrower one.
     pub fn choose(simd: Simd, columns: usize) -> Self {
-        if let Ok(v) = std::env::var("K") {
-            KNOB.store(v.parse().unwrap(), std::sync::atomic::Ordering::Relaxed)
-        }
         // The relative cost of a row of a tile, by its vectors. Narrow tiles load more for each multiply-add.
         const COSTS: [usize; 5] = [0, 160, 235, 303, 400];
         let (all, widest) = (columns.div_ceil(simd.lanes()), if simd.registers() >= 32 { 4 } else { 2 });
@@ -342,9 +341,7 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
             Self::multiply(sums, left, at, right.start);
             for line in 0..(VECTORS * V::LANES).div_ceil(16) {
                 match ROWS <= 2 && tile.is_streamed {
-                    true => {
-                        prefetch(right.at(0, KNOB.load(std::sync::atomic::Ordering::Relaxed) + 16 * line))
-                    }
+                    true => prefetch(right.at(0, streaming_distance(V::LANES) + 16 * line)),
                     false => prefetch_near(right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line)),
                 }
             }
