@@ -63,7 +63,12 @@ fn each_step_of_a_chain_is_timed_on_its_thread() {
     watch.stop();
     let steps = watch.laps().iter().filter(|lap| matches!(lap.activity, Activity::Step { .. }));
     assert_eq!(steps.clone().count(), session.plan(None).unwrap().len());
-    assert!(steps.filter(|lap| lap.thread.is_some()).count() >= 2 * MEMBERS * LAYERS);
+    let in_chains = steps.filter(|lap| lap.thread.is_some()).count();
+    assert!(
+        in_chains >= 2 * MEMBERS * LAYERS,
+        "{in_chains} of {:#?}",
+        Vec::from_iter(watch.steps().map(|s| &s.0.label))
+    );
     for thread in 0..2 {
         let own =
             Vec::from_iter(watch.laps().iter().filter(|lap| lap.thread.is_none_or(|own| own == thread)));

@@ -1,6 +1,6 @@
 //! Sums down the columns of a few tall matrices, as in a global pool with the channels last.
 //!
-//! Each thread first sums the rows that it is likely to have written itself.
+//! Each thread sums what it is likely to have written itself: some columns of a wide matrix, and else a slice of rows.
 
 use super::Simd;
 use super::epilogue::{BLOCK, Epilogue};
@@ -33,13 +33,32 @@ impl ColumnSums {
         let (&[rows], &[row_stride]) = (&reduced.shape[..], &reduced.strides[..]) else { return None };
         let suits =
             grid.column_strides[0] == 1 && grid.columns >= 8 && rows >= 2 * LEAST_ROWS && row_stride > 0;
+        let most_slices = if grid.columns > rows { 1 } else { MOST_SLICES / grid.rows };
         suits.then(|| Self {
             epilogue: Epilogue::new(step, simd),
             source_len: source_len(&step.inputs[0]),
             rows,
             row_stride: row_stride as usize,
-            slices: 1 << (rows / LEAST_ROWS).min(MOST_SLICES / grid.rows).max(1).ilog2(),
+            slices: 1 << (rows / LEAST_ROWS).min(most_slices).max(1).ilog2(),
         })
+    }
+
+    /// Each row of the output is the sum of `rows` rows of `from`, of which `start` gives the first.
+    fn finish(
+        &self,
+        context: &Context,
+        from: &[f32],
+        start: impl Fn(usize) -> usize + Sync,
+        rows: usize,
+        row_stride: usize,
+    ) {
+        let widest = self.epilogue.even_width(BLOCK / 4, context.pool.threads());
+        self.epilogue.for_regions(context, widest, widest, rows, |region, results: &mut [f32]| {
+            for (row, sums) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
+                self.sum(&from[start(row) + region.column..], rows, row_stride, sums);
+            }
+            self.epilogue.finish(context, region, results);
+        });
     }
 
     fn sum(&self, from: &[f32], rows: usize, row_stride: usize, to: &mut [f32]) {
@@ -57,6 +76,11 @@ impl Kernel for ColumnSums {
     fn run(&self, context: &Context) -> Result<()> {
         let grid = &self.epilogue.grid;
         let source: &[f32] = context.source(0, self.source_len);
+        if self.slices == 1 {
+            let start = |row| grid.offset(0, row, 0) as usize;
+            self.finish(context, source, start, self.rows, self.row_stride);
+            return Ok(());
+        }
         // SAFETY: the kernel asked for this room.
         let partial: &mut [f32] =
             unsafe { std::slice::from_raw_parts_mut(context.scratch(), self.scratch_bytes() / 4) };
@@ -68,13 +92,7 @@ impl Kernel for ColumnSums {
             let start = grid.offset(0, index / self.slices, 0) as usize + first * self.row_stride;
             self.sum(&source[start..], end - first, self.row_stride, sums);
         });
-        self.epilogue.for_regions(context, BLOCK, BLOCK, 1, |region, results: &mut [f32]| {
-            for (row, sums) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
-                let start = row * self.slices * grid.columns + region.column;
-                self.sum(&partial[start..], self.slices, grid.columns, sums);
-            }
-            self.epilogue.finish(context, region, results);
-        });
+        self.finish(context, partial, |row| row * self.slices * grid.columns, self.slices, grid.columns);
         Ok(())
     }
 }

@@ -123,6 +123,19 @@ impl Epilogue {
         Self { grid, accesses, chain, simd, expr, first_operand: step.inputs.len(), homes, fusions, literals }
     }
 
+    /// Whether threads share out its columns rather than its rows. A product's do the same, so each thread mostly reads
+    /// what it has written itself.
+    pub fn is_wide(&self) -> bool {
+        self.grid.columns > self.grid.rows
+    }
+
+    /// Up to `widest`, the width in whole chunks that gives each thread about the same columns.
+    pub fn even_width(&self, widest: usize, threads: usize) -> usize {
+        let across = self.grid.columns.div_ceil(widest);
+        let across = if across > 1 { across.next_multiple_of(threads.min(across)) } else { 1 };
+        self.grid.columns.div_ceil(across).next_multiple_of(CHUNK)
+    }
+
     /// Calls `task` on all threads for regions that cover the grid, with room for a region's results.
     /// A region has at most `widest` columns and `largest` elements, each of which costs `work`.
     pub fn for_regions<T: bytemuck::Pod>(
@@ -136,12 +149,16 @@ impl Epilogue {
         let columns = self.grid.columns.min(widest);
         let rows = (largest / columns).clamp(1, self.grid.rows);
         let across = self.grid.columns.div_ceil(columns);
-        let count = across * self.grid.rows.div_ceil(rows);
+        let down = self.grid.rows.div_ceil(rows);
+        let count = across * down;
         let together = (TASK_WORK / (rows * columns * work)).max(1);
         context.pool.run(count.div_ceil(together), &|first| {
             with_results(rows * columns, |results| {
                 for index in first * together..count.min((first + 1) * together) {
-                    let (row, column) = (index / across * rows, index % across * columns);
+                    let (row, column) = match self.is_wide() {
+                        true => (index % down * rows, index / down * columns),
+                        false => (index / across * rows, index % across * columns),
+                    };
                     let (rows, columns) =
                         (rows.min(self.grid.rows - row), columns.min(self.grid.columns - column));
                     task(Region { row, rows, column, columns }, results);

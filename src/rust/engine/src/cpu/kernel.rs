@@ -173,7 +173,11 @@ impl Kernel for Map {
         // Where a view is transposed, a squarer region uses the whole of each cache line that it touches.
         let is_transposed =
             self.0.grid.column_strides.iter().any(|stride| stride.abs() > 1) && self.0.grid.rows > 1;
-        let widest = if is_transposed { 32 } else { BLOCK };
+        let widest = match self.0.grid.rows {
+            _ if is_transposed => 32,
+            8.. if self.0.is_wide() => self.0.even_width(BLOCK / 4, context.pool.threads()),
+            _ => BLOCK,
+        };
         self.0.for_regions(
             context,
             widest,

@@ -122,10 +122,11 @@ impl Kernel for Lines {
         };
         let simd = self.ending.rest.simd;
         let [down, across] = self.window;
-        let line = self.width * self.ending.rest.grid.columns.min(CHANNELS);
+        let widest = self.ending.rest.even_width(CHANNELS, context.pool.threads());
+        let line = self.width * self.ending.rest.grid.columns.min(widest);
         let (largest, work) =
             (line * (4096 / line).max(1), (self.group * down.taps * across.taps).div_ceil(4));
-        self.ending.rest.for_regions(context, CHANNELS, largest, work, |region, results: &mut [f32]| {
+        self.ending.rest.for_regions(context, widest, largest, work, |region, results: &mut [f32]| {
             let finish = self.ending.at(context, region.row, region.column);
             let direct = finish.destination.filter(|_| self.ending.is_direct);
             let output = direct.unwrap_or(Rows::new(results.as_mut_ptr(), region.columns));

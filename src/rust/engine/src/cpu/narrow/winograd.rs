@@ -211,8 +211,8 @@ impl IntegerWinograd {
 }
 
 impl Kernel for IntegerWinograd {
-    fn is_winograd(&self) -> bool {
-        true
+    fn share_of_work(&self) -> f64 {
+        crate::plan::winograd::share_of_work(&self.outputs[1..3])
     }
 
     fn held_view(&self) -> Option<usize> {
