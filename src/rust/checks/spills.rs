@@ -46,11 +46,29 @@ fn lstm(batch: usize, hidden: usize) -> Sketch {
         .output("y")
 }
 
+/// `rows` times weights of so many `bits`.
+fn quantized(rows: usize, bits: usize) -> Sketch {
+    let sizes = [("K", 2048), ("N", 256), ("bits", bits as i64), ("block_size", 32)];
+    (Sketch::new(21).input("x", zeros(&[rows, 2048])))
+        .weight("w", Tensor::zeros(DType::U8, &[256, 64, 4 * bits]).unwrap())
+        .weight("s", tensor(DType::F32, &[256, 64], vec![1.0 + 0.5f32.powi(10); 256 * 64]))
+        .node(
+            "com.microsoft:MatMulNBits",
+            &["x", "w", "s"],
+            &["y"],
+            &sizes.map(|(name, x)| (name, Attr::Int(x))),
+        )
+        .output("y")
+}
+
+/// Cooperative matrices take Mesa 23.3 and a later chip, which `VULKONNX_RADV_ICD` and `RADV_FORCE_FAMILY` can name.
 #[test]
-fn no_variant_spills_on_navi21() {
-    let driver = format!("/usr/share/vulkan/icd.d/radeon_icd.{}.json", std::env::consts::ARCH);
+fn no_variant_spills() {
+    let system = format!("/usr/share/vulkan/icd.d/radeon_icd.{}.json", std::env::consts::ARCH);
+    let driver = std::env::var("VULKONNX_RADV_ICD").unwrap_or(system);
+    let chip = std::env::var("RADV_FORCE_FAMILY").unwrap_or("navi21".into());
     for (name, value) in
-        [("VK_ICD_FILENAMES", &driver[..]), ("RADV_FORCE_FAMILY", "navi21"), ("VULKONNX_VALIDATE", "0")]
+        [("VK_ICD_FILENAMES", &driver[..]), ("RADV_FORCE_FAMILY", &chip), ("VULKONNX_VALIDATE", "0")]
     {
         // SAFETY: this is the only test of its process, and it has started no thread.
         unsafe { std::env::set_var(name, value) };
@@ -80,10 +98,17 @@ fn no_variant_spills_on_navi21() {
         conv([1, 256, 14, 14], [128, 256, 1, 1], 1),
         conv([1, 3, 32, 32], [64, 3, 7, 7], 2),
     ];
+    let narrow = [
+        quantized(128, 4),
+        quantized(128, 8),
+        Sketch::single("MatMul", 20, &[], &[zeros(&[4, 128, 64]), zeros(&[4, 64, 128])]),
+    ];
     for tiling in Tiling::for_gpus() {
-        products.iter().for_each(|sketch| {
-            examine(sketch, on_vulkan(GpuOptions { tiling: Some(tiling), ..GpuOptions::default() }))
-        });
+        let options = on_vulkan(GpuOptions { tiling: Some(tiling), ..GpuOptions::default() });
+        products.iter().for_each(|sketch| examine(sketch, options.clone()));
+        for sketch in products.iter().chain(&narrow) {
+            examine(sketch, Options { allows_halves: true, ..options.clone() });
+        }
     }
     examine(
         &conv([8, 64, 56, 56], [64, 64, 3, 3], 1),
@@ -99,20 +124,20 @@ fn no_variant_spills_on_navi21() {
         examine(&sketch, on_vulkan(GpuOptions::default()));
     }
     for sketch in depthwise.iter().chain(&attending).chain(&rows) {
-        examine(sketch, on_vulkan(GpuOptions::default()));
+        for allows_halves in [false, true] {
+            examine(sketch, Options { allows_halves, ..on_vulkan(GpuOptions::default()) });
+        }
     }
 
-    for family in [
-        "tiled",
-        "direct",
-        "winograd",
-        "depthwise",
-        "attention_tiled",
-        "attention_split",
-        "recurrent",
-        "rows",
-        "transpose",
-    ] {
+    let has_matrices = vulkonnx_engine::gpu::open(None).unwrap().info.has.matrices.is_some();
+    for tiling in Tiling::for_gpus().iter().map(Tiling::to_string) {
+        let is_seen = seen.iter().any(|variant| variant.starts_with(&tiling));
+        assert!(is_seen || (tiling.starts_with("matrices") && !has_matrices), "{tiling} is not in {seen:?}");
+    }
+    assert_eq!(seen.contains("attention_matrices"), has_matrices);
+    for family in
+        ["winograd", "depthwise", "attention_tiled", "attention_split", "recurrent", "rows", "transpose"]
+    {
         assert!(seen.iter().any(|variant| variant.starts_with(family)), "{family} is not in {seen:?}");
     }
     assert!(spilling.is_empty(), "{spilling:#?}");

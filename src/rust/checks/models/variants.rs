@@ -10,7 +10,7 @@ pub fn as_gpu() -> GpuOptions {
     GpuOptions { as_hardware: true, cores: Some(1), ..GpuOptions::default() }
 }
 
-fn forced(tiling: Tiling) -> Options {
+pub fn forced(tiling: Tiling) -> Options {
     on_vulkan(GpuOptions { tiling: Some(tiling), ..as_gpu() })
 }
 
@@ -24,18 +24,35 @@ pub fn has_variant(sketch: &Sketch, options: Options, word: &str) -> bool {
     variants(sketch, options).iter().any(|variant| variant.contains(word))
 }
 
-fn abilities() -> vulkan::Abilities {
+pub fn abilities() -> vulkan::Abilities {
     vulkonnx_engine::gpu::open(None).unwrap().info.has
 }
 
-/// One of each family, with and without slices and splits.
-fn some_tilings() -> [Tiling; 5] {
+/// A tiling that does not suit a step falls back to the rule's, so this shows first that the variant is the one to run.
+#[track_caller]
+pub fn assert_variant(sketch: &Sketch, options: &Options, word: &str) {
+    let found = variants(sketch, options.clone());
+    assert!(found.iter().any(|variant| variant.contains(word)), "{word} is not in {found:?}");
+}
+
+/// The variants of a family, such as `tiled`.
+pub fn family(name: &str) -> Vec<Tiling> {
+    Tiling::variants().into_iter().filter(|tiling| tiling.to_string().starts_with(name)).collect()
+}
+
+#[track_caller]
+fn expect_tiled(sketch: &Sketch, tiling: Tiling, expected: &[Tensor]) {
+    assert_variant(sketch, &forced(tiling), &tiling.to_string());
+    sketch.expect_with(forced(tiling), expected);
+}
+
+/// Two of each family that takes any product, with and without slices and splits.
+pub fn some_tilings() -> [Tiling; 4] {
     let texts = [
         "tiled:64x64:4x4:1:32:1",
         "tiled:32x32:4x4:2:16:2",
         "direct:1x32:1x4:32:16:1",
         "direct:8x32:1x32:1:4:3",
-        "matrices:64x64:4x4:1:64:1",
     ];
     texts.map(|text| text.parse().unwrap())
 }
@@ -44,9 +61,9 @@ fn some_tilings() -> [Tiling; 5] {
 fn products_are_right_with_each_tiling() {
     let cases = [(conv(&CONVS[0], true), 1), (conv(&CONVS[3], true), 2), (product(&PRODUCTS[0], false), 3)];
     let cases = cases.map(|(sketch, splits)| (sketch.reference().unwrap(), sketch, splits));
-    for (index, tiling) in Tiling::variants().into_iter().enumerate() {
+    for (index, tiling) in [family("tiled"), family("direct")].concat().into_iter().enumerate() {
         for (expected, sketch, splits) in [&cases[0], &cases[1 + index % 2]] {
-            sketch.expect_with(forced(tiling.with_splits(*splits)), expected);
+            expect_tiled(sketch, tiling.with_splits(*splits), expected);
         }
     }
 }
@@ -55,7 +72,7 @@ fn products_are_right_with_each_tiling() {
 fn winograd_is_right_with_a_gpus_products() {
     for (case, tiling) in CONVS[9..].iter().zip(some_tilings()) {
         let options = on_vulkan(GpuOptions { winograd: Some(true), tiling: Some(tiling), ..as_gpu() });
-        assert!(has_variant(&conv(case, true), options.clone(), "winograd"));
+        assert_variant(&conv(case, true), &options, &format!("winograd:{tiling}"));
         agree(&conv(case, true), [options]);
     }
 }
@@ -87,52 +104,6 @@ fn transposes_are_right_through_tiles() {
     }
 }
 
-/// Eighths are exact in half precision, so it must give the same sums. Only a wrong kernel or half sums would not.
-#[test]
-fn half_precision_keeps_float32_sums() {
-    let random = &mut fastrand::Rng::with_seed(2);
-    let mut eighths = |shape: &[usize]| {
-        floats(shape, (0..shape.iter().product()).map(|_| random.i32(-60..200) as f32 / 8.0))
-    };
-    let window = [("pads", Attr::Ints(&[1; 4])), ("strides", Attr::Ints(&[2, 2]))];
-    let sketches = [
-        Sketch::new(18).input("x", eighths(&[70, 300])).weight("w", eighths(&[300, 132])).node(
-            "MatMul",
-            &["x", "w"],
-            &["y"],
-            &[],
-        ),
-        Sketch::new(18).input("x", eighths(&[1, 6, 9, 9])).weight("w", eighths(&[7, 6, 3, 3])).node(
-            "Conv",
-            &["x", "w"],
-            &["y"],
-            &window,
-        ),
-    ];
-    let matrices = Tiling::variants().into_iter().filter(|tiling| tiling.to_string().starts_with("matrices"));
-    let tilings: Vec<Tiling> = some_tilings().into_iter().chain(matrices).collect();
-    for sketch in sketches.map(|sketch| sketch.output("y")) {
-        let in_halves = |&tiling: &Tiling| Options { allows_halves: true, ..forced(tiling) };
-        assert!(
-            has_variant(&sketch, in_halves(&tilings[0]), "halves")
-                && !has_variant(&sketch, forced(tilings[4]), "matrices")
-        );
-        assert_eq!(
-            has_variant(&sketch, in_halves(&tilings[4]), "matrices"),
-            abilities().matrix_side.is_some()
-        );
-        agree(&sketch, tilings.iter().map(in_halves));
-    }
-}
-
-#[test]
-fn a_weight_beyond_half_precision_is_refused() {
-    let sketch = Sketch::new(18).input("x", floats(&[1, 1], [1])).weight("w", floats(&[1, 2], [1e6, 1.0]));
-    let sketch = sketch.node("MatMul", &["x", "w"], &["y"], &[]).output("y");
-    let error = sketch.run(Options { allows_halves: true, ..on_vulkan(as_gpu()) }).unwrap_err();
-    assert_eq!(error.kind, ErrorKind::Limit);
-}
-
 #[test]
 fn products_of_bytes_are_exact() {
     let random = &mut fastrand::Rng::with_seed(3);
@@ -154,7 +125,7 @@ fn products_of_bytes_are_exact() {
         let sketch = sketch.node("MatMulInteger", &["x", "w", "z"], &["y"], &[]).output("y");
         assert_eq!(has_variant(&sketch, on_vulkan(as_gpu()), "bytes"), abilities().byte_dots);
         sketch.expect(&expected);
-        some_tilings()[..4].iter().for_each(|&tiling| sketch.expect_with(forced(tiling), &expected));
+        some_tilings().into_iter().for_each(|tiling| expect_tiled(&sketch, tiling, &expected));
     }
 }
 
@@ -172,7 +143,10 @@ fn four_bit_weights_are_read_as_they_are() {
             .node("com.microsoft:MatMulNBits", &["x", "w", "s"], &["y"], &sizes)
             .output("y");
         assert!(has_variant(&sketch, on_vulkan(as_gpu()), "codes"));
-        let tilings = some_tilings().into_iter().take(if columns == 72 || columns == 5 { 4 } else { 0 });
-        agree(&sketch, tilings.map(forced).chain(each_simd()));
+        let expected = sketch.reference().unwrap();
+        if columns == 72 || columns == 5 {
+            some_tilings().into_iter().for_each(|tiling| expect_tiled(&sketch, tiling, &expected));
+        }
+        each_simd().into_iter().for_each(|options| sketch.expect_with(options, &expected));
     }
 }

@@ -26,6 +26,9 @@ pub struct Check {
     /// Succeed if this many cases are right and the others are refused, none being answered wrongly
     #[arg(long, value_name = "COUNT")]
     min: Option<usize>,
+    /// List the relative error of the right cases too
+    #[arg(long, requires = "rel")]
+    errors: bool,
     #[command(flatten)]
     load: Load,
 }
@@ -36,8 +39,8 @@ fn parse_tolerance(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 enum Verdict {
-    /// With the number of nodes that ran on the CPU.
-    Right(usize),
+    /// With the number of nodes that ran on the CPU, and the greatest relative error if that is listed.
+    Right(usize, f64),
     Wrong(String),
 }
 
@@ -56,7 +59,10 @@ impl Check {
         let (mut right, mut placed, mut wrong) = (0, 0, 0);
         for case in &cases {
             match self.judge(case) {
-                Ok(Verdict::Right(cpu_nodes)) => {
+                Ok(Verdict::Right(cpu_nodes, error)) => {
+                    if self.errors {
+                        println!("{}\tright: a relative error of {error:.1e}", name_of(case));
+                    }
                     (right, placed) = (right + 1, placed + usize::from(cpu_nodes == 0))
                 }
                 Ok(Verdict::Wrong(why)) => {
@@ -79,6 +85,7 @@ impl Check {
         let is_data = |folder: &PathBuf| name_of(folder).starts_with("test_data_set_");
         let data_sets: Vec<PathBuf> = subfolders(case).into_iter().filter(is_data).collect();
         ensure!(!data_sets.is_empty(), File, "it has no test_data_set_N folder");
+        let mut greatest_error = 0.0;
         for data in data_sets {
             let graph = &session.model().graph;
             let (inputs, expected) =
@@ -89,9 +96,13 @@ impl Check {
                 if let Some(why) = self.difference(got, expected) {
                     return Ok(Verdict::Wrong(format!("`{name}` {why}")));
                 }
+                if self.errors {
+                    let errors = got.leaves().into_iter().zip(expected.leaves()).map(|(a, b)| error_of(a, b));
+                    greatest_error = errors.fold(greatest_error, f64::max);
+                }
             }
         }
-        Ok(Verdict::Right(session.placement()?.cpu_nodes.values().sum()))
+        Ok(Verdict::Right(session.placement()?.cpu_nodes.values().sum(), greatest_error))
     }
 
     fn difference(&self, got: &Nested, expected: &Nested) -> Option<String> {
@@ -118,7 +129,7 @@ impl Check {
         }
         let pairs = || got.values().zip(expected.values());
         if let Some(tolerance) = self.rel.filter(|_| dtype.is_float()) {
-            let error = relative_error(pairs().map(|(a, b)| (a.to_f64(), b.to_f64())));
+            let error = error_of(got, expected);
             return (error.is_nan() || error > tolerance)
                 .then(|| format!("has a relative error of {error:.1e}"));
         }
@@ -155,6 +166,10 @@ fn find_cases(folder: &Path) -> Vec<PathBuf> {
         return vec![folder.into()];
     }
     subfolders(folder).iter().flat_map(|folder| find_cases(folder)).collect()
+}
+
+fn error_of(got: &Tensor, expected: &Tensor) -> f64 {
+    relative_error(got.values().zip(expected.values()).map(|(a, b)| (a.to_f64(), b.to_f64())))
 }
 
 /// In the L2 norm, over pairs of a result and what was expected. A NaN or an infinity counts only if it is not matched.

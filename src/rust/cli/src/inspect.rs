@@ -80,6 +80,8 @@ fn print_plan(mut session: Session, values: Vec<(String, Nested)>) -> Result<()>
     }
     let dispatches: usize = steps.iter().map(|step| step.dispatches).sum();
     println!("{} steps and {dispatches} dispatches on {}", steps.len(), report::device_of(&session));
+    let mebibytes = steps.iter().map(|step| step.bytes).sum::<f64>() / f64::from(1 << 20);
+    println!("they move {mebibytes:.2} MiB");
     report::memory(&session);
     Ok(())
 }

@@ -14,7 +14,7 @@ pub struct Load {
     /// CPU threads [default: one for each fast core]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// f16 lets a GPU hold weights, and multiply, in half precision. bf16 lets a CPU multiply in bfloat16
+    /// f16 lets a GPU hold its numbers, and multiply, in half precision. bf16 lets a CPU multiply in bfloat16
     #[arg(long, value_parser = ["f32", "f16", "bf16"], default_value = "f32")]
     dtype: String,
     /// Run each node as its own steps, with no fusion and no copy removed

@@ -2,6 +2,7 @@
 
 use engine::Result;
 use engine::cpu::Simd;
+use engine::gpu::DeviceInfo;
 use engine::session::{Choice, Options, Session};
 use engine::tensor::{Nested, show};
 
@@ -10,12 +11,24 @@ pub fn devices() -> Result<()> {
     for (row, device) in (1..).zip(engine::gpu::devices().unwrap_or_default()) {
         let (kind, gibibytes) = (device.kind.name(), device.memory as f64 / f64::from(1 << 30));
         println!("vulkan:{row}  {} ({kind}, {gibibytes:.1} GiB, {})", device.name, device.driver);
+        println!("          f16: {}", f16_abilities(&device));
     }
     match Choice::of_this_machine(Options::default().threads)? {
         Choice::Gpu(device) => println!("The default is {}.", device.info.name),
         Choice::Cpu(cause) | Choice::Failed(cause) => println!("The default is the CPU, since {cause}"),
     }
     Ok(())
+}
+
+fn f16_abilities(device: &DeviceInfo) -> String {
+    match device.has.matrices {
+        Some(shape) => {
+            format!("storage, arithmetic, {}x{}x{} matrices", shape.rows, shape.columns, shape.depth)
+        }
+        None if device.has.f16_arithmetic => "storage, arithmetic".into(),
+        None if device.has.f16_storage => "storage".into(),
+        None => "none".into(),
+    }
 }
 
 pub fn device_of(session: &Session) -> String {
@@ -28,7 +41,7 @@ pub fn memory(session: &Session) {
         [used.weights, used.arena, used.live, used.staging, used.reserved]
             .map(|bytes| bytes as f64 / f64::from(1 << 20));
     println!(
-        "device memory: {reserved:.1} MiB, of which weights {weights:.1}, arena {arena:.1} (at most {live:.1} alive), staging {staging:.1}"
+        "device memory: {reserved:.1} MiB, of which weights {weights:.1}, arena {arena:.2} (at most {live:.2} alive), staging {staging:.1}"
     );
 }
 

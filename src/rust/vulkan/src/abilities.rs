@@ -1,6 +1,8 @@
 //! The optional features that kernels use where a device has them.
 
-use ash::{khr, vk};
+use std::ffi::CStr;
+
+use ash::{ext, khr, vk};
 
 use crate::info::lists;
 use crate::instance::Instance;
@@ -13,37 +15,77 @@ pub struct Abilities {
     pub subgroup: Option<usize>,
     /// Dot products of four packed bytes.
     pub byte_dots: bool,
-    /// The side of the cooperative matrices that multiply half floats into single ones.
-    pub matrix_side: Option<usize>,
+    /// Loads and stores of f16 in buffers.
+    pub f16_storage: bool,
+    /// f16 in registers and in shared memory.
+    pub f16_arithmetic: bool,
+    /// Whether a shader may ask that f16 be rounded to the nearest. Unasked, a driver may truncate.
+    pub f16_rounding: bool,
+    /// Whether a shader may ask that f16 keep its subnormals.
+    pub f16_subnormals: bool,
+    /// The cooperative matrices that multiply f16 into float32 sums.
+    pub matrices: Option<MatrixShape>,
     /// Whether the driver tells what it made of a shader.
     pub statistics: bool,
+}
+
+/// `rows x depth` times `depth x columns`. Each is 8 or 16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatrixShape {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
 }
 
 /// The structures that say which features a device has, and that ask for them.
 #[derive(Default)]
 struct Features {
     dots: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
-    matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
-    halves: vk::PhysicalDeviceShaderFloat16Int8Features<'static>,
     storage: vk::PhysicalDevice16BitStorageFeatures<'static>,
+    arithmetic: vk::PhysicalDeviceShaderFloat16Int8Features<'static>,
+    matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     model: vk::PhysicalDeviceVulkanMemoryModelFeatures<'static>,
+    subgroups: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
 }
 
+/// Which of the optional ones a device knows of.
+#[derive(Clone, Copy)]
+struct Known {
+    dots: bool,
+    arithmetic: bool,
+    matrices: bool,
+    statistics: bool,
+}
+
 impl Features {
-    fn chain(&mut self, dots: bool, matrices: bool, statistics: bool) -> vk::PhysicalDeviceFeatures2<'_> {
-        let mut chain = vk::PhysicalDeviceFeatures2::default();
-        if dots {
+    fn chain(&mut self, known: Known) -> vk::PhysicalDeviceFeatures2<'_> {
+        let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut self.storage);
+        if known.dots {
             chain = chain.push_next(&mut self.dots);
         }
-        if matrices {
-            chain = chain.push_next(&mut self.matrices).push_next(&mut self.halves);
-            chain = chain.push_next(&mut self.storage).push_next(&mut self.model);
+        if known.arithmetic {
+            chain = chain.push_next(&mut self.arithmetic);
         }
-        if statistics {
+        if known.matrices {
+            chain = chain.push_next(&mut self.matrices).push_next(&mut self.model);
+            chain = chain.push_next(&mut self.subgroups);
+        }
+        if known.statistics {
             chain = chain.push_next(&mut self.statistics);
         }
         chain
+    }
+
+    /// All that cooperative matrices take. With their memory model on, the atomics of every other shader need its
+    /// device scope.
+    fn of_matrices(&mut self) -> [&mut vk::Bool32; 4] {
+        [
+            &mut self.matrices.cooperative_matrix,
+            &mut self.model.vulkan_memory_model,
+            &mut self.model.vulkan_memory_model_device_scope,
+            &mut self.subgroups.compute_full_subgroups,
+        ]
     }
 }
 
@@ -54,39 +96,49 @@ impl Abilities {
         version: u32,
         extensions: &[vk::ExtensionProperties],
     ) -> Self {
-        let offers_matrices = version >= vk::API_VERSION_1_2
-            && instance.allows_matrices
-            && lists(extensions, khr::cooperative_matrix::NAME);
+        let is_1_2 = version >= vk::API_VERSION_1_2;
+        let known = Known {
+            dots: lists(extensions, khr::shader_integer_dot_product::NAME),
+            arithmetic: is_1_2,
+            matrices: is_1_2
+                && instance.allows_matrices
+                && lists(extensions, khr::cooperative_matrix::NAME)
+                && lists(extensions, ext::subgroup_size_control::NAME),
+            statistics: lists(extensions, khr::pipeline_executable_properties::NAME),
+        };
         let mut found = Features::default();
-        let mut chain = found.chain(
-            lists(extensions, khr::shader_integer_dot_product::NAME),
-            offers_matrices,
-            lists(extensions, khr::pipeline_executable_properties::NAME),
-        );
+        let mut chain = found.chain(known);
         let mut subgroups = vk::PhysicalDeviceSubgroupProperties::default();
+        let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut subgroups);
+        if is_1_2 {
+            properties = properties.push_next(&mut floats);
+        }
         // SAFETY: the chains hold only what the device offers.
         unsafe {
             instance.raw.get_physical_device_features2(handle, &mut chain);
-            let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut subgroups);
             instance.raw.get_physical_device_properties2(handle, &mut properties);
         }
         let core = chain.features;
         let has_subgroups = subgroups.supported_stages.contains(vk::ShaderStageFlags::COMPUTE)
             && subgroups.supported_operations.contains(vk::SubgroupFeatureFlags::ARITHMETIC);
-        let matrices_need = [
-            has_subgroups.into(),
-            found.matrices.cooperative_matrix,
-            found.halves.shader_float16,
-            found.storage.storage_buffer16_bit_access,
-            found.storage.uniform_and_storage_buffer16_bit_access,
-            found.model.vulkan_memory_model,
-        ];
+        let f16_storage = found.storage.storage_buffer16_bit_access == vk::TRUE;
+        let f16_arithmetic = f16_storage && found.arithmetic.shader_float16 == vk::TRUE;
+        let has_matrices = f16_arithmetic
+            && has_subgroups
+            && subgroups.supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE)
+            && subgroups.subgroup_size <= 64
+            && found.of_matrices().iter().all(|flag| **flag == vk::TRUE);
         Self {
             int64: core.shader_int64 == vk::TRUE,
             float64: core.shader_float64 == vk::TRUE,
             subgroup: has_subgroups.then_some(subgroups.subgroup_size as usize),
             byte_dots: found.dots.shader_integer_dot_product == vk::TRUE,
-            matrix_side: (matrices_need == [vk::TRUE; 6]).then(|| matrix_side(instance, handle)).flatten(),
+            f16_storage,
+            f16_arithmetic,
+            f16_rounding: floats.shader_rounding_mode_rte_float16 == vk::TRUE,
+            f16_subnormals: floats.shader_denorm_preserve_float16 == vk::TRUE,
+            matrices: has_matrices.then(|| matrix_shape(instance, handle)).flatten(),
             statistics: found.statistics.pipeline_executable_info == vk::TRUE,
         }
     }
@@ -94,38 +146,48 @@ impl Abilities {
     /// Calls `open` with the features and the extensions to open the device with.
     pub(crate) fn request<T>(
         self,
-        open: impl FnOnce(&mut vk::PhysicalDeviceFeatures2, Vec<&'static std::ffi::CStr>) -> T,
+        open: impl FnOnce(&mut vk::PhysicalDeviceFeatures2, Vec<&'static CStr>) -> T,
     ) -> T {
         let mut wanted = Features::default();
         wanted.dots.shader_integer_dot_product = vk::TRUE;
-        wanted.matrices.cooperative_matrix = vk::TRUE;
-        wanted.halves.shader_float16 = vk::TRUE;
-        wanted.storage.storage_buffer16_bit_access = vk::TRUE;
-        wanted.storage.uniform_and_storage_buffer16_bit_access = vk::TRUE;
-        wanted.model.vulkan_memory_model = vk::TRUE;
+        wanted.storage.storage_buffer16_bit_access = self.f16_storage.into();
+        wanted.arithmetic.shader_float16 = vk::TRUE;
+        wanted.of_matrices().into_iter().for_each(|flag| *flag = vk::TRUE);
         wanted.statistics.pipeline_executable_info = vk::TRUE;
+        let known = Known {
+            dots: self.byte_dots,
+            arithmetic: self.f16_arithmetic,
+            matrices: self.matrices.is_some(),
+            statistics: self.statistics,
+        };
         let core =
             vk::PhysicalDeviceFeatures::default().shader_int64(self.int64).shader_float64(self.float64);
         let extensions = [
-            self.byte_dots.then_some(khr::shader_integer_dot_product::NAME),
-            self.matrix_side.map(|_| khr::cooperative_matrix::NAME),
-            self.statistics.then_some(khr::pipeline_executable_properties::NAME),
+            known.dots.then_some(khr::shader_integer_dot_product::NAME),
+            known.matrices.then_some(khr::cooperative_matrix::NAME),
+            known.matrices.then_some(ext::subgroup_size_control::NAME),
+            known.statistics.then_some(khr::pipeline_executable_properties::NAME),
         ];
-        let chain = wanted.chain(self.byte_dots, self.matrix_side.is_some(), self.statistics);
-        open(&mut chain.features(core), extensions.into_iter().flatten().collect())
+        open(&mut wanted.chain(known).features(core), extensions.into_iter().flatten().collect())
     }
 }
 
-/// naga has square matrices of these two sizes only.
-fn matrix_side(instance: &Instance, handle: vk::PhysicalDevice) -> Option<usize> {
+/// The largest that divides 16 x 16 x 16, in which kernels are written.
+fn matrix_shape(instance: &Instance, handle: vk::PhysicalDevice) -> Option<MatrixShape> {
+    use vk::ComponentTypeKHR as Type;
     let extension = khr::cooperative_matrix::Instance::new(&instance.loader, &instance.raw);
     // SAFETY: the device offers the extension.
-    let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(handle) }.ok()?;
-    let (half, single) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
-    let suits = |shape: &vk::CooperativeMatrixPropertiesKHR, side| {
-        [shape.m_size, shape.n_size, shape.k_size] == [side; 3]
-            && [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [half, half, single, single]
-            && shape.scope == vk::ScopeKHR::SUBGROUP
+    let offers = unsafe { extension.get_physical_device_cooperative_matrix_properties(handle) }.ok()?;
+    let suits = |offer: &&vk::CooperativeMatrixPropertiesKHR| {
+        [offer.m_size, offer.n_size, offer.k_size].iter().all(|size| [8, 16].contains(size))
+            && [offer.a_type, offer.b_type] == [Type::FLOAT16; 2]
+            && [offer.c_type, offer.result_type] == [Type::FLOAT32; 2]
+            && offer.scope == vk::ScopeKHR::SUBGROUP
     };
-    [16, 8].into_iter().find(|&side| shapes.iter().any(|shape| suits(shape, side))).map(|side| side as usize)
+    let best = offers.iter().filter(suits).max_by_key(|offer| offer.m_size * offer.n_size * offer.k_size)?;
+    Some(MatrixShape {
+        rows: best.m_size as usize,
+        columns: best.n_size as usize,
+        depth: best.k_size as usize,
+    })
 }

@@ -144,6 +144,13 @@ impl Slice {
         Self { buffer: self.buffer.clone(), offset: self.offset + offset, len }
     }
 
+    /// If it lies in `from`, it takes the same bytes of `to`.
+    pub fn relocate(&mut self, from: &Arc<Buffer>, to: &Arc<Buffer>) {
+        if Arc::ptr_eq(&self.buffer, from) {
+            *self = to.slice(self.offset, self.len);
+        }
+    }
+
     /// The bytes of a mapped buffer. The device is not using them once its recordings have run, or been settled.
     pub fn access<R>(&self, f: impl FnOnce(&mut [u8]) -> R) -> R {
         let mut allocation = lock(&self.buffer.allocation);

@@ -19,6 +19,8 @@ static OPEN: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
 /// Each physical device is opened once, or again after it is lost, and stays open until the process ends.
 pub struct Device {
     pub info: DeviceInfo,
+    /// How often this process had lost the physical device before.
+    pub losses: usize,
     pub(crate) raw: ash::Device,
     pub(crate) queue: Mutex<vk::Queue>,
     pub(crate) allocator: Mutex<Allocator>,
@@ -45,6 +47,8 @@ pub fn settle_devices() {
     for device in lock(&OPEN).iter().filter(|device| device.usable().is_ok()) {
         // After a failure nothing is running either.
         let _ = device.settle::<Error>(|| Ok(()));
+        // SAFETY: the queue is locked while it is used.
+        let _ = unsafe { device.raw.queue_wait_idle(*lock(&device.queue)) };
     }
 }
 
@@ -84,6 +88,7 @@ impl Device {
         })?;
         let device = Arc::new(Self {
             info: info.clone(),
+            losses: open.iter().filter(|earlier| earlier.info.handle == info.handle).count(),
             raw,
             queue: queue.into(),
             allocator: allocator.into(),

@@ -15,7 +15,7 @@ mod loader;
 mod pipeline;
 mod recording;
 
-pub use abilities::Abilities;
+pub use abilities::{Abilities, MatrixShape};
 pub use advice::advice;
 pub use buffer::{Buffer, Location, Slice};
 pub use device::{Device, Usage, settle_devices};
@@ -23,5 +23,5 @@ pub use error::{Error, Result};
 pub use faults::{Fault, schedule_fault};
 pub use info::{DeviceInfo, DeviceKind, SharedMemory};
 pub use instance::{devices, is_validating};
-pub use pipeline::{Pipeline, PipelineCache};
-pub use recording::{Command, Recording};
+pub use pipeline::{Pipeline, PipelineCache, Shader};
+pub use recording::{Command, Recording, Running};

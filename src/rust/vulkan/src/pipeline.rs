@@ -42,6 +42,16 @@ impl Drop for PipelineCache {
 }
 
 /// Its storage buffers are bindings 0, 1, .. of set 0, and its entry point is `main`.
+#[derive(Clone, Copy)]
+pub struct Shader<'a> {
+    /// It must be valid and keep to its buffers, as the engine's compiler and templates see to.
+    pub spirv: &'a [u32],
+    pub bindings: usize,
+    pub push_words: usize,
+    /// Cooperative matrices need every invocation of each subgroup.
+    pub has_matrices: bool,
+}
+
 pub struct Pipeline {
     device: Arc<Device>,
     pub(crate) raw: vk::Pipeline,
@@ -52,24 +62,17 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// `spirv` must be valid and keep to its buffers, as the engine's compiler and templates see to.
-    pub fn new(cache: &PipelineCache, spirv: &[u32], bindings: usize, push_words: usize) -> Result<Self> {
-        Self::build(cache, spirv, bindings, push_words, vk::PipelineCreateFlags::empty())
+    pub fn new(cache: &PipelineCache, shader: Shader) -> Result<Self> {
+        Self::build(cache, shader, vk::PipelineCreateFlags::empty())
     }
 
     /// What the driver's compiler says of a shader, such as its registers and spills. Most drivers say nothing.
-    pub fn statistics(
-        cache: &PipelineCache,
-        spirv: &[u32],
-        bindings: usize,
-        push_words: usize,
-    ) -> Result<Vec<(String, u64)>> {
+    pub fn statistics(cache: &PipelineCache, shader: Shader) -> Result<Vec<(String, u64)>> {
         let device = &cache.device;
         if !device.info.has.statistics {
             return Ok(Vec::new());
         }
-        let made =
-            Self::build(cache, spirv, bindings, push_words, vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR)?;
+        let made = Self::build(cache, shader, vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR)?;
         let extension = khr::pipeline_executable_properties::Device::new(&device.instance.raw, &device.raw);
         let first = vk::PipelineExecutableInfoKHR::default().pipeline(made.raw);
         // SAFETY: the extension is enabled, and the pipeline was made to keep its statistics.
@@ -82,13 +85,8 @@ impl Pipeline {
             .collect())
     }
 
-    fn build(
-        cache: &PipelineCache,
-        spirv: &[u32],
-        bindings: usize,
-        push_words: usize,
-        flags: vk::PipelineCreateFlags,
-    ) -> Result<Self> {
+    fn build(cache: &PipelineCache, shader: Shader, flags: vk::PipelineCreateFlags) -> Result<Self> {
+        let Shader { spirv, bindings, push_words, has_matrices } = shader;
         let device = &cache.device;
         let raw = &device.usable()?.raw;
         lock(&device.usage).pipelines += 1;
@@ -125,8 +123,11 @@ impl Pipeline {
             let module = attempt(|| {
                 raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(spirv), None)
             })?;
-            let stage =
+            let mut stage =
                 vk::PipelineShaderStageCreateInfo::default().stage(compute).module(module).name(c"main");
+            if has_matrices {
+                stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            }
             let create =
                 vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(made.layout);
             let pipelines = attempt(|| {

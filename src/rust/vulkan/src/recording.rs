@@ -7,7 +7,7 @@ use ash::vk;
 
 use crate::device::lock;
 use crate::faults::attempt;
-use crate::{Device, Error, Pipeline, Result, Slice};
+use crate::{Buffer, Device, Error, Pipeline, Result, Slice};
 
 #[derive(Clone)]
 pub enum Command {
@@ -31,6 +31,51 @@ pub enum Command {
     Cut,
 }
 
+impl Command {
+    /// As [`Slice::relocate`], for all that it reads and writes.
+    pub fn relocate(&mut self, old: &Arc<Buffer>, new: &Arc<Buffer>) {
+        match self {
+            Self::Dispatch { buffers, .. } => buffers.iter_mut().for_each(|slice| slice.relocate(old, new)),
+            Self::Copy { from, to } => [from, to].into_iter().for_each(|slice| slice.relocate(old, new)),
+            Self::Poison(slice) => slice.relocate(old, new),
+            Self::Barrier | Self::Timestamp | Self::Cut => {}
+        }
+    }
+}
+
+/// A recording whose last submission may not have ended. Dropping it leaves that to [`Device::settle`].
+pub struct Running(Option<Recording>);
+
+impl Running {
+    /// As [`Recording::seconds`], without the last.
+    pub fn seconds(&self) -> &[f64] {
+        self.0.as_ref().map_or(&[], Recording::seconds)
+    }
+
+    /// An error from `check` ends the wait at once.
+    pub fn wait<E: From<Error>>(
+        mut self,
+        check: impl Fn() -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        if let Some(recording) = &self.0 {
+            recording.device.usable()?;
+        }
+        if let Some(recording) = self.0.take() {
+            recording.awaited(&check)?.intervals()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(recording) = self.0.take() {
+            let device = recording.device.clone();
+            lock(&device.abandoned).push(recording);
+        }
+    }
+}
+
 pub struct Recording {
     device: Arc<Device>,
     command_pool: vk::CommandPool,
@@ -38,6 +83,7 @@ pub struct Recording {
     query_pool: vk::QueryPool,
     fence: vk::Fence,
     submissions: Vec<vk::CommandBuffer>,
+    seconds: Vec<f64>,
     timestamps: u32,
     /// They keep their buffers and pipelines alive.
     commands: Vec<Command>,
@@ -75,6 +121,7 @@ impl Recording {
             query_pool: vk::QueryPool::null(),
             fence: vk::Fence::null(),
             submissions: Vec::new(),
+            seconds: Vec::new(),
             timestamps,
             commands,
         };
@@ -110,16 +157,45 @@ impl Recording {
     /// Gives it back after a run, with the microseconds between each timestamp and the next. An error from `check`
     /// ends the wait at once, and leaves the submission that is running to [`Device::settle`].
     pub fn run_checking<E: From<Error>>(
-        mut self,
+        self,
         check: impl Fn() -> std::result::Result<(), E>,
     ) -> std::result::Result<(Self, Vec<f64>), E> {
-        for index in 0..self.submissions.len() {
+        let count = self.submissions.len();
+        let ended = self.run_first(count, &check)?;
+        let intervals = ended.intervals()?;
+        Ok((ended, intervals))
+    }
+
+    /// As [`Self::run_checking`], but it does not wait for the last submission. Later recordings run after that.
+    pub fn start<E: From<Error>>(
+        self,
+        check: impl Fn() -> std::result::Result<(), E>,
+    ) -> std::result::Result<Running, E> {
+        let last = self.submissions.len() - 1;
+        let started = self.run_first(last, &check)?;
+        started.submit(started.submissions[last]).inspect_err(|error| started.device.note(error))?;
+        Ok(Running(Some(started)))
+    }
+
+    /// How long each submission of the latest run took, by the host's clock.
+    pub fn seconds(&self) -> &[f64] {
+        &self.seconds
+    }
+
+    fn run_first<E: From<Error>>(
+        mut self,
+        count: usize,
+        check: &impl Fn() -> std::result::Result<(), E>,
+    ) -> std::result::Result<Self, E> {
+        self.seconds.clear();
+        for index in 0..count {
             check()?;
+            let start = Instant::now();
             self.submit(self.submissions[index]).inspect_err(|error| self.device.note(error))?;
-            self = self.awaited(&check)?;
+            self = self.awaited(check)?;
+            self.seconds.push(start.elapsed().as_secs_f64());
         }
-        let intervals = self.intervals()?;
-        Ok((self, intervals))
+        Ok(self)
     }
 
     fn submit(&self, submission: vk::CommandBuffer) -> Result<()> {
@@ -304,7 +380,7 @@ fn writes() -> vk::AccessFlags {
 impl Drop for Recording {
     fn drop(&mut self) {
         let Ok(device) = self.device.owned() else { return };
-        // SAFETY: a recording that is in flight is held by `awaited`, or else by its device.
+        // SAFETY: a recording that is in flight is held by `awaited`, by a `Running`, or else by its device.
         unsafe {
             device.raw.destroy_command_pool(self.command_pool, None);
             device.raw.destroy_descriptor_pool(self.descriptor_pool, None);

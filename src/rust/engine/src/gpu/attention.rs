@@ -4,7 +4,8 @@ use minijinja::context;
 
 use super::device::Target;
 use super::kernels::each;
-use super::launch::{Binding, Launch, is_aligned};
+use super::launch::{Binding, Launch, is_aligned, is_narrow};
+use super::matrices::{FRAGMENT, Teams};
 use crate::plan::Grid;
 use crate::program::{Blind, Expr, Step};
 use crate::tensor::{Lane, Layout, coalesce};
@@ -13,6 +14,12 @@ const LARGEST_HEAD: usize = 256;
 /// The queries and the keys that `attention_split` takes at a time.
 const SPLIT_QUERIES: usize = 4;
 const SPLIT_KEYS: usize = 128;
+/// The same for `attention_matrices`.
+const MATRIX_QUERIES: usize = 64;
+const MATRIX_KEYS: usize = 32;
+const LARGEST_MATRIX_HEAD: usize = 128;
+/// The fragments of larger queries are loaded again each round.
+const DEEPEST_IN_REGISTERS: usize = 64;
 
 pub fn supports(step: &Step) -> bool {
     let fits = |input: usize| {
@@ -43,7 +50,11 @@ pub fn launches(step: &Step, grid: &Grid, score: &Expr, blind: Blind, target: &T
         deep: step.inputs[0].shape()[last] / 4,
         quads: grid.columns / 4,
     };
-    let (mut launch, splits) = variant(sizes, target);
+    let may_round = step.inputs[..3].iter().all(|view| target.may_round(view.dtype));
+    let (mut launch, splits) = match on_matrices(sizes, target).filter(|_| may_round) {
+        Some(launch) => (launch, 1),
+        None => variant(sizes, target),
+    };
     launch.parameter("m", queries);
     launch.parameter("keys", sizes.keys);
     launch.parameter("batches", sizes.batches);
@@ -95,7 +106,7 @@ fn bind_inputs(launch: &mut Launch, step: &Step) {
         if !as_vectors {
             launch.parameter(format!("{name}_step"), layout.strides[feature]);
         }
-        sides.push(context! { name, as_vectors });
+        sides.push(context! { name, as_vectors, is_narrow => is_narrow(view) });
     }
     launch.fact("sides", sides);
 
@@ -114,6 +125,33 @@ fn bind_inputs(launch: &mut Launch, step: &Step) {
         launch.layout(&format!("{name}_rows"), &outer(&view.layout, last), start);
     }
     launch.fact("has_spans", !spans.is_empty());
+}
+
+/// With fewer queries than a fragment has rows, the time goes in reading the keys, which `attention_split` shares out.
+fn on_matrices(sizes: Sizes, target: &Target) -> Option<Launch> {
+    let teams = Teams::new(MATRIX_QUERIES / FRAGMENT, target)?;
+    let [depth, width] = [sizes.deep, sizes.quads].map(|quads| (4 * quads).next_multiple_of(FRAGMENT));
+    // In f16 elements, with the padding of each row. The weights take the place of the keys.
+    let values_start = (MATRIX_KEYS * (depth + 8)).max(MATRIX_QUERIES * (MATRIX_KEYS + 8));
+    let values_end = values_start + width * (MATRIX_KEYS + 8);
+    // Queries that stay in registers pass through the memory of the keys.
+    let queries_start = if depth <= DEEPEST_IN_REGISTERS { 0 } else { values_end };
+    let tiles = values_end.max(queries_start + MATRIX_QUERIES * (depth + 8));
+    let shared_bytes = 2 * tiles + 4 * MATRIX_QUERIES * (MATRIX_KEYS + 4) + 16;
+    let suits = !target.info.is_software()
+        && sizes.queries >= FRAGMENT
+        && depth.max(width) <= LARGEST_MATRIX_HEAD
+        && FRAGMENT * width <= teams.most_sums()
+        && shared_bytes <= target.info.max_shared_bytes;
+    suits.then(|| {
+        let mut launch =
+            Launch::new("attention_matrices", sizes.batches * sizes.queries.div_ceil(MATRIX_QUERIES));
+        teams.declare(&mut launch);
+        launch.fact("values_start", values_start / 4);
+        launch.fact("queries_start", queries_start / 4);
+        launch.fact("tile_quads", tiles / 4);
+        launch
+    })
 }
 
 /// The kernel, and the parts that it cuts the keys into.

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use vulkan::{Buffer, Command, Pipeline, Slice};
 
+use super::feedback::Status;
 use super::launch::{Binding, Launch};
 use super::prepared::Prepared;
 use super::weights::Packing;
 use super::{Gpu, compiler};
 use crate::Result;
 use crate::plan::{Memory, Plan};
-use crate::program::{self, Source, Step, reference};
+use crate::program::{self, Source, View};
 use crate::tensor::{Tensor, reserved};
 
 /// Each port and status word starts on a multiple of this in the staging buffer.
-const STAGING_STEP: usize = 256;
+pub const STAGING_STEP: usize = 256;
 /// The most groups along one axis that every device allows.
 const MAX_GROUPS: usize = 65_535;
 
@@ -23,11 +24,10 @@ pub struct Binder<'a> {
     gpu: &'a mut Gpu,
     memory: Memory,
     arena: Arc<Buffer>,
-    staging: Arc<Buffer>,
+    pub staging: Arc<Buffer>,
     /// Bytes of the staging buffer that are taken.
     staged: usize,
-    /// In the staging buffer, with the step that reports there.
-    pub statuses: Vec<(Slice, usize)>,
+    pub statuses: Vec<Status>,
     caches: Vec<program::Buffer>,
     /// In the order of the steps, their commands and their bindings.
     pub cache_bindings: Vec<CacheBinding>,
@@ -94,11 +94,15 @@ impl<'a> Binder<'a> {
 
     /// All dispatches of a step, each of which waits for the one before it.
     pub fn commands(&mut self, step: usize, prepared: &Prepared) -> Result<Vec<Command>> {
+        let known = self.statuses.len();
         let rounds = prepared.launches[0].rounds;
         let mut commands = reserved(rounds * prepared.launches.len());
         for (launch, pipeline) in prepared.launches.iter().zip(&prepared.pipelines) {
             commands.push(self.dispatch(step, commands.len(), launch, pipeline.clone())?);
         }
+        self.statuses[known..]
+            .iter_mut()
+            .for_each(|status| status.node = prepared.step.nodes.first().cloned());
         for round in 1..rounds {
             for index in 0..prepared.launches.len() {
                 let mut command = commands[index].clone();
@@ -146,17 +150,20 @@ impl<'a> Binder<'a> {
     fn part_of_cache(&self, binding: &Binding) -> Option<(usize, Range<usize>)> {
         let Binding::Part(view, range) = binding else { return None };
         let cache = self.caches.iter().position(|&cache| Some(cache) == view.buffer())?;
-        let size = view.lane().size();
-        Some((cache, range.start * size..range.end * size))
+        Some((cache, in_bytes(view, range)))
     }
 
     fn bind(&mut self, step: usize, binding: &Binding) -> Result<Slice> {
         Ok(match binding {
             Binding::Part(view, range) => {
-                let (start, len) = (range.start * view.lane().size(), range.len() * view.lane().size());
+                let bytes = in_bytes(view, range);
                 match &view.source {
-                    Source::Buffer(buffer) => self.arena.slice(self.memory.offsets[buffer] + start, len),
-                    Source::Constant(constant) => self.weight(constant, None)?.slice(start, len),
+                    Source::Buffer(buffer) => {
+                        self.arena.slice(self.memory.offsets[buffer] + bytes.start, bytes.len())
+                    }
+                    Source::Constant(constant) => {
+                        self.weight(constant, None)?.slice(bytes.start, bytes.len())
+                    }
                 }
             }
             Binding::Packed(constant, packing) => {
@@ -165,9 +172,9 @@ impl<'a> Binder<'a> {
             }
             Binding::Scratch(bytes) => self.arena.slice(self.memory.scratch[step] + bytes.start, bytes.len()),
             Binding::Status => {
-                let status = self.stage(16);
-                self.statuses.push((status.clone(), step));
-                status
+                let words = self.stage(16);
+                self.statuses.push(Status { words: words.clone(), node: None });
+                words
             }
         })
     }
@@ -186,14 +193,7 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// The error of the first step that has reported an index out of range.
-pub fn check_statuses(statuses: &[(Slice, usize)], steps: &[Step]) -> Result<()> {
-    for (status, step) in statuses {
-        let [size, _, low, high]: [u32; 4] = status.access(|bytes| bytemuck::pod_read_unaligned(bytes));
-        if size > 0 {
-            let index = i64::from(high) << 32 | i64::from(low);
-            return Err(steps[*step].blame(reference::index_error(index, size as usize)));
-        }
-    }
-    Ok(())
+fn in_bytes(view: &View, elements: &Range<usize>) -> Range<usize> {
+    let size = view.storage().size(view.lane());
+    elements.start * size..elements.end * size
 }

@@ -15,28 +15,23 @@ pub fn bytes(packing: &Packing, matrix: &Quantized) -> usize {
     columns * (matrix.depth.div_ceil(4) * matrix.bits / 2).max(8 * matrix.blocks())
 }
 
-/// Float16 is read as float32, since a device may flush its subnormals.
 fn scale_storage(matrix: &Quantized) -> Storage {
-    if matrix.scales.storage().is_ok_and(|storage| storage == Storage::BF16) {
-        Storage::BF16
-    } else {
-        Storage::F32
-    }
+    matrix.scales.storage().unwrap_or(Storage::F32)
 }
 
-/// Binds the codes as `right` and the other part as `scales`.
-pub fn bind(launch: &mut Launch, constant: &Tensor, matrix: &Quantized, packing: Packing) {
+/// Binds the codes as `right`, which `octets.wgsl` reads if they are `in_octets`, and the other part as `scales`.
+pub fn bind(launch: &mut Launch, constant: &Tensor, matrix: &Quantized, packing: Packing, in_octets: bool) {
     launch.fact("panel", packing.width);
     launch.fact("block", matrix.block);
     launch.fact("bits", matrix.bits);
     launch.fact("k", matrix.depth);
     launch.fact("n", packing.panels.columns);
     launch.fact("has_zeros", matrix.has_zeros());
-    launch.fact("has_narrow_scales", scale_storage(matrix) == Storage::BF16);
+    launch.fact("scale_type", format!("{:?}", scale_storage(matrix)));
     let scales = Packing { form: Form::Scales, ..packing.clone() };
     launch.bind_as("scales", Binding::Packed(constant.clone(), scales), "vec2<u32>", false);
-    let square = if matrix.bits == 4 { "vec2<u32>" } else { "vec4<u32>" };
-    launch.bind_as("right", Binding::Packed(constant.clone(), packing), square, false);
+    let words = if matrix.bits == 4 && !in_octets { "vec2<u32>" } else { "vec4<u32>" };
+    launch.bind_as("right", Binding::Packed(constant.clone(), packing), words, false);
 }
 
 pub fn pack_codes(packing: &Packing, matrix: &Quantized, pool: &Pool) -> Result<Block> {

@@ -1,12 +1,15 @@
 //! From a template and its facts to a pipeline: minijinja, naga, then the driver.
 
+use std::fs::read_to_string;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior};
 use once_cell::sync::Lazy;
 use rustc_hash::FxHashMap;
-use vulkan::{Device, Pipeline, PipelineCache};
+use vulkan::{Device, Pipeline, PipelineCache, Shader};
 
 use super::disk::{self, CacheFile};
 use super::facts::Facts;
@@ -33,16 +36,20 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_keep_trailing_newline(true);
     let parts = templates! {
-        attended bindings codes each epilogue indexing left math operands region right scores staging sums tree
-        window winograd
+        attended bindings codes each epilogue indexing left math matrices octets operands region right scales scores
+        staging sums tiles tree window winograd
     };
     let kernels = templates! {
-        append attention_direct attention_merge attention_split attention_tiled depthwise gather gemm_direct
-        gemm_matrices gemm_sum gemm_tiled grouped map recurrent reduce region_direct region_tiled rows scan scatter
-        sliding transpose winograd_input winograd_output
+        append attention_direct attention_matrices attention_merge attention_split attention_tiled depthwise gather
+        gemm_direct gemm_matrices gemm_sum gemm_tiled gemm_vectors grouped map recurrent reduce region_direct
+        region_tiled rows scan scatter sliding transpose winograd_input winograd_output
     };
+    let folder = std::env::var_os("VULKONNX_SHADERS").map(PathBuf::from);
     for (name, source) in parts.into_iter().chain(kernels) {
-        environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error}"));
+        let edited =
+            folder.as_ref().and_then(|folder| read_to_string(folder.join(format!("{name}.wgsl"))).ok());
+        let source = edited.map_or(source, |text| text.leak());
+        environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error:#}"));
     }
     environment
 });
@@ -81,10 +88,13 @@ pub fn pipelines(gpu: &Gpu, launches: &[&Launch]) -> Result<Vec<Arc<Pipeline>>> 
         let file = CacheFile::new("pipelines", &device.info);
         let stored = Some(file.read()).filter(|stored| stored.len() <= MAX_STORED).unwrap_or_default();
         let driver = PipelineCache::new(device, &stored)?;
-        let missing = Vec::from_iter(missing.into_values());
+        let mut missing = Vec::from_iter(missing.into_values());
+        // Threads take the long shaders first, so that they end together.
+        missing.sort_by_key(|(launch, _)| !launch.is_long());
+        let next = AtomicUsize::new(0);
         interrupt::skipping_tasks(|| {
-            gpu.pool.run(missing.len(), &|index| {
-                let (launch, entry) = &missing[index];
+            gpu.pool.run(missing.len(), &|_| {
+                let (launch, entry) = &missing[next.fetch_add(1, Ordering::Relaxed)];
                 entry.get_or_init(|| build(launch, device, &driver, Pipeline::new).map(Arc::new));
             });
             Ok(())
@@ -115,17 +125,18 @@ fn build<T>(
     launch: &Launch,
     device: &Device,
     driver: &PipelineCache,
-    make: fn(&PipelineCache, &[u32], usize, usize) -> vulkan::Result<T>,
+    make: fn(&PipelineCache, Shader) -> vulkan::Result<T>,
 ) -> Result<T> {
     let context = launch.facts.context(is_pushed(launch, device), device.info.is_software());
     let source = TEMPLATES.get_template(launch.facts.template).and_then(|template| template.render(context));
-    let source = source.map_err(|error| format!("{error:#}"));
-    let words = source.and_then(|source| spirv::translate(&source, &device.info.keeps_nan_in));
+    let translate = |source: String| spirv::translate(&source, launch.has("computes_in_f16"), &device.info);
+    let words = source.map_err(|error| format!("{error:#}")).and_then(translate);
     let words = words.map_err(|cause| {
         error!(Device, "the kernel `{}` does not compile: {cause}", launch.facts.template)
             .hint("Please report this bug.")
     })?;
     disk::dump_shader(launch.facts.template, &words)?;
-    let (extra, pushed) = if is_pushed(launch, device) { (0, launch.words.len()) } else { (1, 0) };
-    Ok(make(driver, &words, launch.bindings.len() + extra, pushed)?)
+    let (extra, push_words) = if is_pushed(launch, device) { (0, launch.words.len()) } else { (1, 0) };
+    let bindings = launch.bindings.len() + extra;
+    Ok(make(driver, Shader { spirv: &words, bindings, push_words, has_matrices: launch.has("matrix") })?)
 }

@@ -1,34 +1,25 @@
 //! A plan as Vulkan commands, and a run of them.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use vulkan::{Buffer, Command, Device, Location, Recording, Slice};
 
-use super::binder::{Binder, CacheBinding, check_statuses};
-use super::prepared::prepare;
+use super::binder::{Binder, CacheBinding, STAGING_STEP};
+use super::deferred::{self, Deferred};
+use super::feedback::{Feedback, Status};
+use super::prepared::{Prepared, prepare};
 use super::resident::Resident;
-use super::{Gpu, split};
+use super::script::{Row, Script};
+use super::{Gpu, split, transfer};
 use crate::cpu::Pool;
-use crate::plan::winograd::share_of_work;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
-use crate::program::{self, Slots, Step};
-use crate::tensor::{Block, DType, Tensor};
+use crate::program::{self, Slots, Storage};
+use crate::tensor::Tensor;
 use crate::{Result, interrupt};
 
-/// Bytes that one thread moves to or from the staging buffer at a time.
-const COPY_CHUNK: usize = 1 << 18;
-
-/// A row of the plan: an import, a step or an export.
-struct Row {
-    wave: usize,
-    /// Each waits for the one before it. A port's is made when it is recorded.
-    commands: Vec<Command>,
-    work: f64,
-    variant: String,
-    problem: Option<String>,
-}
-
 /// An import or an export.
+#[derive(Clone)]
 struct Port {
     buffer: program::Buffer,
     row: usize,
@@ -45,20 +36,26 @@ pub struct Recorded {
     device: Arc<Device>,
     pool: Arc<Pool>,
     plan: Plan,
+    steps: Vec<Rc<Prepared>>,
+    /// A port's command is made when it is recorded.
     rows: Vec<Row>,
     ports: Vec<Port>,
-    work_a_submission: f64,
     /// Of the arena and of kept exports.
     location: Location,
+    feedback: Feedback,
+    /// Of all rows.
+    work: f64,
+    /// Where the ports are staged, and the statuses lie.
+    staging: Arc<Buffer>,
     /// The plan's part of the arena, if it is to be spoilt before each run.
     poisoned: Option<Slice>,
-    /// In the staging buffer, with the step that reports there.
-    statuses: Vec<(Slice, usize)>,
+    statuses: Vec<Status>,
     cache_bindings: Vec<CacheBinding>,
     /// One for each `Timing`, made when it is first needed.
     recordings: [Option<Timed>; 3],
     /// What they were made for.
     outside: Outside,
+    work_a_submission: f64,
 }
 
 /// The buffers of a run that are not the plan's own.
@@ -76,15 +73,37 @@ impl Outside {
     }
 }
 
-/// Each interval between two timestamps comes with its row, or with none if it is the pause between two submissions.
-pub type Timed = (Recording, Vec<Option<usize>>);
+/// A script that is recorded.
+pub struct Timed {
+    recording: Recording,
+    intervals: Vec<Option<usize>>,
+    works: Vec<f64>,
+}
+
+impl Timed {
+    pub fn new(device: &Arc<Device>, script: Script) -> Result<Self> {
+        let Script { commands, intervals, works } = script;
+        Ok(Self { recording: Recording::new(device, commands)?, intervals, works })
+    }
+
+    /// Gives it back once it has run.
+    pub fn run(self, watch: &mut Stopwatch, feedback: &Feedback) -> Result<Self> {
+        watch.begin(Activity::Wait);
+        let (recording, micros) = self.recording.run_checking(interrupt::check)?;
+        watch.device_ran(&self.intervals, &micros);
+        feedback.state().pace.observe(&self.works, recording.seconds());
+        Ok(Self { recording, ..self })
+    }
+}
 
 impl Recorded {
     pub fn new(plan: Plan, kept: &[program::Buffer], gpu: &mut Gpu) -> Result<Self> {
-        let prepared = prepare(&plan.steps, gpu)?;
-        let launches = Vec::from_iter(prepared.iter().map(|step| &step.launches[..]));
-        let (device, pool, work_a_submission) =
-            (gpu.device.clone(), gpu.pool.clone(), gpu.target.work_a_submission);
+        let steps = prepare(&plan.steps, gpu)?;
+        let launches = Vec::from_iter(steps.iter().map(|step| &step.launches[..]));
+        let device = gpu.device.clone();
+        let pool = gpu.pool.clone();
+        let feedback = gpu.feedback.clone();
+        let work_a_submission = gpu.target.work_a_submission;
 
         let location = gpu.target.location();
         let writes_directly = location == Location::Shared;
@@ -104,17 +123,14 @@ impl Recorded {
         };
         let ports = (0..).zip(&plan.imports).chain((first_export..).zip(&plan.exports)).map(port).collect();
 
-        let transfer =
-            |wave| Row { wave, commands: Vec::new(), work: 0.0, variant: String::new(), problem: None };
+        let transfer = |wave| Row { wave, commands: Vec::new(), work: 0.0, target: None };
         let mut rows: Vec<Row> = plan.imports.iter().map(|_| transfer(0)).collect();
-        for (index, (step, own)) in interrupt::heeding(plan.steps.iter()).zip(&prepared).enumerate() {
-            let work = split::work(step, work_a_submission);
+        for (index, (step, own)) in interrupt::heeding(plan.steps.iter()).zip(&steps).enumerate() {
             rows.push(Row {
                 wave: plan.waves[index],
                 commands: binder.commands(index, own)?,
-                work,
-                variant: own.launches[0].variant.clone(),
-                problem: own.launches[0].problem.clone(),
+                work: split::work(step, work_a_submission),
+                target: Some(step.target()),
             });
         }
         rows.extend(plan.exports.iter().map(|_| transfer(usize::MAX)));
@@ -123,15 +139,19 @@ impl Recorded {
             device,
             pool,
             plan,
+            steps,
+            work: rows.iter().map(|row| row.work).sum(),
             rows,
             ports,
-            work_a_submission,
             location,
+            feedback,
             poisoned,
+            staging: binder.staging,
             statuses: binder.statuses,
             cache_bindings: binder.cache_bindings,
             recordings: Default::default(),
             outside: Outside::default(),
+            work_a_submission,
         })
     }
 
@@ -140,12 +160,15 @@ impl Recorded {
         let mut ports = Vec::with_capacity(self.ports.len());
         for port in &mut self.ports {
             let found = if port.row < self.plan.imports.len() {
-                Resident::buffer_of(&slots[&port.buffer], &self.device)
+                Resident::buffer_of(&slots[&port.buffer.widened()], &self.device)
             } else if port.is_resident {
                 Some(Buffer::new(&self.device, port.buffer.bytes(), self.location)?)
             } else {
                 None
             };
+            if found.is_some() && port.buffer.storage != Storage::Lane {
+                return Err(self.feedback.resident_import());
+            }
             port.is_resident = found.is_some();
             ports.push(found);
         }
@@ -154,144 +177,138 @@ impl Recorded {
         Ok(Outside { ports, caches: self.plan.caches.iter().map(cache).collect() })
     }
 
-    /// The commands of each row, for the buffers of this run.
-    fn row_commands(&self) -> Vec<Vec<Command>> {
-        let mut rows: Vec<Vec<Command>> = self.rows.iter().map(|row| row.commands.clone()).collect();
+    /// For the buffers of this run. It spoils the arena, if it is given one.
+    fn script(&self, ports: &[Port], poisoned: Option<&Slice>, timing: Timing) -> Script {
+        let mut rows = self.rows.clone();
         for CacheBinding { step, command, slot, cache, bytes } in &self.cache_bindings {
-            if let Command::Dispatch { buffers, .. } = &mut rows[self.plan.imports.len() + step][*command] {
+            let row = &mut rows[self.plan.imports.len() + step];
+            if let Command::Dispatch { buffers, .. } = &mut row.commands[*command] {
                 buffers.insert(*slot, self.outside.caches[*cache].slice(bytes.start, bytes.len()));
             }
         }
-        for (port, resident) in self.ports.iter().zip(&self.outside.ports) {
+        for (port, resident) in ports.iter().zip(&self.outside.ports) {
             if port.is_direct && resident.is_none() {
                 continue;
             }
             let outside =
                 resident.as_ref().map(|buffer| buffer.slice(0, buffer.size())).or(port.staged.clone());
-            let (outside, inside) = (outside.expect("a kept export has a buffer"), port.in_arena.clone());
+            let outside = outside.expect("a kept export has a buffer");
+            let inside = port.in_arena.clone();
             let (from, to) =
                 if port.row < self.plan.imports.len() { (outside, inside) } else { (inside, outside) };
-            rows[port.row].push(Command::Copy { from, to });
+            rows[port.row].commands.push(Command::Copy { from, to });
         }
-        rows
+        Script::of(&rows, poisoned, timing, self.work_a_submission)
     }
 
-    /// The rows of a wave overlap, unless each is timed.
-    fn record(&self, timing: Timing) -> Result<Timed> {
-        let rows = self.row_commands();
-
-        let (mut commands, mut intervals, mut work) = (Vec::new(), Vec::new(), 0.0);
-        if let (Some(arena), Location::Device) = (&self.poisoned, self.location) {
-            commands.extend([Command::Poison(arena.clone()), Command::Barrier]);
-        }
-        commands.extend((timing != Timing::Off).then_some(Command::Timestamp));
-        let mut end_interval = |commands: &mut Vec<Command>, is_wanted: bool, row: Option<usize>| {
-            commands.extend(is_wanted.then_some(Command::Timestamp));
-            intervals.extend(is_wanted.then_some(row));
-        };
-        let (whole, each) = (timing == Timing::Whole, timing == Timing::Steps);
-        let (mut rows, mut first) = (rows.into_iter().map(Vec::into_iter), 0);
-        // A wave that is too long for one submission is cut too.
-        let mut together = 0.0;
-        let may_overlap = |a: &Row, b: &Row| {
-            together += a.work;
-            let overlaps = a.wave == b.wave && !each && together <= self.work_a_submission;
-            together = if overlaps { together } else { 0.0 };
-            overlaps
-        };
-        for wave in self.rows.chunk_by(may_overlap) {
-            if work > self.work_a_submission {
-                end_interval(&mut commands, whole, Some(0));
-                commands.push(Command::Cut);
-                end_interval(&mut commands, whole || each, None);
-                work = 0.0;
+    fn stage_imports(&self, ports: &[Port], slots: &Slots, watch: &mut Stopwatch) -> Result<()> {
+        for port in ports[..self.plan.imports.len()].iter().filter(|port| !port.is_resident) {
+            watch.begin_step(port.row);
+            let bytes = slots[&port.buffer.widened()].on_host()?.bytes();
+            let staged = port.staged.as_ref().expect("an import is staged");
+            if !transfer::stage(bytes, port.buffer, staged, &self.pool) {
+                return Err(self.feedback.overflow());
             }
-            let mut waiting: Vec<_> = rows.by_ref().take(wave.len()).collect();
-            for phase in 0..waiting.iter().map(ExactSizeIterator::len).max().unwrap_or(0) {
-                commands.extend((first + phase > 0).then_some(Command::Barrier));
-                for (row, command) in
-                    (first..).zip(&mut waiting).filter_map(|(row, own)| Some((row, own.next()?)))
-                {
-                    commands.extend(self.seems_to_race(first, row).then_some(Command::Barrier));
-                    commands.push(command);
-                }
-            }
-            end_interval(&mut commands, each, Some(first));
-            work += wave.iter().map(|row| row.work).sum::<f64>();
-            first += wave.len();
         }
-        end_interval(&mut commands, whole, Some(0));
-        Ok((Recording::new(&self.device, commands)?, intervals))
+        Ok(())
     }
 
-    /// The validation layer takes a binding to be written whole, so it cannot tell that the parts of a Concat are apart.
-    fn seems_to_race(&self, first_row: usize, row: usize) -> bool {
-        let target =
-            |row: usize| self.plan.steps.get(row.wrapping_sub(self.plan.imports.len())).map(Step::target);
-        vulkan::is_validating()
-            && target(row).is_some()
-            && (first_row..row).any(|other| target(other) == target(row))
-    }
-
-    fn copy(&self, from: &[u8], to: &mut [u8]) {
-        self.pool.for_chunks(to, COPY_CHUNK, |index, to| {
-            to.copy_from_slice(&from[index * COPY_CHUNK..][..to.len()])
-        });
-    }
-}
-
-impl Executable for Recorded {
-    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
-        // An interrupted run may still be writing to the staging buffer.
-        self.device.usable()?.settle(interrupt::check)?;
-        let (imports, timing) = (self.plan.imports.len(), watch.timing());
-        let outside = self.find_outside(slots)?;
-        if !outside.all().eq(self.outside.all()) {
-            self.recordings = Default::default();
-        }
-        self.outside = outside;
-        let (recording, intervals) = match self.recordings[timing as usize].take() {
+    fn run_to_the_end(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        // A deferred or an interrupted run may still be using memory that the host is about to write.
+        Deferred::await_latest(&self.feedback);
+        self.device.settle(interrupt::check)?;
+        let timing = watch.timing();
+        let is_shared = self.location == Location::Shared;
+        let timed = match self.recordings[timing as usize].take() {
             Some(known) => known,
             None => {
                 watch.begin(Activity::Compile);
-                self.record(timing)?
+                let poisoned = self.poisoned.as_ref().filter(|_| !is_shared);
+                Timed::new(&self.device, self.script(&self.ports, poisoned, timing))?
             }
         };
-
-        if let (Some(arena), Location::Shared) = (&self.poisoned, self.location) {
+        if let Some(arena) = self.poisoned.as_ref().filter(|_| is_shared) {
             arena.access(|bytes| bytes.fill(0xff));
         }
-        for port in self.ports[..imports].iter().filter(|port| !port.is_resident) {
-            watch.begin_step(port.row);
-            let bytes = slots[&port.buffer].on_host()?.bytes();
-            port.staged.iter().for_each(|staged| staged.access(|to| self.copy(bytes, to)));
-        }
-        self.statuses.iter().for_each(|(status, _)| status.access(|bytes| bytes.fill(0)));
+        self.stage_imports(&self.ports, slots, watch)?;
+        Status::clear_all(&self.statuses);
+        self.recordings[timing as usize] = Some(timed.run(watch, &self.feedback)?);
+        Status::check_all(&self.statuses, &self.feedback)?;
 
-        watch.begin(Activity::Wait);
-        let (recording, micros) = recording.run_checking(interrupt::check)?;
-        watch.device_ran(&intervals, &micros);
-        self.recordings[timing as usize] = Some((recording, intervals));
-        check_statuses(&self.statuses, &self.plan.steps)?;
-
+        let imports = self.plan.imports.len();
         for (port, resident) in self.ports.iter().zip(&self.outside.ports).skip(imports) {
             let program::Buffer { dtype, len, .. } = port.buffer;
             let tensor = match resident {
                 Some(buffer) => Tensor::from_remote(dtype, &[len], Arc::new(Resident(buffer.clone()))),
                 None => {
                     watch.begin_step(port.row);
-                    let mut block = Block::zeroed(port.buffer.bytes())?;
-                    port.staged.iter().for_each(|staged| staged.access(|from| self.copy(from, &mut block)));
-                    Tensor::from_block(dtype, &[len], block)
+                    let staged = port.staged.as_ref().expect("an export is kept or staged");
+                    Tensor::from_block(dtype, &[len], transfer::unstage(staged, port.buffer, &self.pool)?)
                 }
             };
-            slots.insert(port.buffer, tensor);
+            slots.insert(port.buffer.widened(), tensor);
         }
         // A kept export is another buffer at each run, so the recording is of no more use.
         if self.ports[imports..].iter().any(|port| port.is_resident) {
             self.release();
         }
         Ok(())
+    }
+
+    /// Submits the run with a staging buffer of its own, and leaves exports that wait for it.
+    fn defer(&self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        // It is laid out as the shared one. Ports that have no place there follow.
+        let mut end = self.staging.size();
+        let mut place = |port: &Port| {
+            let start = end.next_multiple_of(STAGING_STEP);
+            end = start + port.buffer.bytes();
+            start
+        };
+        let places = Vec::from_iter(self.ports.iter().map(|port| port.is_direct.then(|| place(port))));
+        let staging = deferred::staging(&self.device, end, &self.feedback)?;
+        let mut ports = self.ports.clone();
+        for (port, place) in ports.iter_mut().zip(places) {
+            port.is_direct = false;
+            match place {
+                Some(start) => port.staged = Some(staging.slice(start, port.buffer.bytes())),
+                None => port.staged.iter_mut().for_each(|staged| staged.relocate(&self.staging, &staging)),
+            }
+        }
+        let mut statuses = self.statuses.clone();
+        statuses.iter_mut().for_each(|status| status.words.relocate(&self.staging, &staging));
+        let Script { mut commands, works, .. } = self.script(&ports, self.poisoned.as_ref(), Timing::Off);
+        commands.iter_mut().for_each(|command| command.relocate(&self.staging, &staging));
+
+        self.stage_imports(&ports, slots, watch)?;
+        Status::clear_all(&statuses);
+        // This lets go of runs that nobody waits for.
+        self.device.settle(interrupt::check)?;
+        let running = Recording::new(&self.device, commands)?.start(interrupt::check)?;
+        self.feedback.state().pace.observe(&works, running.seconds());
+        let run = Deferred::new(running, statuses, self.feedback.clone(), self.pool.clone());
+        for Port { buffer, staged, .. } in ports.drain(self.plan.imports.len()..) {
+            slots.insert(buffer.widened(), run.export(buffer, staged.expect("no export is kept")));
+        }
+        Ok(())
+    }
+}
+
+impl Executable for Recorded {
+    fn run(&mut self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        self.device.usable()?;
+        let outside = self.find_outside(slots)?;
+        let pace = self.feedback.state().pace;
+        let work_a_submission = pace.work().min(2.0 * self.work);
+        if !outside.all().eq(self.outside.all()) || work_a_submission != self.work_a_submission {
+            self.recordings = Default::default();
+        }
+        self.outside = outside;
+        self.work_a_submission = work_a_submission;
+        let defers = self.feedback.state().may_defer
+            && pace.is_measured()
+            && watch.timing() == Timing::Off
+            && self.outside.all().all(|buffer| buffer.is_none());
+        if defers { self.defer(slots, watch) } else { self.run_to_the_end(slots, watch) }
     }
 
     fn release(&mut self) {
@@ -305,27 +322,17 @@ impl Executable for Recorded {
         let (imports, exports) = self.ports.split_at(self.plan.imports.len());
         let transfer = |kind, port: &Port| match port.is_resident {
             true => StepInfo::resident(port.buffer),
-            false => StepInfo::transfer(kind, port.buffer),
+            false => {
+                StepInfo { dispatches: usize::from(!port.is_direct), ..StepInfo::transfer(kind, port.buffer) }
+            }
         };
-        let is_copied =
-            |row| self.ports.iter().any(|port| port.row == row && (port.is_resident || !port.is_direct));
         let infos = (imports.iter().map(|port| transfer(StepKind::Upload, port)))
-            .chain(self.plan.steps.iter().map(StepInfo::of))
+            .chain(self.steps.iter().map(|step| step.describe()))
             .chain(exports.iter().map(|port| transfer(StepKind::Download, port)));
-        let complete = |(index, (info, row)): (usize, (StepInfo, &Row))| StepInfo {
-            on_gpu: true,
-            dispatches: row.commands.len() + usize::from(is_copied(index)),
-            barrier: index > 0 && row.wave != self.rows[index - 1].wave,
-            share_of_work: if row.variant.starts_with("winograd:") {
-                share_of_work(&info.shape)
-            } else {
-                1.0
-            },
-            precision: if row.variant.ends_with("halves") { DType::F16 } else { DType::F32 },
-            variant: row.variant.clone(),
-            problem: row.problem.clone(),
+        let place = |(index, info): (usize, StepInfo)| StepInfo {
+            barrier: index > 0 && self.rows[index].wave != self.rows[index - 1].wave,
             ..info
         };
-        infos.zip(&self.rows).enumerate().map(complete).collect()
+        infos.enumerate().map(place).collect()
     }
 }

@@ -26,6 +26,8 @@ pub struct Declaration {
     pub name: String,
     /// A WGSL type.
     pub element: String,
+    /// For a view, the type that its elements are read and written as.
+    pub value: Option<String>,
     pub is_written: bool,
 }
 
@@ -43,8 +45,8 @@ pub struct GridView {
 impl Facts {
     /// What the template sees. Parameters are `pushed`, or else in a buffer of their own.
     pub fn context(&self, pushed: bool, is_software: bool) -> Value {
-        let buffer = |Declaration { name, element, is_written }: &Declaration| {
-            context! { name, element, access => if *is_written { "read_write" } else { "read" } }
+        let buffer = |Declaration { name, element, value, is_written }: &Declaration| {
+            context! { name, element, value, is_written }
         };
         let view = |GridView { name, lane, as_vectors, column_stride, is_operand }: &GridView| {
             context! { name, lane, as_vectors, column_stride, is_operand }
@@ -57,6 +59,7 @@ impl Facts {
             ("parameters", self.parameters.clone().into()),
             ("layouts", self.layouts.iter().map(|(name, rank)| context! { name, rank }).collect()),
             ("lanes", self.lanes.iter().copied().collect()),
+            ("stores_f16", self.buffers.iter().any(|buffer| buffer.element.contains("f16")).into()),
             ("is_software", is_software.into()),
             ("pushed", pushed.into()),
         ]);

@@ -1,11 +1,10 @@
 //! The dispatches of a matrix product or a convolution, which is a product that finds its left rows by a window.
 
-use minijinja::context;
-
 use super::codes;
 use super::device::Target;
 use super::kernels::each;
-use super::launch::{Binding, Launch, is_aligned};
+use super::launch::{Binding, Launch, is_aligned, is_aligned_to, is_narrow};
+use super::matrices::Teams;
 use super::sliding::windows;
 use super::tiling::{Family, Tiling};
 use super::weights::{Form, Packing};
@@ -30,12 +29,11 @@ pub fn launches(
     let (down, across) = (product.rows.div_ceil(tiling.rows), product.columns.div_ceil(tiling.columns));
 
     let mut launch = Launch::new(tiling.template(), splits * product.batches * down * across);
-    let teams = tiling.teams(target).filter(|_| tiling.family == Family::Matrices);
-    if let Some((side, [down, across])) = teams {
-        launch.fact("has_matrices", true);
-        launch.fact("has_subgroups", true);
-        launch.fact("side", side);
-        launch.fact("teams", context! { down, across });
+    let in_octets = form.has_octets() && matches!(tiling.family, Family::Matrices | Family::Vectors);
+    launch.fact("in_octets", in_octets);
+    launch.fact("has_f16_tiles", has_f16_tiles(step, tiling, form, target));
+    if has_f16_tiles(step, tiling, form, target) {
+        launch.fact("computes_in_f16", true);
     }
     launch.fact("form", form.name());
     launch.fact("tile", tiling.facts());
@@ -46,6 +44,12 @@ pub fn launches(
     launch.parameter("batches", product.batches);
     launch.parameter("split_depth", split_depth);
     bind_left(&mut launch, step, product);
+    if tiling.family == Family::Matrices {
+        let teams = Teams::of(tiling, target).expect("the tiling fits");
+        teams.declare(&mut launch);
+        launch.fact("strip", teams.strip(tiling, target));
+        bind_left_in_octets(&mut launch, step, product);
+    }
     if let Prim::NormedMatMul { epsilon } = step.prim {
         launch.fact("is_normed", true);
         launch.parameter("epsilon", epsilon.to_bits());
@@ -54,7 +58,7 @@ pub fn launches(
     match step.inputs[1].constant() {
         // Weights fix the depth and the columns, so the shader is specialised on them.
         Some(constant) => {
-            bind_weights(&mut launch, constant, Packing::new(product, form), teams.is_some());
+            bind_weights(&mut launch, constant, Packing::new(product, form), in_octets);
             launch.fact("k", depth);
             launch.fact("n", product.columns);
         }
@@ -79,6 +83,36 @@ pub fn launches(
     vec![launch, sum]
 }
 
+/// Operands that are f16 already stay so in shared memory, which halves the traffic that bounds the tiled kernel.
+/// Slices add up their sums in that memory, so they keep it in float32.
+fn has_f16_tiles(step: &Step, tiling: Tiling, form: Form, target: &Target) -> bool {
+    tiling.family == Family::Tiled
+        && tiling.slices == 1
+        && target.info.has.f16_arithmetic
+        && is_narrow(&step.inputs[0])
+        && (form == Form::Halves || is_narrow(&step.inputs[1]))
+}
+
+/// Declares `left`, the first binding, as 16-byte words of eight elements, if its rows are whole words of f16.
+fn bind_left_in_octets(launch: &mut Launch, step: &Step, product: &Product) {
+    let left = &step.inputs[0];
+    let starts = match product.window {
+        Some(_) => left.layout.axes(0..left.layout.rank() - 1),
+        None => product.left_rows.clone(),
+    };
+    let in_octets = is_narrow(left)
+        && product.left_step == 1
+        && product.channels.is_multiple_of(8)
+        && is_aligned_to(&starts, 8);
+    launch.fact("left_in_octets", in_octets);
+    launch.fact("left_is_narrow", is_narrow(left));
+    if in_octets {
+        let declaration = &mut launch.facts.buffers[0];
+        declaration.element = "vec4<u32>".into();
+        declaration.value = None;
+    }
+}
+
 fn bind_left(launch: &mut Launch, step: &Step, product: &Product) {
     launch.fact("channels", if product.is_grouped { product.channels } else { 0 });
     if let Some(window) = &product.window {
@@ -95,13 +129,14 @@ fn bind_left(launch: &mut Launch, step: &Step, product: &Product) {
     launch.fact("left_as_vectors", as_vectors);
 }
 
-fn bind_weights(launch: &mut Launch, constant: &Tensor, packing: Packing, has_matrices: bool) {
+fn bind_weights(launch: &mut Launch, constant: &Tensor, packing: Packing, in_octets: bool) {
     if let (Form::Codes, Some(matrix)) = (packing.form, constant.quantized()) {
-        return codes::bind(launch, constant, matrix, packing);
+        return codes::bind(launch, constant, matrix, packing, in_octets);
     }
     launch.fact("panel", packing.width);
     let element = match packing.form {
-        Form::Halves if has_matrices => "vec4<f16>".into(),
+        _ if in_octets => "vec4<u32>".into(),
+        Form::Halves if launch.has("computes_in_f16") => "vec4<f16>".into(),
         Form::Halves | Form::Bfloats => "vec2<u32>".into(),
         Form::Bytes => "vec4<u32>".into(),
         _ => format!("vec4<{}>", constant.dtype().lane().name()),

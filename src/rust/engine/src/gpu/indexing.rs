@@ -4,7 +4,7 @@ use minijinja::Value;
 
 use super::device::Target;
 use super::kernels::{THREADS, each, widest};
-use super::launch::{BINDING_STEP, Binding, Launch, bound_range, is_aligned};
+use super::launch::{Binding, Launch, binding_step, bound_range, is_aligned};
 use super::weights::{Form, Packing};
 use super::{codes, formula};
 use crate::plan::{Grid, Panels};
@@ -28,7 +28,8 @@ pub fn gather(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
         return vec![gather_codes(step, grid, constant, matrix)];
     }
     let (data, whole) = (&step.inputs[0], bound_range(&step.inputs[0]));
-    let part_len = target.info.max_binding_bytes / data.lane().size() / BINDING_STEP * BINDING_STEP;
+    let part_len =
+        target.info.max_binding_bytes / data.lane().size() / binding_step(data) * binding_step(data);
     let takes_rows = grid.column_strides[1..step.inputs.len()].iter().all(|&stride| stride == 0);
     let width = if takes_rows && whole.len() <= part_len { widest(grid) } else { 1 };
     let part = |start: usize| {
@@ -74,7 +75,7 @@ fn bind_table(launch: &mut Launch, step: &Step, constant: &Tensor, matrix: &Quan
     launch.parameter("table_start", bound_range(&step.inputs[0]).start);
     // The epilogue declares the table as floats, which nothing reads.
     launch.bindings[0] = Binding::Packed(constant.clone(), whole_packing(matrix));
-    codes::bind(launch, constant, matrix, whole_packing(matrix));
+    codes::bind(launch, constant, matrix, whole_packing(matrix), false);
 }
 
 pub fn grouped_matmul(step: &Step, grid: &Grid) -> Launch {

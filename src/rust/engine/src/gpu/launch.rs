@@ -8,10 +8,10 @@ use super::facts::{Declaration, Facts, GridView};
 use super::formula;
 use super::weights::Packing;
 use crate::plan::Grid;
-use crate::program::{Expr, Op, Step, View};
+use crate::program::{Expr, Op, Step, Storage, View};
 use crate::tensor::{Lane, Layout, Tensor};
 
-/// A binding starts on a multiple of this many elements, which meets every device's alignment.
+/// A binding starts on a multiple of this many 32-bit elements, which meets every device's alignment.
 pub const BINDING_STEP: usize = 64;
 
 pub enum Binding {
@@ -20,14 +20,23 @@ pub enum Binding {
     Packed(Tensor, Packing),
     /// These bytes of the step's scratch space.
     Scratch(Range<usize>),
-    /// Where a kernel reports an index that is out of range.
+    /// Where a kernel reports an index that is out of range, or a value that f16 cannot hold.
     Status,
+}
+
+/// The same for a view's own elements.
+pub fn binding_step(view: &View) -> usize {
+    if is_narrow(view) { 2 * BINDING_STEP } else { BINDING_STEP }
+}
+
+pub fn is_narrow(view: &View) -> bool {
+    view.storage() == Storage::F16
 }
 
 /// The elements to bind so that a kernel can reach all of a view.
 pub fn bound_range(view: &View) -> Range<usize> {
     let extent = view.layout.extent();
-    extent.start as usize / BINDING_STEP * BINDING_STEP..extent.end as usize
+    extent.start as usize / binding_step(view) * binding_step(view)..extent.end as usize
 }
 
 /// Sizes that a shader would have to be compiled again for are its facts. The others are parameters.
@@ -62,6 +71,23 @@ impl Launch {
         self.facts.named.insert(name, value.into());
     }
 
+    pub fn has(&self, fact: &str) -> bool {
+        self.facts.named.contains_key(fact)
+    }
+
+    /// Whether its shader is of a kind that is slow to compile.
+    pub fn is_long(&self) -> bool {
+        self.has("tile") || self.has("sides")
+    }
+
+    /// Declares `check_range`, with which the shader reports a value that f16 cannot hold.
+    pub fn check_range(&mut self) {
+        if !self.has("checks_range") {
+            self.fact("checks_range", true);
+            self.bind("overflow", Binding::Status, Lane::I32, false, true);
+        }
+    }
+
     /// An `i32` that the shader reads as `p.{name}`.
     pub fn parameter(&mut self, name: impl Into<String>, value: impl TryInto<i64>) {
         self.facts.parameters.push(name.into());
@@ -79,8 +105,7 @@ impl Launch {
     pub fn bind(&mut self, name: &str, binding: Binding, lane: Lane, as_vectors: bool, is_written: bool) {
         let element = match binding {
             Binding::Status => "atomic<i32>".into(),
-            _ if as_vectors => format!("vec4<{}>", lane.name()),
-            _ => lane.name().into(),
+            _ => type_name(lane.name(), as_vectors),
         };
         self.facts.lanes.insert(lane.name());
         self.bind_as(name, binding, &element, is_written);
@@ -88,15 +113,24 @@ impl Launch {
 
     /// Declares `name` as an array of the WGSL type `element`.
     pub fn bind_as(&mut self, name: &str, binding: Binding, element: &str, is_written: bool) {
-        self.facts.buffers.push(Declaration { name: name.into(), element: element.into(), is_written });
+        let declaration = Declaration { name: name.into(), element: element.into(), value: None, is_written };
+        self.facts.buffers.push(declaration);
         self.bindings.push(binding);
     }
 
-    /// Binds a view, and returns the offset that the binding starts at.
+    /// Binds a view, and returns the offset that the binding starts at. The shader reaches it through `read_{name}`
+    /// and `write_{name}`, which take its lane however it is stored.
     pub fn bind_view(&mut self, name: &str, view: &View, as_vectors: bool, is_written: bool) -> isize {
         let range = bound_range(view);
         let start = range.start as isize;
-        self.bind(name, Binding::Part(view.clone(), range), view.lane(), as_vectors, is_written);
+        let value = type_name(view.lane().name(), as_vectors);
+        let element = if is_narrow(view) { type_name("f16", as_vectors) } else { value.clone() };
+        self.facts.lanes.insert(view.lane().name());
+        self.facts.buffers.push(Declaration { name: name.into(), element, value: Some(value), is_written });
+        self.bindings.push(Binding::Part(view.clone(), range));
+        if is_written && is_narrow(view) {
+            self.check_range();
+        }
         start
     }
 
@@ -171,7 +205,15 @@ impl Launch {
     }
 }
 
+fn type_name(scalar: &str, as_vectors: bool) -> String {
+    if as_vectors { format!("vec4<{scalar}>") } else { scalar.into() }
+}
+
 /// Whether every element of the layout starts a vector of four.
 pub fn is_aligned(layout: &Layout) -> bool {
-    layout.offset % 4 == 0 && layout.moving_axes().all(|(_, stride)| stride % 4 == 0)
+    is_aligned_to(layout, 4)
+}
+
+pub fn is_aligned_to(layout: &Layout, elements: isize) -> bool {
+    layout.offset % elements == 0 && layout.moving_axes().all(|(_, stride)| stride % elements == 0)
 }

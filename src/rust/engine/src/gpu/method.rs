@@ -6,10 +6,11 @@ use std::str::FromStr;
 use super::device::Target;
 use super::launch::Launch;
 use super::tiling::{FOR_GPUS, FOR_SOFTWARE, Family, Tiling};
-use super::weights::{Form, allows_halves};
+use super::weights::{Form, allows_halves, may_round_operands};
 use super::{cost, gemm, winograd};
 use crate::plan::{Grid, Product};
 use crate::program::{Prim, Step};
+use crate::tensor::Tensor;
 
 const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
 
@@ -32,11 +33,14 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(step: &'a Step, direct: &'a Product, target: &'a Target) -> Self {
-        let transformed = winograd::products(step, direct, target).filter(|_| target.winograd != Some(false));
+        // Winograd's transforms magnify rounding too much for f16, so they would move four times its bytes.
+        let is_f16 = may_round_operands(step, target) && target.info.has.f16_arithmetic;
+        let transformed =
+            winograd::products(step, direct, target).filter(|_| target.winograd.unwrap_or(!is_f16));
         Self { step, target, direct, transformed, form: Form::of(step, direct, target) }
     }
 
-    /// Only the direct kernel sums the squares of its left rows, and only over their whole depth.
+    /// Only the direct and vector kernels sum the squares of their left rows, and only over their whole depth.
     fn is_normed(&self) -> bool {
         matches!(self.step.prim, Prim::NormedMatMul { .. })
     }
@@ -78,7 +82,9 @@ impl<'a> Problem<'a> {
             let Some(product) = product else { continue };
             let transforms = if is_winograd { cost::transforms(product, self.target) } else { 0.0 };
             for &tiling in if is_software { FOR_SOFTWARE } else { FOR_GPUS } {
-                if self.allows(Method { is_winograd, tiling }) {
+                // Further rows would read the weights again.
+                let has_few_rows = tiling.family != Family::Vectors || product.rows <= 2 * tiling.rows;
+                if has_few_rows && self.allows(Method { is_winograd, tiling }) {
                     let most = if is_software || self.is_normed() {
                         1
                     } else {
@@ -116,12 +122,29 @@ impl<'a> Problem<'a> {
             Some(_) => is_winograd || self.target.winograd != Some(true),
             None => !is_winograd,
         };
-        // Winograd's transforms magnify the rounding of half floats too much.
-        let halves = !is_winograd && allows_halves(self.step, self.target);
-        let can_norm = tiling.family == Family::Direct && tiling.splits == 1;
+        let is_able = match tiling.family {
+            Family::Matrices => !is_winograd && self.suits_matrices(),
+            Family::Vectors => !is_winograd && self.suits_vectors(tiling),
+            Family::Tiled | Family::Direct => true,
+        };
+        let can_norm = matches!(tiling.family, Family::Direct | Family::Vectors) && tiling.splits == 1;
         suits
+            && is_able
             && (can_norm || !self.is_normed())
-            && tiling.fits(self.step.inputs[0].lane(), halves, self.target)
+            && tiling.fits(self.step.inputs[0].lane(), self.target)
+    }
+
+    fn suits_matrices(&self) -> bool {
+        let is_packed = self.step.inputs[1].constant().is_some();
+        may_round_operands(self.step, self.target)
+            && (!is_packed || matches!(self.form, Form::Halves | Form::Codes))
+    }
+
+    /// A slice's part of a round has one scale, and is sixteen loads at most.
+    fn suits_vectors(&self, tiling: Tiling) -> bool {
+        let codes = self.step.inputs[1].constant().and_then(Tensor::quantized);
+        let deepest = codes.map_or(16, |matrix| matrix.block.min(128 / matrix.bits));
+        self.form.has_octets() && self.direct.window.is_none() && tiling.slice_depth <= deepest
     }
 
     /// The partial sums must fit one binding, and no loop may run longer than the driver allows.

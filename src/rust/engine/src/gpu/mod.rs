@@ -5,26 +5,33 @@ mod binder;
 mod codes;
 mod compiler;
 mod cost;
+mod deferred;
 mod device;
 mod disk;
 mod executable;
 mod facts;
+mod feedback;
 mod formula;
 mod gemm;
 mod indexing;
 mod kernels;
 mod launch;
+mod matrices;
 mod method;
+mod pace;
 mod prepared;
 mod recurrent;
 mod reduce;
 mod region;
 mod repeat;
 mod resident;
+mod script;
 mod sliding;
 mod spirv;
 mod split;
+mod storage;
 mod tiling;
+mod transfer;
 mod tuned;
 mod weights;
 mod winograd;
@@ -32,8 +39,10 @@ mod winograd;
 use std::sync::Arc;
 
 use device::Target;
-pub use device::{GpuOptions, devices, open, settle};
+pub use device::{F16Level, GpuOptions, devices, open, settle};
 pub use disk::{CacheFile, set_cache_folder};
+use feedback::Feedback;
+use pace::Pace;
 pub use tiling::Tiling;
 use vulkan::{Buffer, Device, Location};
 pub use vulkan::{DeviceInfo, DeviceKind, Usage};
@@ -46,7 +55,9 @@ use crate::program::{Program, Step};
 
 pub(crate) struct Gpu {
     device: Arc<Device>,
+    options: GpuOptions,
     target: Target,
+    feedback: Feedback,
     /// For packing weights and compiling shaders.
     pool: Arc<Pool>,
     weights: WeightCache<Buffer>,
@@ -96,8 +107,10 @@ impl Growing {
 
 impl Gpu {
     pub fn new(device: Arc<Device>, threads: usize, options: GpuOptions, allows_halves: bool) -> Self {
-        let target = Target::new(&device.info, options, allows_halves);
+        let mut target = Target::new(&device.info, &options, allows_halves);
         Self {
+            feedback: first_feedback(&device, &mut target, &options),
+            options,
             device,
             pool: Pool::shared(threads),
             weights: WeightCache::default(),
@@ -115,8 +128,38 @@ impl Gpu {
             return Ok(false);
         }
         self.device = Device::open(&self.device.info)?;
+        self.feedback = first_feedback(&self.device, &mut self.target, &self.options);
         (self.weights, self.recent, self.arena.1, self.staging.1) = Default::default();
         Ok(true)
+    }
+
+    /// Takes in what runs have shown: that f16 does not suit, or that steps are cut for another pace. Returns whether
+    /// the earlier plans must be made again.
+    pub fn adapt(&mut self) -> bool {
+        const MOST_DRIFT: f64 = 4.0;
+        let state = self.feedback.state();
+        let drift = state.pace.work_a_step() / self.target.work_a_submission;
+        if state.kept_wide == self.target.kept_wide && (1.0 / MOST_DRIFT..=MOST_DRIFT).contains(&drift) {
+            return false;
+        }
+        self.target.kept_wide = state.kept_wide;
+        self.target.work_a_submission = state.pace.work_a_step();
+        self.recent.clear();
+        true
+    }
+
+    /// Whether a value has been too large for f16.
+    pub fn has_overflowed(&self) -> bool {
+        self.feedback.state().kept_wide.all
+    }
+
+    /// While it is set, a run may return before the device has ended, and its outputs wait when they are read.
+    pub fn set_deferring(&self, may_defer: bool) {
+        self.feedback.state().may_defer = may_defer;
+    }
+
+    pub fn is_deferring(&self) -> bool {
+        self.feedback.state().may_defer
     }
 
     pub fn name(&self) -> String {
@@ -154,9 +197,19 @@ impl Gpu {
         steps.into_iter().flat_map(fit).collect()
     }
 
-    pub fn statistics(&self, steps: &[Step]) -> Result<Vec<Statistics>> {
-        let steps = steps.iter().filter_map(|step| split::to_fit(step.clone(), &self.target)).flatten();
-        let launches: Vec<_> = steps.flat_map(|step| kernels::launches(&step, &self.target)).collect();
+    /// The program as this device runs it.
+    fn fitted(&self, program: Program) -> Program {
+        let kept = program.kept.clone();
+        let program = Program { steps: self.cut_to_fit(program.steps), kept: Vec::new(), ..program };
+        // Parameters and scales may each take a binding too.
+        let mut program = passes::save_dispatches(program, self.target.info.max_bindings - 2);
+        storage::narrow(&mut program, &kept, &self.target);
+        program
+    }
+
+    pub fn statistics(&self, program: &Program) -> Result<Vec<Statistics>> {
+        let steps = self.fitted(program.clone()).steps;
+        let launches: Vec<_> = steps.iter().flat_map(|step| kernels::launches(step, &self.target)).collect();
         let counts = compiler::statistics(self, &Vec::from_iter(&launches))?;
         Ok(launches
             .into_iter()
@@ -171,12 +224,17 @@ impl Backend for Gpu {
         kernels::supports(step, &self.target) && split::to_fit(step.clone(), &self.target).is_some()
     }
 
-    fn compile(&mut self, mut program: Program) -> Result<Box<dyn Executable>> {
+    fn compile(&mut self, program: Program) -> Result<Box<dyn Executable>> {
         self.device.usable()?;
-        let kept = std::mem::take(&mut program.kept);
-        let program = Program { steps: self.cut_to_fit(program.steps), ..program };
-        // Parameters and scales may each take a binding too.
-        let program = passes::save_dispatches(program, self.target.info.max_bindings - 2);
-        Ok(Box::new(executable::Recorded::new(Plan::overlapped(program), &kept, self)?))
+        let kept = program.kept.clone();
+        let plan = Plan::overlapped(self.fitted(program));
+        Ok(Box::new(executable::Recorded::new(plan, &kept, self)?))
     }
+}
+
+/// For a device that is newly opened. The target takes its pace.
+fn first_feedback(device: &Device, target: &mut Target, options: &GpuOptions) -> Feedback {
+    let pace = Pace::new(target.cores, device.info.is_software(), device.losses, options);
+    target.work_a_submission = pace.work_a_step();
+    Feedback::new(pace, target.kept_wide)
 }

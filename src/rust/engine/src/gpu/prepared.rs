@@ -8,16 +8,44 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use vulkan::Pipeline;
 
-use super::launch::Launch;
+use super::launch::{Binding, Launch, is_narrow};
+use super::weights::Form;
 use super::{Gpu, compiler, kernels};
+use crate::plan::StepInfo;
+use crate::plan::winograd::share_of_work;
 use crate::program::Step;
+use crate::tensor::DType;
 use crate::{Result, interrupt};
 
 pub struct Prepared {
-    step: Step,
+    pub step: Step,
     pub launches: Vec<Launch>,
     /// One for each launch.
     pub pipelines: Vec<Arc<Pipeline>>,
+}
+
+impl Prepared {
+    /// All but its place among the others.
+    pub fn describe(&self) -> StepInfo {
+        let first = &self.launches[0];
+        let is_f16 = |binding: &Binding| matches!(binding, Binding::Packed(_, packing) if packing.form == Form::Halves);
+        let has_f16_weights = first.bindings.iter().any(is_f16);
+        let has_f16 = has_f16_weights || first.has("computes_in_f16") || self.step.views().any(is_narrow);
+        let is_winograd = first.variant.starts_with("winograd:");
+        let mut info = StepInfo::of(&self.step);
+        if has_f16_weights {
+            info.count_weights_as_f16(&self.step);
+        }
+        StepInfo {
+            on_gpu: true,
+            precision: if has_f16 { DType::F16 } else { DType::F32 },
+            dispatches: first.rounds * self.launches.len(),
+            share_of_work: if is_winograd { share_of_work(&info.shape) } else { 1.0 },
+            variant: first.variant.clone(),
+            problem: first.problem.clone(),
+            ..info
+        }
+    }
 }
 
 /// The latest step that started to write at each place of each buffer.

@@ -33,7 +33,7 @@ struct Tiling {
 
 impl Tiling {
     fn choose(sizes: &Recurrent, target: &Target) -> Self {
-        let is_persistent = sizes.units <= THREADS;
+        let is_persistent = is_persistent(sizes);
         let units = if is_persistent { sizes.units } else { PANEL };
         // Rows that share a workgroup share its loads of the weights.
         let fills_device =
@@ -45,6 +45,11 @@ impl Tiling {
     }
 }
 
+/// Whether the states stay in a workgroup from turn to turn. If not, they go round through the output.
+pub fn is_persistent(sizes: &Recurrent) -> bool {
+    sizes.units <= THREADS
+}
+
 /// The dispatches of one round. The first says how many rounds there are.
 pub fn launches(step: &Step, cell: &Cell, target: &Target) -> Vec<Launch> {
     let sizes = Recurrent::new(step);
@@ -52,9 +57,9 @@ pub fn launches(step: &Step, cell: &Cell, target: &Target) -> Vec<Launch> {
     let phases = cell.phases.len();
     if tiling.is_persistent {
         let stretch = target.max_iterations() / (phases * (sizes.units + tiling.rows * tiling.slices + 2));
-        vec![launch(step, cell, &sizes, tiling, 0..phases, stretch)]
+        vec![launch(step, cell, &sizes, tiling, 0..phases, stretch, target)]
     } else {
-        (0..phases).map(|phase| launch(step, cell, &sizes, tiling, phase..phase + 1, 1)).collect()
+        (0..phases).map(|phase| launch(step, cell, &sizes, tiling, phase..phase + 1, 1, target)).collect()
     }
 }
 
@@ -66,6 +71,7 @@ fn launch(
     tiling: Tiling,
     phases: Range<usize>,
     stretch: usize,
+    target: &Target,
 ) -> Launch {
     let workgroups = sizes.groups * sizes.rows.div_ceil(tiling.rows) * sizes.units.div_ceil(tiling.units);
     let mut launch = Launch::new("recurrent", workgroups);
@@ -86,7 +92,7 @@ fn launch(
         launch.parameter(format!("{name}_base"), view.layout.offset - start);
         (0..axes).for_each(|axis| launch.parameter(format!("{name}{axis}"), view.layout.strides[axis]));
     }
-    bind_weights(&mut launch, step, sizes);
+    bind_weights(&mut launch, step, sizes, target);
 
     launch.fact("has_live", live.is_some());
     launch.fact("stretch", stretch);
@@ -102,12 +108,14 @@ fn launch(
     launch
 }
 
-fn bind_weights(launch: &mut Launch, step: &Step, sizes: &Recurrent) {
+fn bind_weights(launch: &mut Launch, step: &Step, sizes: &Recurrent, target: &Target) {
     let view = &step.inputs[Cell::WEIGHTS];
     if let Some(constant) = view.constant() {
-        let packing = packing(sizes);
+        let (form, element) =
+            if target.may_round(view.dtype) { (Form::Halves, "f16") } else { (Form::Plain, "f32") };
+        let packing = Packing { form, ..packing(sizes) };
         launch.fact("panel", packing.width);
-        launch.bind("weights", Binding::Packed(constant.clone(), packing), Lane::F32, false, false);
+        launch.bind_as("weights", Binding::Packed(constant.clone(), packing), element, false);
     } else {
         let start = launch.bind_view("weights", view, false, false);
         launch.fact("panel", 0);

@@ -2,15 +2,18 @@
 //! Each turn copies its slices from the staging buffer and its results to it. Where a condition may end the loop,
 //! a submission has one turn.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use vulkan::{Command, Device, Recording, Slice};
+use vulkan::{Command, Device, Slice};
 
-use super::binder::{Binder, check_statuses};
+use super::binder::Binder;
 use super::executable::Timed;
-use super::prepared::prepare;
-use super::{Gpu, split};
+use super::feedback::{Feedback, Status};
+use super::prepared::{Prepared, prepare};
+use super::script::Script;
+use super::{Gpu, split, storage};
 use crate::plan::{Activity, Body, Pinned, Plan, StepInfo, StepKind, Stopwatch, Timing, Turns};
 use crate::program::{Buffer, LoopPorts, Program, Slots};
 use crate::tensor::{Block, Tensor};
@@ -50,8 +53,7 @@ impl Port {
 struct Row {
     commands: Vec<Command>,
     work: f64,
-    variant: String,
-    problem: Option<String>,
+    prepared: Rc<Prepared>,
 }
 
 /// What a recording does.
@@ -60,20 +62,6 @@ enum Job {
     Enter,
     Turns(usize),
     Leave,
-}
-
-/// Commands, and the row of each interval between two of their timestamps.
-#[derive(Default)]
-struct Script {
-    commands: Vec<Command>,
-    intervals: Vec<Option<usize>>,
-}
-
-impl Script {
-    fn end_interval(&mut self, row: Option<usize>) {
-        self.commands.push(Command::Timestamp);
-        self.intervals.push(row);
-    }
 }
 
 struct Repeated {
@@ -89,7 +77,8 @@ struct Repeated {
     work_a_submission: f64,
     /// The plan's part of the arena, if it is to be spoilt before each run.
     poisoned: Option<Slice>,
-    statuses: Vec<(Slice, usize)>,
+    statuses: Vec<Status>,
+    feedback: Feedback,
     /// By their job and their `Timing`.
     recordings: FxHashMap<(Job, usize), Timed>,
 }
@@ -100,8 +89,9 @@ impl Gpu {
         self.device.usable()?;
         let pinned = Pinned::new(&body.steps, ports);
         let all = [&pinned.fixed[..], &pinned.changing()].concat();
-        let plan = Plan::overlapped(Program { steps: self.cut_to_fit(body.steps), ..body });
-        let plan = Plan { imports: all.clone(), exports: all, ..plan };
+        let mut body = Program { steps: self.cut_to_fit(body.steps), ..body };
+        storage::narrow(&mut body, &all, &self.target);
+        let plan = Plan { imports: all.clone(), exports: all, ..Plan::overlapped(body) };
         Ok(Box::new(Repeated::new(plan, &pinned, ports, self)?))
     }
 }
@@ -111,6 +101,7 @@ impl Repeated {
         let prepared = prepare(&plan.steps, gpu)?;
         let launches = Vec::from_iter(prepared.iter().map(|step| &step.launches[..]));
         let device = gpu.device.clone();
+        let feedback = gpu.feedback.clone();
         let work_a_submission = gpu.target.work_a_submission;
         let work: Vec<f64> = plan.steps.iter().map(|step| split::work(step, work_a_submission)).collect();
 
@@ -144,8 +135,7 @@ impl Repeated {
             rows.push(Row {
                 commands: binder.commands(index, own)?,
                 work: work[index],
-                variant: own.launches[0].variant.clone(),
-                problem: own.launches[0].problem.clone(),
+                prepared: own.clone(),
             });
         }
         let poisoned = vulkan::is_validating().then(|| binder.whole_arena());
@@ -163,20 +153,16 @@ impl Repeated {
             work_a_submission,
             poisoned,
             statuses,
+            feedback,
             recordings,
         })
     }
 
     fn script(&self, job: Job, timing: Timing) -> Script {
-        let mut script = Script::default();
-        if timing != Timing::Off {
-            script.commands.push(Command::Timestamp);
-        }
+        let mut script = Script::start(timing);
         match job {
             Job::Enter => {
-                if let Some(arena) = &self.poisoned {
-                    script.commands.extend([Command::Poison(arena.clone()), Command::Barrier]);
-                }
+                script.poison(self.poisoned.as_ref());
                 script.commands.extend(self.fixed.iter().chain(&self.carried).map(|port| port.upload(0)));
             }
             Job::Turns(count) => {
@@ -203,11 +189,9 @@ impl Repeated {
         if is_each_timed {
             script.end_interval(None);
         }
-        let mut work = 0.0;
         for (index, row) in self.rows.iter().enumerate() {
-            if work > self.work_a_submission {
-                script.commands.push(Command::Cut);
-                work = 0.0;
+            if script.is_full(row.work, self.work_a_submission) {
+                script.cut(timing);
             }
             for (phase, command) in row.commands.iter().enumerate() {
                 if phase > 0 || is_each_timed || self.must_wait(index) {
@@ -218,7 +202,7 @@ impl Repeated {
             if is_each_timed {
                 script.end_interval(Some(self.fixed.len() + self.carried.len() + index));
             }
-            work += row.work;
+            script.add_work(row.work);
         }
     }
 
@@ -232,19 +216,15 @@ impl Repeated {
 
     fn submit(&mut self, job: Job, watch: &mut Stopwatch) -> Result<()> {
         let key = (job, watch.timing() as usize);
-        let (recording, intervals) = match self.recordings.remove(&key) {
+        let timed = match self.recordings.remove(&key) {
             Some(known) => known,
             None => {
                 watch.begin(Activity::Compile);
-                let Script { commands, intervals } = self.script(job, watch.timing());
-                (Recording::new(&self.device, commands)?, intervals)
+                Timed::new(&self.device, self.script(job, watch.timing()))?
             }
         };
-        watch.begin(Activity::Wait);
-        let (recording, micros) = recording.run_checking(interrupt::check)?;
-        watch.device_ran(&intervals, &micros);
+        self.recordings.insert(key, timed.run(watch, &self.feedback)?);
         watch.begin(Activity::Prepare);
-        self.recordings.insert(key, (recording, intervals));
         Ok(())
     }
 }
@@ -256,7 +236,7 @@ impl Body for Repeated {
         for port in self.fixed.iter().chain(&self.carried) {
             slots[&port.buffer].with_bytes(|from| port.staged.access(|to| to.copy_from_slice(from)))?;
         }
-        self.statuses.iter().for_each(|(status, _)| status.access(|bytes| bytes.fill(0)));
+        Status::clear_all(&self.statuses);
         self.submit(Job::Enter, watch)?;
         while turns.remaining() > 0 {
             let count = turns.remaining().min(self.batch as u64) as usize;
@@ -264,7 +244,7 @@ impl Body for Repeated {
                 port.staged_for(count).access(|to| turns.feed(port.buffer, to));
             }
             self.submit(Job::Turns(count), watch)?;
-            check_statuses(&self.statuses, &self.plan.steps)?;
+            Status::check_all(&self.statuses, &self.feedback)?;
             for (index, port) in self.drained.iter().enumerate() {
                 port.staged_for(count).access(|values| turns.drain(index, values))?;
             }
@@ -281,12 +261,8 @@ impl Body for Repeated {
 
     fn describe(&self) -> Vec<StepInfo> {
         let step = |(index, row): (usize, &Row)| StepInfo {
-            on_gpu: true,
-            dispatches: row.commands.len(),
             barrier: index == 0 || self.plan.waves[index] != self.plan.waves[index - 1],
-            variant: row.variant.clone(),
-            problem: row.problem.clone(),
-            ..StepInfo::of(&self.plan.steps[index])
+            ..row.prepared.describe()
         };
         let upload = |port: &Port| StepInfo::transfer(StepKind::Upload, port.buffer);
         let download = |port: &Port| StepInfo::transfer(StepKind::Download, port.buffer);

@@ -1,8 +1,11 @@
 //! From WGSL to SPIR-V with naga, and the corrections that its output needs for Vulkan.
 
+use std::collections::BTreeSet;
+
 use naga::back::spv;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rustc_hash::FxHashSet;
+use vulkan::{DeviceInfo, MatrixShape};
 
 const HEADER_WORDS: usize = 5;
 const ID_BOUND: usize = 3;
@@ -16,6 +19,8 @@ const EXECUTION_MODE: u32 = 16;
 const CAPABILITY: u32 = 17;
 const TYPE_FLOAT: u32 = 22;
 const TYPE_ARRAY: u32 = 28;
+const TYPE_RUNTIME_ARRAY: u32 = 29;
+const TYPE_STRUCT: u32 = 30;
 const TYPE_POINTER: u32 = 32;
 const CONSTANT: u32 = 43;
 const FUNCTION: u32 = 54;
@@ -23,17 +28,19 @@ const LOAD: u32 = 61;
 const STORE: u32 = 62;
 const ACCESS_CHAIN: u32 = 65;
 const DECORATE: u32 = 71;
+const MEMBER_DECORATE: u32 = 72;
 /// Negation, addition, subtraction, multiplication and division.
 const FLOAT_ARITHMETIC: [u32; 5] = [127, 129, 131, 133, 136];
 const CONTROL_BARRIER: u32 = 224;
+const TYPE_MATRIX: u32 = 4456;
 const MATRIX_LOAD: u32 = 4457;
 const MATRIX_STORE: u32 = 4458;
 
 /// Its code, and then its operands.
 type Instruction = Vec<u32>;
 
-/// `keeps_nan_in` is the device's.
-pub fn translate(source: &str, keeps_nan_in: &[u32]) -> Result<Vec<u32>, String> {
+/// Unless the shader `computes_in_f16`, it only loads, converts and stores that type.
+pub fn translate(source: &str, computes_in_f16: bool, device: &DeviceInfo) -> Result<Vec<u32>, String> {
     let mut module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
     naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
     // The choice of kernels sees to it that a shader uses only what its device has.
@@ -58,9 +65,13 @@ pub fn translate(source: &str, keeps_nan_in: &[u32]) -> Result<Vec<u32>, String>
     let mut code: Vec<Instruction> = whole.map(|op| [&[op[0] & 0xffff], &op[1..]].concat()).collect();
     words.truncate(HEADER_WORDS);
     keep_order_of_formulas(&mut code);
-    keep_nan_and_infinity(&mut code, keeps_nan_in);
     code.retain(|op| op[0] != NAME && op[0] != MEMBER_NAME);
-    strip_workgroup_strides(&mut code);
+    strip_layouts_outside_buffers(&mut code);
+    declare_f16(&mut code, computes_in_f16);
+    control_floats(&mut code, device);
+    if let Some(shape) = device.has.matrices {
+        resize_matrices(&mut code, shape, &mut words[ID_BOUND]);
+    }
     share_workgroup_memory(&mut code, &mut words[ID_BOUND]);
     for mut op in code {
         op[0] |= (op.len() as u32) << 16;
@@ -89,40 +100,98 @@ fn keep_order_of_formulas(code: &mut Vec<Instruction>) {
     code.splice(first..first, marks);
 }
 
-/// A driver may assume that no float is NaN or infinite unless the shader asks otherwise, and Metal does. It asks
-/// for each of its float types that has one of these `widths`.
-fn keep_nan_and_infinity(code: &mut Vec<Instruction>, widths: &[u32]) {
-    const PRESERVE_MODE: u32 = 4461;
-    const PRESERVE_CAPABILITY: u32 = 4466;
-    let entry = code.iter().position(|op| op[0] == ENTRY_POINT).expect("every kernel has an entry point");
-    let floats = code.iter().filter(|op| op[0] == TYPE_FLOAT && widths.contains(&op[2]));
-    let modes = Vec::from_iter(floats.map(|op| vec![EXECUTION_MODE, code[entry][2], PRESERVE_MODE, op[2]]));
-    if modes.is_empty() {
+/// Unless a shader asks otherwise, a driver may assume that no float is NaN or infinite, as Metal does. It may also
+/// flush the subnormals of f16, and truncate to it, which would shrink each layer's results a little.
+fn control_floats(code: &mut Vec<Instruction>, device: &DeviceInfo) {
+    /// A capability, and its execution mode.
+    const KEEP_SUBNORMALS: [u32; 2] = [4464, 4459];
+    const KEEP_NAN: [u32; 2] = [4466, 4461];
+    const ROUND_TO_NEAREST: [u32; 2] = [4467, 4462];
+    let offered = |width: u32| {
+        let controls = [
+            (KEEP_NAN, device.keeps_nan_in.contains(&width)),
+            (KEEP_SUBNORMALS, width == 16 && device.has.f16_subnormals),
+            (ROUND_TO_NEAREST, width == 16 && device.has.f16_rounding),
+        ];
+        controls.into_iter().filter(|control| control.1).map(move |control| (control.0, width))
+    };
+    let wanted = Vec::from_iter(code.iter().filter(|op| op[0] == TYPE_FLOAT).flat_map(|op| offered(op[2])));
+    if wanted.is_empty() {
         return;
     }
+    let entry = code.iter().position(|op| op[0] == ENTRY_POINT).expect("every kernel has an entry point");
+    let main = code[entry][2];
+    let modes = wanted.iter().map(|&([_, mode], width)| vec![EXECUTION_MODE, main, mode, width]);
     code.splice(entry + 1..entry + 1, modes);
+
     let name = b"SPV_KHR_float_controls\0\0".as_chunks().0.iter().copied().map(u32::from_le_bytes);
     let extension = [EXTENSION].into_iter().chain(name).collect();
-    let capabilities = code.iter().take_while(|op| op[0] == CAPABILITY).count();
-    code.splice(capabilities..capabilities, [vec![CAPABILITY, PRESERVE_CAPABILITY], extension]);
+    let capabilities =
+        BTreeSet::from_iter(wanted.iter().map(|&([capability, _], _)| vec![CAPABILITY, capability]));
+    let end = code.iter().take_while(|op| op[0] == CAPABILITY).count();
+    code.splice(end..end, capabilities.into_iter().chain([extension]));
 }
 
-/// naga gives every array a stride, which Vulkan forbids in workgroup memory. Our buffers are all arrays of
-/// open length, so the arrays of fixed length are the ones to strip.
-fn strip_workgroup_strides(code: &mut Vec<Instruction>) {
+/// naga gives every array a stride and every member an offset, which Vulkan allows only in buffers and push constants.
+fn strip_layouts_outside_buffers(code: &mut Vec<Instruction>) {
     const ARRAY_STRIDE: u32 = 6;
-    let arrays: Vec<u32> = code.iter().filter(|op| op[0] == TYPE_ARRAY).map(|op| op[1]).collect();
-    code.retain(|op| !(op[0] == DECORATE && op[2] == ARRAY_STRIDE && arrays.contains(&op[1])));
+    const OFFSET: u32 = 35;
+    const PUSH_CONSTANT: u32 = 9;
+    const STORAGE_BUFFER: u32 = 12;
+    // A type is declared after its parts.
+    let mut in_buffers = FxHashSet::default();
+    for op in code.iter().rev() {
+        match op[0] {
+            TYPE_POINTER if [PUSH_CONSTANT, STORAGE_BUFFER].contains(&op[2]) => in_buffers.extend([op[3]]),
+            TYPE_ARRAY | TYPE_RUNTIME_ARRAY | TYPE_STRUCT if in_buffers.contains(&op[1]) => {
+                in_buffers.extend(op[2..].iter().copied())
+            }
+            _ => {}
+        }
+    }
+    code.retain(|op| match op[..] {
+        [DECORATE, id, ARRAY_STRIDE, _] | [MEMBER_DECORATE, id, _, OFFSET, _] => in_buffers.contains(&id),
+        _ => true,
+    });
+}
+
+/// naga asks for every ability of f16 at once. This keeps those that the shader uses.
+fn declare_f16(code: &mut Vec<Instruction>, computes_in_f16: bool) {
+    const FLOAT16: u32 = 9;
+    const F16_IN_UNIFORMS: u32 = 4434;
+    code.retain(|op| op[..] != [CAPABILITY, F16_IN_UNIFORMS]);
+    code.retain(|op| computes_in_f16 || op[..] != [CAPABILITY, FLOAT16]);
+}
+
+/// WGSL has square matrices only. Each takes the size that the device has for its role.
+fn resize_matrices(code: &mut Vec<Instruction>, shape: MatrixShape, next_id: &mut u32) {
+    let MatrixShape { rows, columns, depth } = shape;
+    let sizes_by_role = [[rows, depth], [depth, columns], [rows, columns]];
+    for at in (0..code.len()).rev() {
+        let [TYPE_MATRIX, _, _, _, _, _, role] = code[at][..] else { continue };
+        let role = code.iter().find(|op| op[0] == CONSTANT && op[2] == role).expect("a role is a constant");
+        let integer = role[1];
+        let sizes = sizes_by_role[role[3] as usize];
+        let ids = [*next_id, *next_id + 1];
+        *next_id += 2;
+        code[at][4..6].copy_from_slice(&ids);
+        code.splice(at..at, [0, 1].map(|axis| vec![CONSTANT, integer, ids[axis], sizes[axis] as u32]));
+    }
 }
 
 /// Cooperative matrices bring Vulkan's memory model. There a barrier orders only the accesses that are marked as
-/// not private, and passes writes on only if it is told to. naga says neither.
+/// not private, and passes writes on only if it is told to. naga says neither, nor that its atomics have the scope of
+/// the device.
 fn share_workgroup_memory(code: &mut Vec<Instruction>, next_id: &mut u32) {
     const VULKAN: u32 = 3;
     const WORKGROUP: u32 = 4;
+    const DEVICE_SCOPE: u32 = 5346;
     const NON_PRIVATE: u32 = 0x20;
     const AVAILABLE_AND_VISIBLE: u32 = 0x6000;
     let is_vulkan = code.iter().any(|op| op[0] == MEMORY_MODEL && op[2] == VULKAN);
+    if is_vulkan {
+        code.insert(0, vec![CAPABILITY, DEVICE_SCOPE]);
+    }
     let semantics = code.iter().find(|op| is_vulkan && op[0] == CONTROL_BARRIER).map(|op| op[3]);
     let Some(at) = code.iter().position(|op| op[0] == CONSTANT && Some(op[2]) == semantics) else { return };
     let sharing = *next_id;

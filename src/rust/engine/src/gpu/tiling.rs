@@ -6,6 +6,7 @@ use std::str::FromStr;
 use minijinja::{Value, context};
 
 use super::device::Target;
+use super::matrices::Teams;
 use crate::tensor::Lane;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,12 +15,18 @@ pub(super) enum Family {
     Tiled,
     /// Straight from memory.
     Direct,
-    /// Through shared memory as half floats, into cooperative matrices.
+    /// Through shared memory as f16, into cooperative matrices.
     Matrices,
+    /// A few rows times narrow weights, which are read 16 bytes at a time.
+    Vectors,
 }
 
-const FAMILIES: [(Family, &str); 3] =
-    [(Family::Tiled, "tiled"), (Family::Direct, "direct"), (Family::Matrices, "matrices")];
+const FAMILIES: [(Family, &str); 4] = [
+    (Family::Tiled, "tiled"),
+    (Family::Direct, "direct"),
+    (Family::Matrices, "matrices"),
+    (Family::Vectors, "vectors"),
+];
 
 /// How a product is shared among workgroups and their invocations. All sizes but `splits` are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +35,7 @@ pub struct Tiling {
     /// Of a workgroup's tile.
     pub(super) rows: usize,
     pub(super) columns: usize,
-    /// Of an invocation's sums.
+    /// Of an invocation's sums, or a subgroup's where they are cooperative matrices.
     pub(super) thread_rows: usize,
     pub(super) thread_columns: usize,
     /// Teams within a workgroup that share out the depth, `slice_depth` each at a time.
@@ -56,8 +63,12 @@ const fn direct(tile: [usize; 2], thread: [usize; 2], slices: usize, slice_depth
     Tiling { family: Family::Direct, ..tiled(tile, thread, slices, slice_depth) }
 }
 
-const fn matrices(tile: [usize; 2], thread: [usize; 2], depth: usize) -> Tiling {
-    Tiling { family: Family::Matrices, ..tiled(tile, thread, 1, depth) }
+const fn matrices(tile: [usize; 2], subgroup: [usize; 2], depth: usize) -> Tiling {
+    Tiling { family: Family::Matrices, ..tiled(tile, subgroup, 1, depth) }
+}
+
+const fn vectors(tile: [usize; 2], slices: usize, slice_depth: usize) -> Tiling {
+    Tiling { family: Family::Vectors, ..tiled(tile, [tile[0], 8], slices, slice_depth) }
 }
 
 pub(super) const FOR_GPUS: &[Tiling] = &[
@@ -81,11 +92,22 @@ pub(super) const FOR_GPUS: &[Tiling] = &[
     direct([4, 32], [4, 4], 32, 8),
     direct([1, 32], [1, 4], 32, 16),
     direct([1, 8], [1, 4], 64, 8),
-    matrices([128, 128], [8, 8], 32),
-    matrices([128, 64], [8, 8], 32),
-    matrices([64, 64], [8, 4], 32),
-    matrices([64, 64], [4, 4], 64),
-    matrices([32, 32], [2, 4], 64),
+    matrices([256, 128], [64, 64], 32),
+    matrices([128, 128], [64, 64], 32),
+    matrices([128, 128], [32, 64], 32),
+    matrices([128, 64], [32, 64], 32),
+    matrices([128, 64], [32, 32], 32),
+    matrices([128, 32], [32, 32], 32),
+    matrices([64, 64], [32, 32], 64),
+    matrices([64, 64], [16, 32], 32),
+    matrices([32, 64], [16, 32], 64),
+    matrices([32, 32], [16, 16], 64),
+    vectors([4, 32], 32, 16),
+    vectors([2, 32], 32, 16),
+    vectors([1, 32], 32, 16),
+    vectors([1, 32], 64, 32),
+    vectors([1, 16], 64, 32),
+    vectors([1, 16], 128, 16),
 ];
 
 /// A software driver runs a row in each SIMD lane, and gains nothing from shared memory.
@@ -117,6 +139,7 @@ impl Tiling {
         self.slices * self.slice_depth
     }
 
+    /// Invocations, or for cooperative matrices subgroups.
     pub(super) fn threads(self) -> usize {
         self.rows / self.thread_rows * self.columns / self.thread_columns * self.slices
     }
@@ -126,6 +149,7 @@ impl Tiling {
             Family::Tiled => "gemm_tiled",
             Family::Direct => "gemm_direct",
             Family::Matrices => "gemm_matrices",
+            Family::Vectors => "gemm_vectors",
         }
     }
 
@@ -133,36 +157,28 @@ impl Tiling {
     fn shared_vectors(self) -> usize {
         let operands = self.rows * (self.depth() / 4 + 1) + self.depth() * self.columns / 4;
         let sums = if self.slices > 1 { self.slices * self.rows * self.columns / 4 } else { 0 };
-        if self.family == Family::Direct { sums } else { operands.max(sums) }
-    }
-
-    /// The side of a cooperative matrix, and how many subgroups lie down and across the tile.
-    pub(super) fn teams(self, target: &Target) -> Option<(usize, [usize; 2])> {
-        let (side, count) = (target.info.has.matrix_side?, self.threads() / target.info.has.subgroup?);
-        let grids = (0..=count.checked_ilog2()?).map(|power| [1 << power, count >> power]);
-        let fitting =
-            grids.filter(|[down, across]| down * side <= self.rows && across * side <= self.columns);
-        let squarest = fitting.min_by_key(|[down, across]| self.rows / down + self.columns / across)?;
-        (self.slices == 1 && self.slice_depth >= side).then_some((side, squarest))
+        match self.family {
+            Family::Direct => sums,
+            // Each slice posts the squares of its rows too.
+            Family::Vectors => sums + self.slices * self.rows,
+            _ => operands.max(sums),
+        }
     }
 
     /// Whether the device can run it on operands of `lane`.
-    pub(super) fn fits(self, lane: Lane, allows_halves: bool, target: &Target) -> bool {
-        let shared = match (self.family, self.teams(target).filter(|_| allows_halves)) {
-            (Family::Matrices, None) => return false,
-            (Family::Matrices, Some((side, [down, across]))) => {
-                let halves = self.rows * (self.depth() + 8) + self.depth() * (self.columns + 8);
-                2 * halves + 4 * down * across * side * side
-            }
-            _ => self.shared_vectors() * 4 * lane.size(),
-        };
-        shared <= target.info.max_shared_bytes && self.threads() <= target.info.max_threads
+    pub(super) fn fits(self, lane: Lane, target: &Target) -> bool {
+        if self.family == Family::Matrices {
+            return Teams::of(self, target).is_some();
+        }
+        self.shared_vectors() * 4 * lane.size() <= target.info.max_shared_bytes
+            && self.threads() <= target.info.max_threads
     }
 
     pub(super) fn facts(self) -> Value {
         let Self { rows, columns, thread_rows, thread_columns, slices, slice_depth, .. } = self;
         let (depth, threads, shared) = (self.depth(), self.threads(), self.shared_vectors());
-        context! { rows, columns, depth, thread_rows, thread_quads => thread_columns / 4, slices, slice_depth, threads, shared }
+        let thread_quads = thread_columns / 4;
+        context! { rows, columns, depth, thread_rows, thread_columns, thread_quads, slices, slice_depth, threads, shared }
     }
 }
 
@@ -194,7 +210,12 @@ impl FromStr for Tiling {
                 && tr <= r
                 && (4..=c).contains(&tc)
                 && depth >= 4
-                && (family == Family::Direct || t.threads() >= (t.depth() / 4).max(c / 4));
+                && match family {
+                    Family::Tiled => t.threads() >= (t.depth() / 4).max(c / 4),
+                    Family::Direct => true,
+                    Family::Matrices => slices == 1 && tr.min(tc).min(depth) >= 16 && depth <= 128,
+                    Family::Vectors => tr == r && r <= 4 && tc == 8 && depth >= 16 && slices >= 32,
+                };
         is_valid.then_some(t).ok_or(())
     }
 }

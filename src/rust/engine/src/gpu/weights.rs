@@ -1,10 +1,8 @@
 //! The forms in which a product's constant right matrix lies on the device.
 
-use half::f16;
-
-use super::codes;
 use super::device::Target;
 use super::launch::is_aligned;
+use super::{codes, transfer};
 use crate::cpu::{self, Pool};
 use crate::plan::{Panels, Product};
 use crate::program::Step;
@@ -48,6 +46,11 @@ impl Form {
         }
     }
 
+    /// Whether eight neighbouring columns lie in whole 16-byte words, which `octets.wgsl` reads.
+    pub fn has_octets(self) -> bool {
+        matches!(self, Self::Halves | Self::Bfloats | Self::Codes)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "plain",
@@ -70,7 +73,15 @@ fn fits_bfloat16(weights: &Tensor) -> bool {
 /// Whether the user allows it, or the model's own numbers are half floats.
 pub fn allows_halves(step: &Step, target: &Target) -> bool {
     step.inputs[0].lane() == Lane::F32
-        && (target.allows_halves || step.inputs.iter().all(|view| view.dtype == DType::F16))
+        && (target.allows_halves || step.inputs[..2].iter().all(|view| view.dtype == DType::F16))
+}
+
+/// Whether a product may round its operands to f16. Codes count as whatever the left operand is.
+pub fn may_round_operands(step: &Step, target: &Target) -> bool {
+    let left = step.inputs[0].dtype;
+    let right = &step.inputs[1];
+    let has_codes = right.constant().and_then(Tensor::quantized).is_some();
+    target.may_round(left) && (has_codes || target.may_round(right.dtype))
 }
 
 #[derive(Clone)]
@@ -88,7 +99,8 @@ impl Packing {
     }
 
     pub fn of_panels(panels: Panels, form: Form) -> Self {
-        Self { width: panels.columns.next_multiple_of(4).min(32), panels, form }
+        let unit = if form.has_octets() { 8 } else { 4 };
+        Self { width: panels.columns.next_multiple_of(unit).min(32), panels, form }
     }
 
     /// The tensor that it is made from, and a number that tells it from that tensor's other packings of the same
@@ -142,16 +154,11 @@ fn bfloats(plain: &[f32], pool: &Pool) -> Result<Block> {
 }
 
 fn halves(plain: &[f32], pool: &Pool) -> Result<Block> {
-    use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
-    const CHUNK: usize = 1 << 14;
-    if let Some(weight) = plain.iter().find(|x| x.is_finite() && x.abs() > f16::MAX.to_f32()) {
-        return Err(error!(Limit, "the weight {weight} is too large for half precision")
-            .hint("Load the model with the type \"f32\"."));
-    }
     let mut block = Block::zeroed(2 * plain.len())?;
-    pool.for_chunks(bytemuck::cast_slice_mut::<u8, u16>(&mut block), CHUNK, |index, halves| {
-        let floats = &plain[index * CHUNK..][..halves.len()];
-        halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
-    });
-    Ok(block)
+    if transfer::round_to_f16(plain, &mut block, pool) {
+        return Ok(block);
+    }
+    let weight = plain.iter().filter(|x| x.is_finite()).max_by(|a, b| a.abs().total_cmp(&b.abs()));
+    Err(error!(Limit, "the weight {} is too large for half precision", weight.unwrap_or(&f32::MAX))
+        .hint("Load the model with the type \"f32\"."))
 }

@@ -88,7 +88,7 @@ impl StepInfo {
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
             _ => view.layout.distinct_len(),
         } * view.storage().size(view.lane());
-        let weights = step.inputs.get(1).filter(|_| step.prim == Prim::MatMul).and_then(View::constant);
+        let weights = matrix_of_weights(step);
         let spared_bytes = weights
             .map_or(0.0, |weights| step.inputs[1].layout.distinct_len() as f64 * spared_a_weight(weights));
         let updated = matches!(step.prim, Prim::Scatter(_)).then(|| step.target());
@@ -104,6 +104,12 @@ impl StepInfo {
             writes: vec![step.target().into()],
             ..Self::bare(shape)
         }
+    }
+
+    /// For a product or a convolution whose back end has rounded its weights.
+    pub(crate) fn count_weights_as_f16(&mut self, step: &Step) {
+        let counted = 4.0 - matrix_of_weights(step).map_or(0.0, spared_a_weight);
+        self.bytes -= step.inputs[1].layout.distinct_len() as f64 * (counted - 2.0);
     }
 
     /// Twice the multiply-adds that its kernel really does.
@@ -159,6 +165,11 @@ impl StepInfo {
             writes: Vec::new(),
         }
     }
+}
+
+fn matrix_of_weights(step: &Step) -> Option<&Tensor> {
+    let is_product = matches!(step.prim, Prim::MatMul | Prim::NormedMatMul { .. });
+    step.inputs.get(1).filter(|_| is_product).and_then(View::constant)
 }
 
 /// The bytes that each of a product's weights takes less than a float32.

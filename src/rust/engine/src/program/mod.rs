@@ -50,6 +50,11 @@ impl Buffer {
         Self { id, len, dtype, storage: Storage::Lane }
     }
 
+    /// As other programs know it.
+    pub fn widened(self) -> Self {
+        Self { storage: Storage::Lane, ..self }
+    }
+
     pub fn bytes(self) -> usize {
         self.len * self.storage.size(self.dtype.lane())
     }

@@ -82,7 +82,7 @@ impl Backends {
         let compile = |(on_gpu, program): (bool, Program)| match (&mut self.gpu, &mut self.statistics) {
             (Some(gpu), None) if on_gpu => gpu.compile(program),
             (Some(gpu), Some(all)) if on_gpu => {
-                all.extend(gpu.statistics(&program.steps)?);
+                all.extend(gpu.statistics(&program)?);
                 self.on_host(program)
             }
             _ => self.on_host(program),

@@ -4,6 +4,7 @@ mod backends;
 mod caches;
 mod choice;
 mod options;
+mod overlap;
 mod placement;
 mod plans;
 mod repeat;
@@ -17,6 +18,7 @@ use backends::Backends;
 use caches::{RunCaches, Way};
 pub use choice::Choice;
 pub use options::{Device, Options};
+pub use overlap::Started;
 pub use placement::Placement;
 use plans::Plans;
 use rustc_hash::FxHashSet;
@@ -227,6 +229,29 @@ impl Session {
         {
             self.plans.clear();
         }
+        // The earlier plans hold the weights on the device until the new ones have taken them over.
+        let mut _earlier = self.outdated_plans();
+        loop {
+            let answer = self.attempt(&inputs, request, to_the_end, watch);
+            match answer.is_err().then(|| self.outdated_plans()).flatten() {
+                Some(plans) => _earlier = Some(plans),
+                None => return answer,
+            }
+        }
+    }
+
+    /// Takes all plans, if the GPU has learnt that they do not suit.
+    fn outdated_plans(&mut self) -> Option<Plans> {
+        self.backends.gpu.as_mut().is_some_and(Gpu::adapt).then(|| std::mem::take(&mut self.plans))
+    }
+
+    fn attempt(
+        &mut self,
+        inputs: &[(ValueId, Nested)],
+        request: &Request,
+        to_the_end: bool,
+        watch: &mut Stopwatch,
+    ) -> Result<Vec<Nested>> {
         let wanted = self.wanted(request)?;
         let kept: Vec<ValueId> =
             request.keep.iter().map(|name| self.among(&wanted, name, "keep")).collect::<Result<_>>()?;
@@ -238,7 +263,7 @@ impl Session {
             let caches = self
                 .backends
                 .holder()
-                .and_then(|_| RunCaches::new(way, &self.caches, &inputs, &wanted, &kept));
+                .and_then(|_| RunCaches::new(way, &self.caches, inputs, &wanted, &kept));
             if caches.is_none() && way != Way::Plain {
                 continue;
             }

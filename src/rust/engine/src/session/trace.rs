@@ -235,11 +235,12 @@ impl Progress<'_> {
     fn outputs(&mut self, outputs: &[Nested<View>]) -> Result<Vec<Nested>> {
         let call = self.call;
         self.watch.begin_outputs(outputs.iter().flat_map(Nested::leaves).filter_map(View::buffer));
+        let is_deferring = self.backends.gpu.as_ref().is_some_and(|gpu| gpu.is_deferring());
         let read = |(output, &id): (&Nested<View>, &ValueId)| {
             if let Some(link) = call.link_of(id) {
                 return self.presents[link].clone().map(Nested::Tensor).ok_or_else(unsuited);
             }
-            let read = if call.kept.contains(&id) { View::pick } else { View::read };
+            let read = if call.kept.contains(&id) || is_deferring { View::pick } else { View::read };
             output.try_map(&mut |view| read(view, &self.slots))
         };
         outputs.iter().zip(call.wanted).map(read).collect()

@@ -3,13 +3,40 @@
 #if "f64" in lanes
 enable wgpu_f64;
 #endif
-#if has_matrices is defined
+#if stores_f16 or computes_in_f16 is defined
 enable f16;
+#endif
+#if matrix is defined
 enable wgpu_cooperative_matrix;
 #endif
 
 #for buffer in buffers
-@group(0) @binding(${loop.index0}) var<storage, ${buffer.access}> ${buffer.name}: array<${buffer.element}>;
+#set access = "read_write" if buffer.is_written else "read"
+@group(0) @binding(${loop.index0}) var<storage, ${access}> ${buffer.name}: array<${buffer.element}>;
+#endfor
+
+#if checks_range is defined
+// Reports a finite value from 65,520, which f16 would make infinite. The shift drops the sign.
+fn check_range(values: vec4<f32>) {
+    if any((bitcast<vec4<u32>>(values) << vec4(1u)) - 0x8effe000u < vec4(0xff000000u - 0x8effe000u)) {
+        atomicStore(&overflow[1], 1);
+    }
+}
+#endif
+
+// A view is read and written in its lane, however it is stored.
+#for buffer in buffers if buffer.value
+fn read_${buffer.name}(at: i32) -> ${buffer.value} {
+    return ${buffer.value}(${buffer.name}[at]);
+}
+#if buffer.is_written
+fn write_${buffer.name}(at: i32, value: ${buffer.value}) {
+    ${buffer.name}[at] = ${buffer.element}(value);
+#if buffer.element != buffer.value
+    check_range(vec4<f32>(value));
+#endif
+}
+#endif
 #endfor
 
 struct Parameters {
@@ -36,6 +63,10 @@ struct Invocation {
 #if has_subgroups is defined
     @builtin(subgroup_id) subgroup: u32,
     @builtin(num_subgroups) subgroups: u32,
+#endif
+#if matrix is defined
+    @builtin(subgroup_size) subgroup_size: u32,
+    @builtin(subgroup_invocation_id) in_subgroup: u32,
 #endif
 }
 

@@ -31,7 +31,7 @@ fn main(id: Invocation) {
         // The loads are made even for padding, from the first element, so that no branch holds them back.
 #for at in range(reach)
         let is_inside${at} = u32(y) < u32(p.input0) && u32(first + ${at}) < u32(p.input1);
-        let loaded${at} = left[select(0, start + (first + ${at}) * p.pixel_stride1, is_inside${at}) >> 2u];
+        let loaded${at} = read_left(select(0, start + (first + ${at}) * p.pixel_stride1, is_inside${at}) >> 2u);
         let x${at} = select(vec4(0.0), loaded${at}, is_inside${at});
 #endfor
 #for point in range(points.taps)

@@ -33,13 +33,13 @@ fn locate(row: i32) -> Places {
 fn load_${view.name}(row_start: i32, column: i32) -> ${"vec4<" ~ view.lane ~ ">" if width == 4 else view.lane} {
     let at = row_start + column * ${step};
 #if width == 1
-    return ${view.name}[at];
+    return read_${view.name}(at);
 #elif view.as_vectors
-    return ${view.name}[at >> 2u];
+    return read_${view.name}(at >> 2u);
 #elif step == "0"
-    return vec4(${view.name}[at]);
+    return vec4(read_${view.name}(at));
 #else
-    return vec4(${view.name}[at], ${view.name}[at + ${step}], ${view.name}[at + 2 * ${step}], ${view.name}[at + 3 * ${step}]);
+    return vec4(read_${view.name}(at), read_${view.name}(at + ${step}), read_${view.name}(at + 2 * ${step}), read_${view.name}(at + 3 * ${step}));
 #endif
 }
 #endfor
@@ -50,24 +50,37 @@ fn formula(result: ${result}{% for view in operands %}, ${view.name}: ${view.lan
 #endfor
 }
 
-fn finish(places: Places, column: i32, results: Results) {
+// What the formula reads for `width` results. A kernel may load them well before it has the results.
+struct Operands {
+    none: i32,
 #for view in operands
-    let ${view.name}_here = load_${view.name}(places.${view.name}, column);
+    ${view.name}: ${"vec4<" ~ view.lane ~ ">" if width == 4 else view.lane},
 #endfor
+}
+
+fn load_operands(places: Places, column: i32) -> Operands {
+    return Operands(0{% for view in operands %}, load_${view.name}(places.${view.name}, column){% endfor %});
+}
+
+fn finish(places: Places, column: i32, results: Results) {
+    finish_with(places, column, results, load_operands(places, column));
+}
+
+fn finish_with(places: Places, column: i32, results: Results, given: Operands) {
     let at = places.${output.name} + column * ${output.column_stride};
 #if width == 1
-    ${output.name}[at] = formula(results{% for view in operands %}, ${view.name}_here{% endfor %});
+    write_${output.name}(at, formula(results{% for view in operands %}, given.${view.name}{% endfor %}));
 #else
     let values = vec4(
 #for i in range(4)
-        formula(results[${i}]{% for view in operands %}, ${view.name}_here[${i}]{% endfor %}),
+        formula(results[${i}]{% for view in operands %}, given.${view.name}[${i}]{% endfor %}),
 #endfor
     );
 #if output.as_vectors
-    ${output.name}[at >> 2u] = values;
+    write_${output.name}(at >> 2u, values);
 #else
 #for i in range(4)
-    ${output.name}[at + ${i} * ${output.column_stride}] = values[${i}];
+    write_${output.name}(at + ${i} * ${output.column_stride}, values[${i}]);
 #endfor
 #endif
 #endif

@@ -49,7 +49,7 @@ fn main(id: Invocation) {
 #if is_normed is defined
             let plain${i} = load_left(row${i}, k);
             squares${i} += dot(plain${i}, plain${i});
-            let a${i} = plain${i} * gains[k >> 2u];
+            let a${i} = plain${i} * read_gains(k >> 2u);
 #else
             let a${i} = load_left(row${i}, k);
 #endif

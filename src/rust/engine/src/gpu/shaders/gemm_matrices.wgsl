@@ -1,73 +1,133 @@
-// Matrix product and implicit-GEMM convolution on cooperative matrices, of half floats with float32 sums.
-// A workgroup takes tile.rows x tile.columns sums, and tile.depth of the depth a round, through shared memory.
-// Its subgroups make a grid of teams.down x teams.across, and each keeps its part as squares of `side`.
+// Matrix product and implicit-GEMM convolution on cooperative matrices, of f16 with float32 sums.
+// A workgroup takes tile.rows x tile.columns sums, and tile.depth of the depth a round, through shared memory, while
+// the next round's loads are in flight. Each subgroup keeps thread_rows x thread_columns sums, as fragments.
 
 #include "operands"
-#import "staging" as staging
-#set high = tile.rows // teams.down // side
-#set wide = tile.columns // teams.across // side
-#set square = side * side // 4
-#set matrix = "coop_mat" ~ side ~ "x" ~ side
+#include "tiles"
+#import "matrices" as fragments
+#set threads = teams * members
+#set across = tile.columns // tile.thread_columns
+#set high = tile.thread_rows // 16
+#set wide = tile.thread_columns // 16
+#set pitch = tile.depth // 4 + 2
+#set rows_a_pass = threads // (tile.depth // 8)
+#set octets_a_pass = threads // (tile.depth // 4)
+#set left_passes = range(0, tile.rows, rows_a_pass)
+#set right_passes = range(0, tile.columns // 8, octets_a_pass)
+#set strips_across = tile.thread_columns // strip
+#set strip_pitch = strip // 4 + 1
+#set strip_rows = range(0, 16, members // (strip // 4))
+#set loads_ahead = not is_split and width == 4
 
-// Rows start on 16 bytes, as the loads of matrices require, and in different banks.
-const PITCH = ${tile.depth // 4 + 2};
-const RIGHT = ${tile.rows} * PITCH;
-const RIGHT_PITCH = ${tile.columns // 4 + 2};
-var<workgroup> tiles: array<Quad, RIGHT + ${tile.depth} * RIGHT_PITCH>;
-// One square of sums for each subgroup, on its way to the epilogue.
-var<workgroup> squares: array<Sums, ${teams.down * teams.across * square}>;
+// For each team, 16 rows of `strip` sums on their way to the epilogue.
+var<workgroup> strips: array<Sums, ${teams * 16 * strip_pitch}>;
 
-fn store_squares(job: Job, thread: u32, i: i32, j: i32) {
-    for (var at = thread; at < ${teams.down * teams.across * square}u; at += ${tile.threads}u) {
-        let team = at / ${square}u;
-        let row = (i32(team / ${teams.across}u) * ${high} + i) * ${side} + i32(at % ${square}u / ${side // 4}u);
-        let column = (i32(team % ${teams.across}u) * ${wide} + j) * ${side} + 4 * i32(at % ${side // 4}u);
-        if job.row + row < p.m {
-            store(job, destination(job, row), column, squares[at]);
-        }
-    }
-}
-
-@compute @workgroup_size(${tile.threads})
+@compute @workgroup_size(${threads})
 fn main(id: Invocation) {
     let job = job_of(group_index(id));
     if job.is_spare {
         return;
     }
-${staging.begin()}
+    let thread = i32(id.thread);
+    let left_first = thread / ${tile.depth // 8};
+    let left_depth = 8 * (thread % ${tile.depth // 8});
+    let right_first = thread / ${tile.depth // 4};
+    let right_depth = 4 * (thread % ${tile.depth // 4});
+    let has_left = ${"true" if rows_a_pass <= tile.rows else "left_first < " ~ tile.rows};
+    let has_right = ${"true" if octets_a_pass <= tile.columns // 8 else "right_first < " ~ tile.columns // 8};
+#for pass in right_passes
+    let source${pass} = source_of(job, 8 * (right_first + ${pass}));
+    var right${pass} = fetch_right(source${pass}, job.start + right_depth);
+#endfor
+#for pass in left_passes
+    let row${pass} = left_row(job, left_first + ${pass});
+    var left${pass} = fetch_left(row${pass}, job.start + left_depth);
+#endfor
 
-    let own_left = i32(id.subgroup / ${teams.across}u) * ${high * side} * PITCH;
-    let own_right = RIGHT + i32(id.subgroup % ${teams.across}u) * ${wide * side // 4};
+    let has_sums = id.subgroup < ${teams}u;
+    let own_left = i32(id.subgroup / ${across}u) * ${tile.thread_rows * pitch};
+    let own_right = RIGHT + i32(id.subgroup % ${across}u) * ${tile.thread_columns * pitch};
 #for i in range(high)
 #for j in range(wide)
-    var sum${i}_${j} = ${matrix}<f32, C>();
+    ${fragments.declare_sums("sum" ~ i ~ j)}
 #endfor
 #endfor
 
     for (var k = job.start; k < job.end; k += ${tile.depth}) {
-${staging.post()}
+        if has_left {
+#for pass in left_passes
+            post_left((left_first + ${pass}) * PITCH + (left_depth >> 2u), left${pass});
+#endfor
+        }
+        if has_right {
+#for pass in right_passes
+            post_right(right_first + ${pass}, right_depth >> 2u, right${pass});
+#endfor
+        }
         workgroupBarrier();
-${staging.fetch()}
-#for step in range(0, tile.depth, side)
+        // Without a branch around these loads, a compiler may move them down to their use. With the left ones first,
+        // AMD's waits for them here.
+        let next = k + ${tile.depth};
+        if has_right && next < job.end {
+#for pass in right_passes
+            right${pass} = fetch_right(source${pass}, next + right_depth);
+#endfor
+        }
+        if has_left && next < job.end {
+#for pass in left_passes
+            left${pass} = fetch_left(row${pass}, next + left_depth);
+#endfor
+        }
+        if has_sums {
+            for (var step = 0; step < ${tile.depth // 4}; step += 4) {
 #for i in range(high)
-        let a${step}_${i} = coopLoadT<${matrix}<f16, A>>(&tiles[own_left + ${i * side} * PITCH + ${step // 4}], u32(PITCH));
+                ${fragments.load_left("a" ~ i, "tiles", "own_left + step + " ~ 16 * i * pitch, pitch)}
 #endfor
 #for j in range(wide)
-        let b${step}_${j} = coopLoadT<${matrix}<f16, B>>(&tiles[own_right + ${step} * RIGHT_PITCH + ${j * side // 4}], u32(RIGHT_PITCH));
+                ${fragments.load_right("b" ~ j, "tiles", "own_right + step + " ~ 16 * j * pitch, pitch)}
 #for i in range(high)
-        sum${i}_${j} = coopMultiplyAdd(a${step}_${i}, b${step}_${j}, sum${i}_${j});
+                ${fragments.multiply_add("sum" ~ i ~ j, "a" ~ i, "b" ~ j)}
 #endfor
 #endfor
-#endfor
+            }
+        }
         workgroupBarrier();
     }
 
-#for i in range(high)
-#for j in range(wide)
-    coopStoreT(sum${i}_${j}, &squares[id.subgroup * ${square}u], ${side // 4}u);
-    workgroupBarrier();
-    store_squares(job, id.thread, ${i}, ${j});
-    workgroupBarrier();
+    // The strips are a loop, so that the formula is compiled once for all of them.
+    let team = thread / ${members};
+    let own_row = thread % ${members} / ${strip // 4};
+    let own_quad = thread % ${strip // 4};
+    let own_strip = i32(id.subgroup) * ${16 * strip_pitch};
+    for (var index = 0; index < ${high * strips_across}; index++) {
+        let row = team / ${across} * ${tile.thread_rows} + index / ${strips_across} * 16 + own_row;
+        let column = team % ${across} * ${tile.thread_columns} + index % ${strips_across} * ${strip} + 4 * own_quad;
+#if loads_ahead
+        let output_column = ${"job.batch * " ~ n ~ " + " if is_grouped else ""}min(job.column + column, ${n} - 4);
+#for down in strip_rows
+        let places${down} = destination(job, min(row + ${down}, p.m - 1 - job.row));
+        let given${down} = load_operands(places${down}, output_column);
 #endfor
+#endif
+#for at in range(high * strips_across)
+        if has_sums && index == ${at} {
+#for j in range(strip // 16)
+#set name = "sum" ~ at // strips_across ~ (at % strips_across * strip // 16 + j)
+            ${fragments.store_sums(name, "strips", "own_strip + " ~ 4 * j, strip_pitch)}
 #endfor
+        }
+#endfor
+        workgroupBarrier();
+#for down in strip_rows
+        if job.row + row + ${down} < p.m && job.column + column < ${n} {
+            let sums = strips[(16 * team + own_row + ${down}) * ${strip_pitch} + place_of(own_quad)];
+#if loads_ahead
+            finish_with(places${down}, output_column, sums, given${down});
+#else
+            store(job, destination(job, row + ${down}), column, sums);
+#endif
+        }
+#endfor
+        workgroupBarrier();
+    }
 }

@@ -18,14 +18,14 @@ fn element(places: Places, row: i32, column: i32) {
     for (var at = 0; at < ${depth}; at += 4) {
         let square = code_square(first, entry >> 2u, at);
 #for step in range(4)
-        sums += square[${step}] * v2[places.v2 + at + ${step}];
+        sums += square[${step}] * read_v2(places.v2 + at + ${step});
 #endfor
     }
     finish(places, column, ${"sums" if width == 4 else "sums[entry & 3]"});
 #else
     var sum = Results();
     for (var at = 0; at < ${depth}; at++) {
-        sum += load_v0(start + at * p.depth_stride, column) * v2[places.v2 + at];
+        sum += load_v0(start + at * p.depth_stride, column) * read_v2(places.v2 + at);
     }
     finish(places, column, sum);
 #endif

@@ -25,27 +25,29 @@ fn left_offset(row: Row, k: i32) -> i32 {
 }
 #endif
 
+#if left_in_octets is not defined or not left_in_octets
 fn load_left(row: Row, k: i32) -> Quad {
     var quad = Quad();
 #if form == "bytes"
     if k < ${k} {
 #for i in range(4)
-        let bytes${i} = (vec4<u32>(left[(row >> 2u) + k + ${i}]) & vec4(255u)) << vec4(0u, 8u, 16u, 24u);
+        let bytes${i} = (vec4<u32>(read_left((row >> 2u) + k + ${i})) & vec4(255u)) << vec4(0u, 8u, 16u, 24u);
         quad[${i}] = bytes${i}.x | bytes${i}.y | bytes${i}.z | bytes${i}.w;
 #endfor
     }
 #elif left_as_vectors
     let at = left_offset(row, k);
     if at >= 0 {
-        quad = Quad(left[at >> 2u]);
+        quad = Quad(read_left(at >> 2u));
     }
 #else
 #for i in range(4)
     let at${i} = left_offset(row, k + ${i});
     if at${i} >= 0 {
-        quad[${i}] = ${element}(left[at${i}]);
+        quad[${i}] = ${element}(read_left(at${i}));
     }
 #endfor
 #endif
     return quad;
 }
+#endif

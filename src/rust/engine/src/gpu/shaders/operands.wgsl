@@ -7,7 +7,7 @@
 #include "epilogue"
 #endif
 
-#set element = "u32" if form == "bytes" else "f16" if has_matrices is defined else lane
+#set element = "u32" if form == "bytes" else "f16" if has_f16_tiles else lane
 alias Quad = vec4<${element}>;
 alias Sums = vec4<${lane}>;
 
@@ -15,7 +15,7 @@ fn add_products(sums: Sums, a: ${element}, b: Quad) -> Sums {
 #if form == "bytes"
     return sums + vec4(dot4I8Packed(a, b.x), dot4I8Packed(a, b.y), dot4I8Packed(a, b.z), dot4I8Packed(a, b.w));
 #else
-    return sums + Sums(a * b);
+    return sums + ${lane}(a) * Sums(b);
 #endif
 }
 
@@ -44,7 +44,7 @@ fn job_of(group: i32) -> Job {
 }
 
 #include "left"
-#include "right"
+#include "octets" if in_octets else "right"
 
 #if is_split
 alias Destination = i32;

@@ -29,9 +29,9 @@ fn output_at(at: Place, turn: i32, which: i32) -> i32 {
 fn stored_state(at: Place, which: i32, is_fresh: bool) -> f32 {
     let turn = select(at.turn - 1, at.turn, is_fresh);
     if turn < 0 {
-        return initial[p.initial_base + which * p.initial0 + at.group * p.initial1 + at.row * p.initial2 + at.unit];
+        return read_initial(p.initial_base + which * p.initial0 + at.group * p.initial1 + at.row * p.initial2 + at.unit);
     }
-    return output[output_at(at, turn, which)];
+    return read_output(output_at(at, turn, which));
 }
 
 fn held_at(at: Place, which: i32) -> i32 {
@@ -43,19 +43,19 @@ fn state(at: Place, which: i32, is_fresh: bool) -> f32 {
 }
 
 fn input(at: Place, gate: i32) -> f32 {
-    return inputs[p.inputs_base + at.turn * p.inputs0 + at.group * p.inputs1 + at.row * p.inputs2 + gate * p.inputs3 + at.unit];
+    return read_inputs(p.inputs_base + at.turn * p.inputs0 + at.group * p.inputs1 + at.row * p.inputs2 + gate * p.inputs3 + at.unit);
 }
 
 fn parameter(at: Place, which: i32) -> f32 {
-    return parameters[p.parameters_base + which * p.parameters0 + at.group * p.parameters1 + at.unit];
+    return read_parameters(p.parameters_base + which * p.parameters0 + at.group * p.parameters1 + at.unit);
 }
 
 fn weight(at: Place, gate: i32, k: i32) -> f32 {
 #if panel
     let own_panel = (at.group * ${gates} + gate) * ${(units + panel - 1) // panel} + quotient(at.unit, ${panel});
-    return weights[(own_panel * ${units} + k) * ${panel} + i32(u32(at.unit) % ${panel}u)];
+    return f32(weights[(own_panel * ${units} + k) * ${panel} + i32(u32(at.unit) % ${panel}u)]);
 #else
-    return weights[p.weights_base + at.group * p.weights0 + gate * p.weights1 + k * p.weights2 + at.unit * p.weights3];
+    return read_weights(p.weights_base + at.group * p.weights0 + gate * p.weights1 + k * p.weights2 + at.unit * p.weights3);
 #endif
 }
 
@@ -67,7 +67,7 @@ fn write_state(at: Place, which: i32, computed: f32) {
         value = state(at, which, false);
     }
 #endif
-    output[output_at(at, at.turn, which)] = value;
+    write_output(output_at(at, at.turn, which), value);
 #if is_persistent
     held[held_at(at, which)] = value;
 #endif

@@ -14,9 +14,9 @@ fn filters_of(quad: i32) -> vec4<i32> {
 #for name, as_vectors in [("data", data_as_vectors), ("weights", weights_as_vectors)]
 fn load_${name}(at: i32, channels: vec4<i32>) -> vec4<f32> {
 #if as_vectors
-    return ${name}[(at + channels.x) >> 2u];
+    return read_${name}((at + channels.x) >> 2u);
 #else
-    return vec4(${name}[at + channels.x], ${name}[at + channels.y], ${name}[at + channels.z], ${name}[at + channels.w]);
+    return vec4(read_${name}(at + channels.x), read_${name}(at + channels.y), read_${name}(at + channels.z), read_${name}(at + channels.w));
 #endif
 }
 #endfor

@@ -43,7 +43,11 @@ fn right_columns(job: Job, column: i32) -> Columns {
 
 fn right_quad(columns: Columns, k: i32) -> Quad {
     let at = columns + right_depths(k);
-    return Quad(${"right[at.x >> 2u]" if right_as_vectors else "vec4(right[at.x], right[at.y], right[at.z], right[at.w])"});
+#if right_as_vectors
+    return Quad(read_right(at.x >> 2u));
+#else
+    return Quad(vec4(read_right(at.x), read_right(at.y), read_right(at.z), read_right(at.w)));
+#endif
 }
 #endif
 

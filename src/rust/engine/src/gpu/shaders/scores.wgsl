@@ -26,10 +26,10 @@ fn span_of(batch: i32, first: i32, count: i32) -> vec2<i32> {
 fn load_${side.name}(start: i32, token: i32, quad: i32) -> vec4<f32> {
     let first = start + min(token, ${"p.m" if loop.first else "p.keys"} - 1) * p.${side.name}_token;
 #if side.as_vectors
-    return ${side.name}[(first >> 2u) + quad];
+    return read_${side.name}((first >> 2u) + quad);
 #else
     let at = first + (4 * quad + vec4(0, 1, 2, 3)) * p.${side.name}_step;
-    return vec4(${side.name}[at.x], ${side.name}[at.y], ${side.name}[at.z], ${side.name}[at.w]);
+    return vec4(read_${side.name}(at.x), read_${side.name}(at.y), read_${side.name}(at.z), read_${side.name}(at.w));
 #endif
 }
 #endfor
@@ -48,7 +48,7 @@ fn marks_of(batch: i32, query: i32) -> Marks {
 
 fn score(result: f32, marks: Marks, key: i32) -> f32 {
 #for mask in masks
-    let ${mask.name} = ${mask.name}_data[marks.${mask.name} + min(key, p.keys - 1) * p.${mask.name}_step];
+    let ${mask.name} = read_${mask.name}_data(marks.${mask.name} + min(key, p.keys - 1) * p.${mask.name}_step);
 #endfor
 #for statement in score
     ${statement}

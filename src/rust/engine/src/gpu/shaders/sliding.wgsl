@@ -17,11 +17,11 @@ fn add_tap(total: Results, row: Row, column: i32, tap: i32) -> Results {
     let found = tap_offset(row, tap);
     let at = max(found, 0);
 #if width == 1
-    let x = left[at];
+    let x = read_left(at);
 #elif left_as_vectors
-    let x = left[at >> 2u];
+    let x = read_left(at >> 2u);
 #else
-    let x = vec4(left[at], left[at + 1], left[at + 2], left[at + 3]);
+    let x = vec4(read_left(at), read_left(at + 1), read_left(at + 2), read_left(at + 3));
 #endif
 #if is_weighted
     let next = total + x * weights[(tap * ((p.columns + 3) & -4) + column) >> ${"2u" if width == 4 else "0u"}];

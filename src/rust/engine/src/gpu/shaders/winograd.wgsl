@@ -11,7 +11,7 @@ const CENTRAL_POINT = 7;
 
 fn pixel(start: i32, y: i32, x: i32) -> f32 {
     let is_inside = u32(y) < u32(p.input0) && u32(x) < u32(p.input1);
-    return select(0.0, left[select(0, start + y * p.pixel_stride0 + x * p.pixel_stride1, is_inside)], is_inside);
+    return select(0.0, read_left(select(0, start + y * p.pixel_stride0 + x * p.pixel_stride1, is_inside)), is_inside);
 }
 
 @compute @workgroup_size(128)

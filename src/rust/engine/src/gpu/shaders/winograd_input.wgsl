@@ -31,7 +31,7 @@ fn is_outlier(peak: u32, group_start: i32, top: i32, side: i32) -> bool {
     var is_small = vec4(peak > bitcast<u32>(f32(${ordinary})));
     for (var channel = 0; channel < ${channels} && any(is_small); channel++) {
         let at = group_start + channel + rows.xxyy + columns.xyxy;
-        is_small &= abs(vec4(left[at.x], left[at.y], left[at.z], left[at.w])) < least;
+        is_small &= abs(vec4(read_left(at.x), read_left(at.y), read_left(at.z), read_left(at.w))) < least;
     }
     return peak > ${greatest_bits}u || any(is_small);
 }

@@ -23,7 +23,7 @@ fn convolve(image: i32, top: i32, side: i32, output: i32) -> Sums {
         let channel = quotient(index, 9);
         let down = quotient(index, 3) - 3 * channel;
         let across = index - 9 * channel - 3 * down;
-        let weight = filters[filter_start + down * ${filter_strides[1]} + across * ${filter_strides[2]} + channel * ${filter_strides[3]}];
+        let weight = read_filters(filter_start + down * ${filter_strides[1]} + across * ${filter_strides[2]} + channel * ${filter_strides[3]});
 #for j in range(4)
         sums[${j}] += weight * vec4({% for i in range(4) %}pixel(start + channel, top + down + ${i}, side + across + ${j}), {% endfor %});
 #endfor
