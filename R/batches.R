@@ -30,11 +30,11 @@ with_progress <- function(batches, f, name) {
 }
 
 # `work(take(rows), model, how)` for the rows of each batch. `take` runs here, so that a worker
-# gets only its own share of the data.
+# gets only its own share of the data. `work` may give what `start_rows()` does.
 run_batches <- function(model, batches, take, work, how, parallel, name) {
   workers <- if (parallel && length(batches) > 1) future::nbrOfWorkers() else 0
   if (workers == 0 || inherits(future::plan(), "sequential")) {
-    return(with_progress(batches, function(rows) work(take(rows), model, how), name))
+    return(with_overlap(batches, function(rows) work(take(rows), model, how), name))
   }
   # future guards against sending large objects by accident. These are sent on purpose.
   rlang::local_options(future.globals.maxSize = getOption("future.globals.maxSize", Inf))
@@ -56,5 +56,6 @@ work_on_share <- function(data, work, model, how, workers) {
   # `preprocess` may start threads too.
   process$threads <- share
   on.exit(process$threads <- NULL)
-  work(data, if (is.null(model$options$n_threads)) with_threads(model, share) else model, how)
+  own <- if (is.null(model$options$n_threads)) with_threads(model, share) else model
+  settled(work(data, own, how))
 }

@@ -142,7 +142,11 @@ embedding_output <- function(model, pooling) {
 
 embed_batch <- function(ids, model, how) {
   inputs <- token_inputs(model, ids, how$pad)
-  states <- run_rows(model, inputs, how$output)[[1]]
+  read <- function(outputs) embeddings_of(outputs[[1]], ids, inputs, how)
+  start_rows(model, inputs, how$output, read)
+}
+
+embeddings_of <- function(states, ids, inputs, how) {
   shape <- dim(states) %||% length(states)
   is_pooled <- length(shape) == 2 && shape[[1]] == length(ids)
   has_tokens <- length(shape) == 3 && all(shape[1:2] == dim(inputs$input_ids))

@@ -7,6 +7,14 @@ engine_load <- function(source, copies, device, input_shapes, threads, optimize,
 
 engine_cores <- function() .Call(wrap__engine_cores)
 
+engine_is_timing <- function() .Call(wrap__engine_is_timing)
+
+engine_start <- function(handle, inputs, outputs, seed) {
+  .Call(wrap__engine_start, handle, inputs, outputs, seed)
+}
+
+engine_finish <- function(handle, started) .Call(wrap__engine_finish, handle, started)
+
 engine_external_files <- function(path, name) .Call(wrap__engine_external_files, path, name)
 
 engine_tokenizer <- function(json, name) .Call(wrap__engine_tokenizer, json, name)

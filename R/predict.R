@@ -141,7 +141,8 @@ predict_batch <- function(data, model, how) {
   } else {
     data
   }
-  read_outputs(model, run_rows(model, inputs), NROW(inputs[[1]]), how)
+  read <- function(outputs) read_outputs(model, outputs, NROW(inputs[[1]]), how)
+  start_rows(model, inputs, NULL, read)
 }
 
 preprocessed <- function(model, data, preprocess) {

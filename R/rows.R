@@ -6,15 +6,21 @@ fixed_rows <- function(model) {
   if (any(!is.na(rows) & rows > 0)) max(rows, na.rm = TRUE)
 }
 
+# Whether the model takes all these rows in one run.
+runs_at_once <- function(model, inputs) {
+  count <- NROW(inputs[[1]])
+  count > 1 && (fixed_rows(model) %||% count) == count && !fact_of(model, "mixes_rows")
+}
+
 # As `onnx_run()` for inputs whose first axis is the rows, however many the model is fixed at.
 # Where rows would move each other's answers, each runs alone or with copies of itself.
 run_rows <- function(model, inputs, outputs = NULL) {
+  if (runs_at_once(model, inputs)) {
+    return(onnx_run(model, inputs, outputs))
+  }
   count <- NROW(inputs[[1]])
   is_alone <- fact_of(model, "mixes_rows")
   size <- fixed_rows(model) %||% if (is_alone) 1 else count
-  if (size == count && size > 1 && !is_alone) {
-    return(onnx_run(model, inputs, outputs))
-  }
   run <- function(rows) {
     filled <- rows[pmin(seq_len(size), length(rows))]
     results <- onnx_run(model, lapply(inputs, take_rows, filled), outputs)

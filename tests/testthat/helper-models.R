@@ -104,8 +104,8 @@ one_node <- function(op, ..., device = "cpu", input_shapes = NULL) {
 }
 
 # y = x %*% w, for a matrix `w`.
-linear <- function(w, rows = NA, then = "Identity") {
-  onnx_load(device = "cpu", model_bytes(
+linear <- function(w, rows = NA, then = "Identity", device = "cpu") {
+  onnx_load(device = device, model_bytes(
     list(node("MatMul", c("x", "w"), "product"), node(then, "product", "y")),
     inputs = list(x = tensor_of("float", c(rows, nrow(w)))),
     outputs = list(y = tensor_of("float", c(rows, ncol(w)))),

@@ -8,6 +8,7 @@ mod generation;
 mod handles;
 mod images;
 mod interrupt;
+mod overlap;
 mod recording;
 mod region;
 mod reorder;
@@ -250,6 +251,7 @@ extendr_module! {
     use generation;
     use handles;
     use images;
+    use overlap;
     use region;
     use snapshot;
     use speech;

@@ -18,6 +18,10 @@ thread_local! {
     static ENDED: RefCell<Option<Recorder>> = const { RefCell::new(None) };
 }
 
+pub fn is_active() -> bool {
+    ACTIVE.with_borrow(|active| !active.is_empty())
+}
+
 pub fn start(for_perf_log: bool) -> Stopwatch {
     let wanted = ACTIVE.with_borrow(|active| active.iter().map(Recorder::timing).max());
     Stopwatch::start(if for_perf_log { Timing::Steps } else { wanted.unwrap_or_default() })
