@@ -104,6 +104,23 @@ need_vulkan() {
   if [[ -e /proc/driver/nvidia ]]; then need_packages libvulkan1; else need_packages libvulkan1 mesa-vulkan-drivers; fi
 }
 
+# A recent lavapipe has cooperative matrices, and a recent validation layer knows rules that Debian's does not.
+need_recent_vulkan() {
+  need_conda_packages vulkan 'mesa-lavapipe>=26' 'vulkan-validation-layers>=1.4' || return
+  # The layer's manifest names its library with no folder, which would find the system's.
+  local prefix=$cache/conda/vulkan
+  mkdir -p "$prefix/layers"
+  sed "s|\"libVkLayer|\"$prefix/lib/libVkLayer|" "$prefix"/share/vulkan/explicit_layer.d/*validation.json \
+    >"$prefix/layers/validation.json"
+}
+
+# Runs a command on those two.
+on_recent_vulkan() {
+  local prefix=$cache/conda/vulkan
+  VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd*.json) VK_LAYER_PATH=$prefix/layers \
+    VULKONNX_REQUIRE_MATRICES=1 "$@"
+}
+
 # Into R's first library if it can be written, and else into the user's. Cargo rebuilds only what has changed.
 install_package() {
   Rscript -e 'if (file.access(.libPaths()[1], 2) != 0) invisible(dir.create(Sys.getenv("R_LIBS_USER"), FALSE, TRUE))'
