@@ -34,8 +34,10 @@
 #'   It pins nothing: an array's `dim` wins, and each run may bring another batch size.
 #' @param n_threads CPU threads, up to 1024. `NULL` takes one for each physical core that the
 #'   process may use, within a container's quota, and leaves out efficiency cores.
-#' @param dtype `"f16"` lets a GPU hold the weights of products in half precision, and multiply
-#'   them in its matrix units. `"bf16"` lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
+#' @param dtype `"f16"` lets a GPU hold weights and activations in half precision, and multiply
+#'   them in its matrix units. A float16 model does so unasked. If a value is too large for that,
+#'   the model goes back to float32 activations.
+#'   `"bf16"` lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
 #'   the operands of products, convolutions and attention to bfloat16. Sums stay float32. A device
 #'   that gains nothing computes in float32, and [onnx_device_info()] says which was used.
 #' @param optimize `FALSE` runs each node as its own steps, with no fusion and no copy removed.

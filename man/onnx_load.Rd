@@ -30,8 +30,10 @@ It pins nothing: an array's \code{dim} wins, and each run may bring another batc
 \item{n_threads}{CPU threads, up to 1024. \code{NULL} takes one for each physical core that the
 process may use, within a container's quota, and leaves out efficiency cores.}
 
-\item{dtype}{\code{"f16"} lets a GPU hold the weights of products in half precision, and multiply
-them in its matrix units. \code{"bf16"} lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
+\item{dtype}{\code{"f16"} lets a GPU hold weights and activations in half precision, and multiply
+them in its matrix units. A float16 model does so unasked. If a value is too large for that,
+the model goes back to float32 activations.
+\code{"bf16"} lets a CPU with AMX, or an AMD one with AVX-512 bf16, round
 the operands of products, convolutions and attention to bfloat16. Sums stay float32. A device
 that gains nothing computes in float32, and \code{\link[=onnx_device_info]{onnx_device_info()}} says which was used.}
 

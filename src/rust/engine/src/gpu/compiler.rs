@@ -44,7 +44,7 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
         gemm_direct gemm_matrices gemm_sum gemm_tiled gemm_vectors grouped map recurrent reduce region_direct
         region_tiled rows scan scatter sliding transpose winograd_input winograd_output
     };
-    let folder = std::env::var_os("VULKONNX_SHADERS").map(PathBuf::from);
+    let folder = std::env::var_os("VULKONNX_TEMPLATES").map(PathBuf::from);
     for (name, source) in parts.into_iter().chain(kernels) {
         let edited =
             folder.as_ref().and_then(|folder| read_to_string(folder.join(format!("{name}.wgsl"))).ok());
