@@ -89,3 +89,23 @@ test_that("a model that is not self-contained needs its files as they were", {
   unlink(file.path(folder, "model.onnx"))
   expect_refusal(onnx_run(model, c(1, 2)), "file", "model.onnx` cannot be read")
 })
+
+test_that("bfloat16 is used where it is allowed and gains, also after saving", {
+  path <- onnx_example("bat_tiny")
+  x <- sin(seq_len(3 * 64 * 64))
+  exact <- onnx_run(onnx_load(path, device = "cpu"), x)[[1]]
+
+  withr::local_envvar(VULKONNX_SIMD = "baseline")
+  plain <- onnx_load(path, device = "cpu", dtype = "bf16")
+  expect_equal(onnx_run(plain, x)[[1]], exact, tolerance = 1e-4)
+  expect_identical(onnx_device_info(plain)$dtype, "f32")
+
+  withr::local_envvar(VULKONNX_SIMD = "amx-stand-in")
+  file <- saved(onnx_load(path, device = "cpu", dtype = "bf16"))
+  found <- callr::r(args = list(file, x), function(file, x) {
+    model <- readRDS(file)
+    list(y = vulkonnx::onnx_run(model, x)[[1]], dtype = vulkonnx::onnx_device_info(model)$dtype)
+  })
+  expect_identical(found$dtype, "bf16")
+  expect_equal(found$y, exact, tolerance = 3e-2)
+})

@@ -98,7 +98,8 @@ fn extreme_bytes_never_saturate() {
     for (zero, usual) in
         [(0, 0..=30), (0, 0..=63), (0, 60..=127), (0, 255..=255), (200, 190..=210), (255, 230..=255)]
     {
-        let draw = |at: usize| if at % 97 == 0 { [0, 255][at % 2] } else { random.i64(usual.clone()) };
+        let draw =
+            |at: usize| if at.is_multiple_of(97) { [0, 255][at % 2] } else { random.i64(usual.clone()) };
         let x: Vec<i64> = (0..rows * depth).map(draw).collect();
         let weight = |k: usize, n: usize| [127, -128, [127, -128][k % 2], [-128, 127][k / 2 % 2]][n % 4];
         let sum =

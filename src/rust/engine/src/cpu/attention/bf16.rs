@@ -16,6 +16,8 @@ use crate::tensor::{DType, listed};
 const MOST_QUERIES: usize = 32;
 /// A block's keys start at a multiple of this in its band. It is whole panels, and whole steps of the depth.
 const ALIGNMENT: usize = 64;
+/// Scores.
+const WEIGHED_TOGETHER: usize = 2048;
 
 pub struct Bf16Attention {
     attention: Attention,
@@ -28,6 +30,7 @@ pub struct Bf16Attention {
 }
 
 /// Some columns of one matrix, in panels.
+#[derive(Clone, Copy)]
 struct Panels<'a> {
     words: &'a [u32],
     depth: usize,
@@ -67,6 +70,11 @@ impl Bf16Attention {
         MOST_QUERIES - MOST_QUERIES % self.multiplier.tile_rows
     }
 
+    /// To whole panels.
+    fn padded(&self, columns: usize) -> usize {
+        columns.next_multiple_of(self.multiplier.width)
+    }
+
     /// Packs a part of the keys, which are input 1, or of the values.
     fn pack<'a>(
         &self,
@@ -98,13 +106,12 @@ impl Bf16Attention {
         let Attention { queries, keys, values, .. } = &self.attention;
         let above = batch * queries.rows;
         let span = self.attention.span(context, above + rows.start..above + rows.end);
-        let padded = |columns: usize| columns.next_multiple_of(self.multiplier.width);
         let pitch = pitch_for(self.multiplier.words(keys.rows.max(span.len())));
         let lens = [
-            self.multiplier.words(keys.rows) * padded(span.len()),
-            self.multiplier.words(span.len()) * padded(values.columns),
+            self.multiplier.words(keys.rows) * self.padded(span.len()),
+            self.multiplier.words(span.len()) * self.padded(values.columns),
             MOST_QUERIES * pitch + CHUNK,
-            MOST_QUERIES * padded(span.len().max(values.columns)) + CHUNK,
+            MOST_QUERIES * self.padded(span.len().max(values.columns)) + CHUNK,
         ];
         with_results(lens.iter().sum(), |mut room: &mut [u32]| {
             let [for_keys, for_values, left, sums] =
@@ -134,8 +141,13 @@ impl Bf16Attention {
             let column = band.span.start + skipped;
             let region = Region { row, rows, column, columns: seen.end - column };
             self.score(context, band, region, skipped);
-            self.attention.weigh(context, region, band.sums, &mut weighed);
-            self.add_values(band, region, skipped);
+            self.weigh(context, band, region, &mut weighed);
+            let depth = skipped / 2..skipped / 2 + self.multiplier.words(region.columns);
+            self.multiply(band, band.values, depth, [rows, values.columns]);
+            let pitch = self.padded(values.columns);
+            for row in (1..rows).filter(|_| pitch > values.columns) {
+                band.sums.copy_within(row * pitch..row * pitch + values.columns, row * values.columns);
+            }
         }
         for (sums, weighed) in band.sums.chunks_mut(values.columns).zip(&weighed[..rows]) {
             self.attention.divide(sums, weighed.total);
@@ -151,30 +163,35 @@ impl Bf16Attention {
         // SAFETY: the view has these queries, and the band has room for a block of them.
         unsafe { self.queries.gather(self.simd, wanted, 0, band.left) };
         let keys = Panels { words: &words[skipped * depth..], depth };
-        self.multiply(band, &keys, 0..depth, [region.rows, region.columns]);
+        self.multiply(band, keys, 0..depth, [region.rows, region.columns]);
     }
 
-    /// Replaces the weights of a region with the weighted sums of its values.
-    fn add_values(&self, band: &mut Band, region: Region, skipped: usize) {
-        let depth = self.multiplier.words(region.columns);
+    /// Turns those products into the band's left rows, as many at a time as the first-level cache holds.
+    fn weigh(&self, context: &Context, band: &mut Band, region: Region, weighed: &mut [Weighed]) {
+        let pitch = self.padded(region.columns);
+        let together = if pitch == region.columns { (WEIGHED_TOGETHER / pitch).max(1) } else { 1 };
         let weights = Left::of_floats(region.rows, region.columns);
-        let wanted =
-            Wanted { source: band.sums.as_ptr().cast(), skipped: 0, first: 0, rows: region.rows, depth };
-        // SAFETY: the sums have the region's weights, and the band has room for them as bfloat16.
-        unsafe { weights.gather(self.simd, wanted, 0, band.left) };
-        let values = Panels { ..band.values };
-        self.multiply(
-            band,
-            &values,
-            skipped / 2..skipped / 2 + depth,
-            [region.rows, self.attention.values.columns],
-        );
+        let depth = self.multiplier.words(region.columns);
+        for first in (0..region.rows).step_by(together) {
+            let rows = together.min(region.rows - first);
+            let scores = &mut band.sums[first * pitch..];
+            self.attention.weigh(
+                context,
+                Region { row: region.row + first, rows, ..region },
+                scores,
+                &mut weighed[first..],
+            );
+            let wanted = Wanted { source: scores.as_ptr().cast(), skipped: 0, first: 0, rows, depth };
+            let to = Words { start: band.left.start.wrapping_add(first * band.left.pitch), ..band.left };
+            // SAFETY: the sums have these rows and a chunk more, and the band has room for them as bfloat16.
+            unsafe { weights.gather(self.simd, wanted, 0, to) };
+        }
     }
 
-    /// The band's left rows times these words of the depth, into its sums, row after row.
-    fn multiply(&self, band: &mut Band, right: &Panels, depth: Range<usize>, [rows, columns]: [usize; 2]) {
+    /// The band's left rows times these words of the depth, into its sums, whose rows are whole panels.
+    fn multiply(&self, band: &mut Band, right: Panels, depth: Range<usize>, [rows, columns]: [usize; 2]) {
         let width = self.multiplier.width;
-        let pitch = columns.next_multiple_of(width);
+        let pitch = self.padded(columns);
         assert!(MOST_QUERIES * pitch <= band.sums.len() && depth.len() <= band.left.pitch);
         for column in (0..columns).step_by(width) {
             let panel = &right.words[column * right.depth..][..width * right.depth];
@@ -188,12 +205,10 @@ impl Bf16Attention {
                 sums: band.sums[column..].as_mut_ptr().cast(),
                 sums_pitch: pitch,
                 carries: false,
+                fetches: false,
             };
             // SAFETY: the task has the multiplier in use, and the sizes were checked above.
             unsafe { self.multiplier.multiply(&job) };
-        }
-        for row in (1..rows).filter(|_| pitch > columns) {
-            band.sums.copy_within(row * pitch..row * pitch + columns, row * columns);
         }
     }
 }

@@ -20,6 +20,8 @@ use crate::tensor::{DType, listed};
 const PIECE_ROWS: usize = 64;
 /// A band of more rows shares weights that come from beyond the second-level cache.
 const MOST_BAND_ROWS: usize = 256;
+/// From this depth in words, all rows of a band pass a panel together, so that fetching the next is spread over them.
+const DEEP: usize = 128;
 const CACHED_WORDS: usize = 96 << 10;
 /// Multiply-adds below which one thread is done before a second has started.
 const PARALLEL_WORK: usize = 1 << 19;
@@ -73,21 +75,26 @@ impl NarrowProduct {
         if let Some([left, right]) = &self.zero_points {
             run.left_zero =
                 self.left.byte_for(context.source(2, source_len(left))[left.layout.offset as usize]);
+            let shift = self.right.shift();
             let source = context.source::<i32>(3, source_len(right));
-            let zero_at = |offset: usize| source[offset] - self.right.shift();
-            if right.layout.offsets().take(right.layout.distinct_len()).any(|offset| zero_at(offset) != 0) {
-                run.right_zeros = listed(right.layout.len(), right.layout.offsets().map(zero_at));
+            if source.iter().fold(0, |others, zero| others | (zero ^ shift)) != 0 {
+                run.right_zeros =
+                    listed(right.layout.len(), right.layout.offsets().map(|at| source[at] - shift));
             }
         }
         run
     }
 
+    fn has_cached_weights(&self) -> bool {
+        self.right.depth() * self.product.columns <= CACHED_WORDS
+    }
+
     /// Into how many bands the rows of a matrix are cut.
     fn bands(&self, blocks: usize, threads: usize) -> usize {
-        let Product { batches, rows, columns, .. } = self.product;
+        let Product { batches, rows, .. } = self.product;
         let Multiplier { tile_rows, has_limits, .. } = *self.multiplier;
         let depth = self.right.depth();
-        let most_rows = match has_limits || depth * columns <= CACHED_WORDS {
+        let most_rows = match has_limits || self.has_cached_weights() {
             true => PIECE_ROWS,
             false => (CACHED_WORDS / depth).clamp(PIECE_ROWS, MOST_BAND_ROWS),
         };
@@ -169,6 +176,7 @@ impl NarrowProduct {
                     sums: sums[done..].as_mut_ptr(),
                     sums_pitch: BLOCK_COLUMNS,
                     carries: false,
+                    fetches: region.row == 0 || !self.has_cached_weights(),
                 };
                 // SAFETY: the band has the rows, rounded up, and `sums` has as many of a whole block. A multiplier
                 // with limits has one piece to a band.
@@ -210,7 +218,8 @@ impl NarrowProduct {
     fn run_task(&self, run: &Run, band: &Band, batch: usize, rows: Range<usize>, column: usize) {
         let Product { is_grouped, columns, .. } = self.product;
         let matrix = self.right.matrix(run.matrices, batch);
-        let piece_rows = rows.len().div_ceil(rows.len().div_ceil(PIECE_ROWS));
+        let most_rows = if self.right.depth() < DEEP { PIECE_ROWS } else { MOST_BAND_ROWS };
+        let piece_rows = rows.len().div_ceil(rows.len().div_ceil(most_rows));
         let piece_rows = piece_rows.next_multiple_of(self.multiplier.tile_rows);
         for first in (0..rows.len()).step_by(piece_rows) {
             let region = Region {

@@ -218,23 +218,39 @@ impl Pack<'_> {
         let per_word = 4 / size_of::<T>();
         let is_whole = self.part.columns == self.width
             && self.part.rows.len() * self.width == self.panel.len() * per_word;
-        if self.part.column_stride == 1 || !is_whole {
+        if !is_whole {
             self.panel.fill(0);
         }
-        match self.part.column_stride {
-            1 => self.interleave_rows(source, convert),
+        match (self.part.column_stride, per_word) {
+            (1, 2) => self.interleave_rows::<S, T, 2>(source, convert),
+            (1, _) => self.interleave_rows::<S, T, 4>(source, convert),
             _ => self.transpose_columns(source, convert),
         }
     }
 
     #[inline(always)]
-    fn interleave_rows<S: Copy, T: Into<u32>>(self, source: &[S], convert: impl Fn(S) -> T) {
+    #[allow(clippy::needless_range_loop)]
+    fn interleave_rows<S: Copy, T: Into<u32>, const PER_WORD: usize>(
+        self,
+        source: &[S],
+        convert: impl Fn(S) -> T,
+    ) {
         let Part { start, rows, columns, .. } = self.part;
-        for (words, rows) in self.panel.chunks_mut(self.width).zip(rows.chunks(4 / size_of::<T>())) {
-            for (place, row) in rows.iter().enumerate() {
-                for (word, &value) in words.iter_mut().zip(&source[(start + row) as usize..][..columns]) {
-                    *word |= convert(value).into() << (8 * size_of::<T>() * place);
+        let bits = 32 / PER_WORD;
+        for (words, rows) in self.panel.chunks_mut(self.width).zip(rows.chunks(PER_WORD)) {
+            // Past the last row, that one is read again and masked out.
+            let mask = u32::MAX >> (32 - bits * rows.len());
+            let mut own: [&[S]; PER_WORD] = [&[]; PER_WORD];
+            for place in 0..PER_WORD {
+                own[place] = &source[(start + rows[place.min(rows.len() - 1)]) as usize..][..columns];
+            }
+            let words = &mut words[..columns];
+            for column in 0..columns {
+                let mut word = 0;
+                for place in 0..PER_WORD {
+                    word |= convert(own[place][column]).into() << (bits * place);
                 }
+                words[column] = word & mask;
             }
         }
     }

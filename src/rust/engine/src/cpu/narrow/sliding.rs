@@ -27,11 +27,11 @@ const MOST_TAPS: usize = 256;
 const LONGEST_SPAN: usize = 128;
 /// Output pixels whose sums are in registers together.
 const PIXELS: usize = 8;
-/// Input pixels across a tile, not counting the overlap with the next.
+/// Input pixels across a tile, not counting the overlap with the next. With few channels there are twice as many.
 const TILE_WIDTH: usize = 32;
 const TILE_LINES: usize = 16;
 /// Pixels whose results go to the epilogue together.
-const FINISHED: usize = 32;
+const FINISHED: usize = 56;
 /// In the place of a number of taps that a loop is compiled for.
 const ANY_TAPS: usize = 0;
 const MAXIMUM: usize = 1;
@@ -160,7 +160,9 @@ impl Kernel for NarrowSliding {
         let read =
             |view: &View| context.source::<i32>(2, source_len(view))[view.layout.offset as usize] as f32;
         let zero = self.zero_point.as_ref().map_or(0.0, read);
-        let widest = (TILE_WIDTH / self.axes[1].stride).next_multiple_of(PIXELS).max(PIXELS);
+        let widest = (TILE_WIDTH * if channels <= BLOCK_COLUMNS / 2 { 2 } else { 1 } / self.axes[1].stride)
+            .next_multiple_of(PIXELS)
+            .max(PIXELS);
         let across = pixels.div_ceil(widest);
         let blocks = channels.div_ceil(BLOCK_COLUMNS);
         // Strips come outermost, so that a thread has the part of the image that it has in other steps.

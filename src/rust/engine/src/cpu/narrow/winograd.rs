@@ -169,6 +169,7 @@ impl IntegerWinograd {
                         sums: sums.as_mut_ptr(),
                         sums_pitch: width,
                         carries: false,
+                        fetches: true,
                     };
                     // SAFETY: the band has these rows, and the sums have room for them.
                     unsafe { self.multiplier.multiply(&job) };

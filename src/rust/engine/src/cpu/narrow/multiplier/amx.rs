@@ -52,7 +52,7 @@ struct Ahead {
 
 unsafe fn multiply<T: Tiles>(job: &Job) {
     let tiles = &mut T::default();
-    let lines = WIDTH.div_ceil(job.rows.div_ceil(2 * SIDE));
+    let lines = if job.fetches { WIDTH.div_ceil(job.rows.div_ceil(2 * SIDE)) } else { 0 };
     let ahead = &mut Ahead { next: job.right.wrapping_add(job.depth * WIDTH), lines };
     for first in (0..job.rows).step_by(2 * SIDE) {
         let left = job.left.add(first * job.left_pitch);

@@ -66,7 +66,7 @@ unsafe fn by_rows<D: Dot, const VECTORS: usize>(mut job: Job) {
     }
 }
 
-/// A job whose rows are whole tiles. What follows its panel is fetched meanwhile, since that is needed next.
+/// A job whose rows are whole tiles.
 ///
 /// # Safety
 /// As for [`Multiplier::multiply`].
@@ -76,7 +76,7 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(job: &Job) 
     let width = D::VECTORS * D::LANES;
     let distance = if ROWS > 2 { CACHED_DISTANCE } else { STREAMING_DISTANCE };
     // The processor fetches cache lines in pairs.
-    let ahead_step = (width * ROWS).div_ceil(rows).min(32);
+    let ahead_step = if job.fetches { (width * ROWS).div_ceil(rows).min(32) } else { 0 };
     let mut ahead = right.wrapping_add(depth * width);
     for first in (0..rows).step_by(ROWS) {
         let place = |row: usize| sums.add((first + row) * sums_pitch).cast::<D::Vector>();

@@ -64,6 +64,8 @@ pub struct Job {
     pub sums_pitch: usize,
     /// Whether the sums go on from what is there.
     pub carries: bool,
+    /// Whether what follows the panel is needed next, and is likely to be beyond the cache.
+    pub fetches: bool,
 }
 
 /// One inner loop, and the form of the operands that it reads.
@@ -191,6 +193,7 @@ impl Multiplier {
             sums: sums.as_mut_ptr(),
             sums_pitch: self.width,
             carries: false,
+            fetches: true,
         };
         // SAFETY: the three matrices have the job's sizes, which are whole steps.
         self.in_use(|| unsafe {
