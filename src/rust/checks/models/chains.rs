@@ -23,7 +23,7 @@ fn ensemble(row: i64) -> Sketch {
             let [w, product, y] = ["w", "product", "y"].map(|name| format!("{name}{member}.{layer}"));
             sketch = (sketch.weight(&w, noise(&[48, 48], random)))
                 .node("MatMul", &[&last, &w], &[&product], &[])
-                .node("Softmax", &[&product], &[&y], &[]);
+                .node("Tanh", &[&product], &[&y], &[]);
             last = y;
         }
         answers.push(last);
@@ -63,12 +63,7 @@ fn each_step_of_a_chain_is_timed_on_its_thread() {
     watch.stop();
     let steps = watch.laps().iter().filter(|lap| matches!(lap.activity, Activity::Step { .. }));
     assert_eq!(steps.clone().count(), session.plan(None).unwrap().len());
-    let in_chains = steps.filter(|lap| lap.thread.is_some()).count();
-    assert!(
-        in_chains >= 2 * MEMBERS * LAYERS,
-        "{in_chains} of {:#?}",
-        Vec::from_iter(watch.steps().map(|s| &s.0.label))
-    );
+    assert_eq!(steps.filter(|lap| lap.thread.is_some()).count(), 1 + MEMBERS * LAYERS);
     for thread in 0..2 {
         let own =
             Vec::from_iter(watch.laps().iter().filter(|lap| lap.thread.is_none_or(|own| own == thread)));
