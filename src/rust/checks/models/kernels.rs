@@ -204,6 +204,48 @@ pub fn with_channels_last(sketch: Sketch, value: &str) -> Sketch {
     sketch.node("Transpose", &[value], &["last"], &[("perm", Attr::Ints(&order))]).output("last")
 }
 
+/// The zeros of the first image are skipped. In a batch with dense images they are multiplied.
+#[test]
+fn leaving_out_zeros_changes_no_bit() {
+    let random = &mut fastrand::Rng::with_seed(10);
+    let cases: [Conv; 3] = [
+        (&[1, 150, 9, 13], &[256, 150, 1, 1], 1, 1, 0),
+        (&[1, 70, 11, 12], &[128, 70, 3, 3], 2, 1, 1),
+        (&[1, 64, 45, 41], &[128, 64, 1, 1], 2, 1, 0),
+    ];
+    for ((input, weights, stride, _, pad), activation) in cases.into_iter().zip(["Relu", "Tanh", "Relu"]) {
+        let len = input.iter().product();
+        let mut sparse = Vec::from_iter((0..len).map(|_| (3.0 * random.f32() - 2.0).max(0.0)));
+        sparse[len / 2] = f32::NAN;
+        let both = sparse.iter().copied().chain(std::iter::repeat_n(0.5, 3 * len));
+        let attributes = [("strides", Attr::Ints(&[stride; 2])), ("pads", Attr::Ints(&[pad; 4]))];
+        let (w, b) = (noise(weights, random), noise(&weights[..1], random));
+        let [alone, in_batch] = [floats(input, sparse.clone()), floats(&[&[4], &input[1..]].concat(), both)]
+            .map(|x| {
+                let sketch = Sketch::new(18).input("x", x).weight("w", w.clone()).weight("b", b.clone());
+                let sketch = sketch.node("Conv", &["x", "w", "b"], &["c"], &attributes);
+                with_channels_last(sketch.node(activation, &["c"], &["y"], &[]), "y")
+            });
+        agree(&alone, each_simd());
+        for options in each_simd() {
+            let [alone, in_batch] = [&alone, &in_batch]
+                .map(|sketch| sketch.run(options.clone()).unwrap()[0].leaves()[0].to_f64s());
+            assert!(alone.iter().zip(in_batch).all(|(a, b)| *a == b || (a.is_nan() && b.is_nan())));
+        }
+    }
+}
+
+#[test]
+fn zero_times_an_infinite_weight_is_nan() {
+    let weights = (0..256 * 256).map(|at| if at == 777 { f32::INFINITY } else { 0.1 });
+    let sketch = Sketch::new(18)
+        .input("x", floats(&[40, 256], [0; 40 * 256]))
+        .weight("w", floats(&[256, 256], weights));
+    let expected =
+        floats(&[40, 256], (0..40 * 256).map(|at| if at % 256 == 777 % 256 { f32::NAN } else { 0.0 }));
+    sketch.node("MatMul", &["x", "w"], &["y"], &[]).output("y").expect(&[expected]);
+}
+
 /// Deep products carry their sums from stretch to stretch, and long lines take several tiles at a call.
 #[test]
 fn deep_products_and_long_lines_are_right() {

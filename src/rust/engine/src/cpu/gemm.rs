@@ -11,6 +11,7 @@ use super::head::{Ending, Finish};
 use super::kernel::{Context, Kernel, Resources, source_len};
 use super::left_rows::{LeftRows, Table};
 use super::packed::{Packed, Panel};
+use super::sparse::Sparse;
 use super::tile::{Arithmetic, Rows, Shape, Tile};
 use super::vector::{Routine, Vector};
 use crate::Result;
@@ -21,6 +22,8 @@ use crate::tensor::DType;
 /// Rows in a task, which share a panel. They are more where the weights have to come from beyond the cache.
 const BAND: usize = 48;
 const CACHED_WORDS: usize = 64 << 10;
+/// New left rows are asked for a tile ahead, and no less than this many words.
+const LEFT_DISTANCE: usize = 1024;
 /// Multiply-adds that are worth a task.
 const TASK_WORK: usize = 1 << 17;
 /// Multiply-adds below which one thread is done before a second has started.
@@ -184,7 +187,11 @@ impl Gemm {
     unsafe fn multiply(&self, first: usize, left: Left, whole: &Tile) {
         let shape = self.shape.narrowed(whole.columns);
         if let Some((start, pitch)) = self.left_rows.evenly_spaced(left.source, first) {
-            for (_, tile) in stretches(whole, 1, shape) {
+            for (_, mut tile) in stretches(whole, 1, shape) {
+                if left.is_new && !tile.is_streamed && pitch == 4 * tile.run_len as isize {
+                    let distance = (shape.rows * tile.run_len).max(LEFT_DISTANCE);
+                    tile.ahead = Rows::new(start.wrapping_add(distance), shape.rows);
+                }
                 // SAFETY: passed on from the caller.
                 unsafe { shape.run_even(start, pitch, &tile) };
             }
@@ -214,6 +221,19 @@ impl Gemm {
                 unsafe { shape.run(runs, piece.pitch, &tile) };
             }
         }
+    }
+
+    /// The way that leaves out zeros, if it is faster for this run's left rows.
+    fn sparse(&self, context: &Context) -> Option<Sparse<'_>> {
+        let Right::Packed(packed) = &self.right else { return None };
+        let sparse = Sparse {
+            product: &self.product,
+            left_rows: &self.left_rows,
+            ending: &self.ending,
+            shape: self.shape,
+        };
+        let suits = packed.arithmetic() == Arithmetic::Floats && packed.is_constant() && sparse.suits();
+        (suits && sparse.has_enough_zeros(context) && packed.is_finite(context.pool)).then_some(sparse)
     }
 
     fn tasks(&self, threads: usize) -> Tasks {
@@ -254,6 +274,8 @@ impl Gemm {
 #[derive(Clone, Copy)]
 struct Left<'a> {
     source: *const f32,
+    /// Whether this thread has yet to read them, so that they may be in another core's cache.
+    is_new: bool,
     /// For all its panels to share.
     table: Option<&'a OnceLock<Table>>,
 }
@@ -340,24 +362,35 @@ impl Kernel for Gemm {
             self.narrow_left(context);
         }
         let packed = if let Right::Packed(right) = &self.right { right.get(context) } else { &[] };
+        if let Some(sparse) = self.sparse(context) {
+            sparse.run(context, packed);
+            return Ok(());
+        }
         let width = self.shape.width();
         let panels = columns.div_ceil(width);
-        let is_small = batches * rows.max(8) * panels * width * self.right.depth() < PARALLEL_WORK;
-        let tasks = self.tasks(if is_small { 1 } else { context.pool.threads() });
+        let work = batches * rows.max(8) * panels * width * self.right.depth();
+        let is_small = work < PARALLEL_WORK;
+        let tasks = self.tasks(context.pool.threads().min(work.div_ceil(2 * TASK_WORK)));
         let bands = tasks.parts * tasks.bands;
         let shares_tables = panels > 1 && !self.left_rows.is_evenly_spaced();
         let tables: Vec<_> =
             (0..if shares_tables { batches * bands } else { 0 }).map(|_| OnceLock::new()).collect();
 
+        let first_tasks = || {
+            let first = context.pool.first_task(tasks.count());
+            first..first + tasks.bands
+        };
         let task = |index: usize| {
             let (batch, band, group) = tasks.place(index);
             let own_rows = self.shape.band(rows, band, bands);
             let first_channel = if is_grouped { batch * channels } else { 0 };
-            let left = Left {
+            let first_panel = group * tasks.together;
+            let mut left = Left {
+                is_new: if tasks.by_panel { first_tasks().contains(&index) } else { group == 0 },
                 source: self.shifted(self.left(context), first_channel as isize),
                 table: tables.get(batch * bands + band),
             };
-            for panel in group * tasks.together..panels.min((group + 1) * tasks.together) {
+            for panel in first_panel..panels.min(first_panel + tasks.together) {
                 let region = Region {
                     row: own_rows.start + if is_grouped { 0 } else { batch * rows },
                     rows: own_rows.len(),
@@ -366,6 +399,7 @@ impl Kernel for Gemm {
                 };
                 // SAFETY: `left` is that of this band and batch.
                 unsafe { self.run_panel(context, region, left, packed, batch * panels + panel) };
+                left.is_new = false;
             }
         };
         if is_small {

@@ -83,6 +83,28 @@ impl LeftRows {
             .then(|| (self.shifted(source, self.starts.offset + first as isize * stride), stride * self.size))
     }
 
+    /// Calls `f` with a row, counted from the first, a tap of it that is not padding, and where that starts.
+    #[inline]
+    pub fn for_each_tap(
+        &self,
+        source: *const f32,
+        rows: Range<usize>,
+        mut f: impl FnMut(usize, usize, *const f32),
+    ) {
+        let Some(windows) = &self.windows else {
+            return rows
+                .enumerate()
+                .for_each(|(own, row)| f(own, 0, self.shifted(source, self.starts.offset_of(row))));
+        };
+        let mut cursor = windows.cursor(rows.start);
+        for row in 0..rows.len() {
+            let window = windows.next(&mut cursor);
+            window.for_each_tap(windows.taps(), windows.tap_strides(), |tap, offset| {
+                f(row, tap, self.shifted(source, offset))
+            });
+        }
+    }
+
     /// Cuts the rows into pieces, and finds where their runs start.
     ///
     /// # Safety
@@ -147,16 +169,7 @@ impl LeftRows {
                 copies.push(copy);
                 continue;
             }
-            let [planes, lines, points] = window.inside;
-            for plane in planes {
-                for line in lines.clone() {
-                    let start = window.offset + plane as isize * strides[0] + line as isize * strides[1];
-                    for point in points.start..points.end.min(taps[2]) {
-                        runs[(plane * taps[1] + line) * taps[2] + point][row] =
-                            self.shifted(source, start + point as isize * strides[2]);
-                    }
-                }
-            }
+            window.for_each_tap(taps, strides, |tap, offset| runs[tap][row] = self.shifted(source, offset));
         }
         for run in runs.iter_mut().filter(|run| **run == padding) {
             *run = NO_RUN;

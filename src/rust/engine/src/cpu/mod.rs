@@ -33,6 +33,7 @@ mod repeat;
 mod rows;
 mod scatter;
 mod sliding;
+mod sparse;
 mod strided;
 mod tile;
 mod vector;

@@ -1,6 +1,8 @@
 //! A step's second input as the CPU's kernels read it: packed once if it is a constant, and else at each run.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use super::Pool;
 use super::kernel::{Context, Resources, source_len};
@@ -18,6 +20,8 @@ pub struct Weights {
     pub arithmetic: Arithmetic,
     /// For quads: where each panel starts, and which words of the depth it repeats.
     pub uneven: Vec<(usize, Vec<u32>)>,
+    /// For floats, once it has been asked.
+    pub is_finite: OnceLock<bool>,
 }
 
 pub struct Packed {
@@ -67,13 +71,39 @@ impl Packed {
             }
             let mut block = Block::lasting(packed.scratch_bytes())?;
             skipping_tasks(|| tensor.with_elements(|source| packed.fill(pool, source, &mut block)))?;
-            Ok(Arc::new(Weights { block, arithmetic: packed.arithmetic, uneven: Vec::new() }))
+            Ok(Arc::new(Weights {
+                block,
+                arithmetic: packed.arithmetic,
+                uneven: Vec::new(),
+                is_finite: OnceLock::new(),
+            }))
         })?;
         Ok(Self { arithmetic: weights.arithmetic, constant: Some(weights), ..packed })
     }
 
     pub fn arithmetic(&self) -> Arithmetic {
         self.arithmetic
+    }
+
+    pub fn is_constant(&self) -> bool {
+        self.constant.is_some()
+    }
+
+    /// Whether they are constant floats, of which none is infinite or NaN.
+    pub fn is_finite(&self, pool: &Pool) -> bool {
+        const TASK: usize = 1 << 14;
+        let Some(weights) = &self.constant else { return false };
+        if let Some(&known) = weights.is_finite.get() {
+            return known;
+        }
+        let floats: &[f32] = bytemuck::cast_slice(&weights.block);
+        let is_finite = AtomicBool::new(true);
+        pool.run(floats.len().div_ceil(TASK), &|task| {
+            let own = &floats[task * TASK..floats.len().min((task + 1) * TASK)];
+            is_finite.fetch_and(own.iter().fold(true, |all, x| all & x.is_finite()), Relaxed);
+        });
+        // An interrupt may have left tasks out.
+        !crate::interrupt::is_stopped() && *weights.is_finite.get_or_init(|| is_finite.into_inner())
     }
 
     /// Rows of words in a panel.
@@ -130,8 +160,7 @@ impl Packed {
     /// `None` if more than a quarter of the rows would be repeated.
     fn quads(&self, pool: &Pool, tensor: &Tensor, has_dots: bool) -> Result<Option<Weights>> {
         let Self { ref panels, width, .. } = *self;
-        let made: Vec<_> =
-            (0..panels.len(width) / panels.depth() / width).map(|_| std::sync::OnceLock::new()).collect();
+        let made: Vec<_> = (0..panels.len(width) / panels.depth() / width).map(|_| OnceLock::new()).collect();
         let packer = Packer::new(panels, width);
         tensor.with_elements(|source| {
             pool.run(made.len(), &|index| {
@@ -140,8 +169,7 @@ impl Packed {
                 made[index].get_or_init(|| panel_of_quads(&wide, width, has_dots));
             })
         })?;
-        let made: Vec<(Vec<i32>, Vec<u32>)> =
-            made.into_iter().filter_map(std::sync::OnceLock::into_inner).collect();
+        let made: Vec<(Vec<i32>, Vec<u32>)> = made.into_iter().filter_map(OnceLock::into_inner).collect();
         if 4 * made.iter().map(|panel| panel.1.len()).sum::<usize>() > made.len() * self.depth() {
             return Ok(None);
         }
@@ -152,7 +180,7 @@ impl Packed {
             uneven.push((start, repeated));
             start += words.len();
         }
-        Ok(Some(Weights { block, arithmetic: Arithmetic::Quads, uneven }))
+        Ok(Some(Weights { block, arithmetic: Arithmetic::Quads, uneven, is_finite: OnceLock::new() }))
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Simd;
 use super::head::{Block, Finish};
-use super::vector::{Routine, Vector, opaque, prefetch, prefetch_near};
+use super::vector::{Routine, Vector, opaque, prefetch, prefetch_near, prefetch_to_write};
 
 /// The most rows in a tile, and the pitch of the table of left rows.
 pub const MAX_ROWS: usize = 8;
@@ -271,9 +271,9 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
             while first < tile.rows {
                 // A residual and the output are needed only after the sums, which hide their loads.
                 if let Some(residual) = tile.finish.residual {
-                    Self::ask_for::<V>(residual.below(first));
+                    Self::ask_for::<V, false>(residual.below(first));
                 }
-                Self::ask_for::<V>(tile.finish.destination.unwrap_or(tile.output).below(first));
+                Self::ask_for::<V, true>(tile.finish.destination.unwrap_or(tile.output).below(first));
                 let mut sums = match tile.carried {
                     Some(carried) => Self::block::<V>(tile, first).load(carried),
                     None => [[V::splat(0.0); VECTORS]; ROWS],
@@ -318,10 +318,11 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
     }
 
     #[inline(always)]
-    fn ask_for<V: Vector>(mut rows: Rows) {
+    fn ask_for<V: Vector, const WRITES: bool>(mut rows: Rows) {
         for _ in 0..ROWS {
             for line in 0..(VECTORS * V::LANES).div_ceil(16) {
-                prefetch(rows.at(0, 16 * line));
+                let address = rows.at(0, 16 * line);
+                if WRITES { prefetch_to_write(address) } else { prefetch(address) }
             }
             rows.start = rows.at(1, 0).map_addr(opaque);
         }

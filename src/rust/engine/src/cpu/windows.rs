@@ -38,6 +38,22 @@ pub struct Window {
     pub inside: [Range<usize>; AXES],
 }
 
+impl Window {
+    /// Calls `f` with the position among `taps`, and the offset, of each of those that is not padding.
+    #[inline(always)]
+    pub fn for_each_tap(&self, taps: [usize; AXES], strides: [isize; AXES], mut f: impl FnMut(usize, isize)) {
+        let [planes, lines, points] = self.inside.clone();
+        for plane in planes {
+            for line in lines.clone() {
+                let start = self.offset + plane as isize * strides[0] + line as isize * strides[1];
+                for point in points.start..points.end.min(taps[2]) {
+                    f((plane * taps[1] + line) * taps[2] + point, start + point as isize * strides[2]);
+                }
+            }
+        }
+    }
+}
+
 impl Windows {
     pub fn new(step: &Step, window: &[WindowAxis]) -> Self {
         let (input, mut origin) = (&step.inputs[0].layout, 0);

@@ -12,7 +12,7 @@ use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::strided::Strided;
 
 /// Queries in a block. It is a multiple of every tile's rows.
-const BLOCK: usize = 24;
+const BLOCK: usize = 48;
 
 pub struct Blocks(pub(super) Attention);
 

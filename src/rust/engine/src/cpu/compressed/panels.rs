@@ -104,7 +104,12 @@ impl Compressed {
         let width = simd.lanes() * if simd.registers() >= 32 { 4 } else { 2 };
         let weights = weights.get(tensor, Some((&product.right, FORM)), || {
             let block = skipping_tasks(|| pack(pool, tensor, product, format, width))?;
-            Ok(Arc::new(Weights { block, arithmetic: Arithmetic::Floats, uneven: Vec::new() }))
+            Ok(Arc::new(Weights {
+                block,
+                arithmetic: Arithmetic::Floats,
+                uneven: Vec::new(),
+                is_finite: Default::default(),
+            }))
         })?;
         Ok(Some(Self { format, width, depth: product.depth, weights }))
     }

@@ -61,6 +61,10 @@ struct Share {
     ended: AtomicU64,
 }
 
+pub fn share_start(owner: usize, threads: usize, tasks: usize) -> usize {
+    (owner * tasks).div_ceil(threads)
+}
+
 /// The owner of a share takes tasks from its front, and other threads from its back.
 #[derive(Clone, Copy)]
 struct Claims {
@@ -187,8 +191,7 @@ impl Board {
         let threads = self.shares.len();
         let mut all = 0;
         for owner in (thread..threads).chain(0..thread).take(shares) {
-            let start_of = |owner: usize| (owner * job.count).div_ceil(threads);
-            let tasks = start_of(owner)..start_of(owner + 1);
+            let tasks = share_start(owner, threads, job.count)..share_start(owner + 1, threads, job.count);
             let mut taken = 0;
             while let Some(index) = self.claim(job, &self.shares[owner], &tasks, owner == thread) {
                 if goes_on() {

@@ -64,6 +64,11 @@ impl Pool {
         THREAD.get()
     }
 
+    /// The one of `count` tasks that this thread starts with.
+    pub fn first_task(&self, count: usize) -> usize {
+        board::share_start(Self::current_thread(), self.threads, count)
+    }
+
     /// Calls `task` once with each index below `count`, and returns when all calls have. Only within
     /// [`interrupt::skipping_tasks`] may some be left out.
     ///

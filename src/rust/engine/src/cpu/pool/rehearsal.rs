@@ -26,7 +26,9 @@ impl Rehearsal {
         CURRENT.set(Some(Self::default()));
         let start = Instant::now();
         let result = work();
-        (Self { whole: start.elapsed().as_secs_f64(), ..CURRENT.take().unwrap_or_default() }, result)
+        let mut rehearsal = CURRENT.take().unwrap_or_default();
+        rehearsal.whole += start.elapsed().as_secs_f64();
+        (rehearsal, result)
     }
 
     /// The most that the threads could gain over one.
@@ -38,6 +40,7 @@ impl Rehearsal {
 /// Runs a job and returns true, if this thread is rehearsing.
 pub fn takes_job(count: usize, threads: usize, task: &Task) -> bool {
     let Some(mut rehearsal) = CURRENT.take() else { return false };
+    let begun = Instant::now();
     let mut busy = vec![0.0; threads];
     for index in 0..count {
         let start = Instant::now();
@@ -47,8 +50,11 @@ pub fn takes_job(count: usize, threads: usize, task: &Task) -> bool {
     }
     rehearsal.jobs += 1;
     rehearsal.tasks += count;
-    rehearsal.in_tasks += busy.iter().sum::<f64>();
+    let in_tasks: f64 = busy.iter().sum();
+    rehearsal.in_tasks += in_tasks;
     rehearsal.shared_out += busy.into_iter().fold(0.0, f64::max);
+    // This bookkeeping is no part of a run.
+    rehearsal.whole -= begun.elapsed().as_secs_f64() - in_tasks;
     CURRENT.set(Some(rehearsal));
     true
 }

@@ -208,6 +208,14 @@ pub trait Vector: Convert {
     unsafe fn abs(self) -> Self;
     /// The low nine bits of each lane, as the sign and the exponent field of a float.
     unsafe fn bits_to_exponent(self) -> Self;
+    /// A bit for each lane that is not 0.
+    #[inline(always)]
+    unsafe fn nonzeros(self) -> u64 {
+        let mut lanes = [0.0; 16];
+        // SAFETY: no vector has more lanes.
+        unsafe { self.store(lanes.as_mut_ptr(), Self::LANES) };
+        lanes.iter().rfold(0, |bits, &lane| bits << 1 | u64::from(lane != 0.0))
+    }
     /// `below` in the lanes that are less than 0, and `other` in the rest.
     unsafe fn if_negative(self, below: Self, other: Self) -> Self;
     /// `self + a * b`.
@@ -259,6 +267,18 @@ pub fn prefetch(address: *const f32) {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
     let _ = address;
+}
+
+/// The same for a line that will be written, which other cores then have to give up.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and a processor that lacks this one skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
 }
 
 /// The same for the first-level cache.

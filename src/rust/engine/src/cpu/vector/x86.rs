@@ -123,6 +123,11 @@ impl Vector for __m256 {
     }
 
     #[inline(always)]
+    unsafe fn nonzeros(self) -> u64 {
+        u64::from(_mm256_movemask_ps(_mm256_cmp_ps(self, _mm256_setzero_ps(), _CMP_NEQ_UQ)) as u32)
+    }
+
+    #[inline(always)]
     unsafe fn abs(self) -> Self {
         _mm256_andnot_ps(_mm256_set1_ps(-0.0), self)
     }
@@ -232,6 +237,11 @@ impl Vector for __m512 {
     #[inline(always)]
     unsafe fn div(self, other: Self) -> Self {
         _mm512_div_ps(self, other)
+    }
+
+    #[inline(always)]
+    unsafe fn nonzeros(self) -> u64 {
+        _mm512_cmp_ps_mask(self, _mm512_setzero_ps(), _CMP_NEQ_UQ).into()
     }
 
     #[inline(always)]
