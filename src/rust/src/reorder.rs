@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use engine::Result;
-use engine::cpu::Pool;
+use engine::cpu::{Pool, prefetch};
 use engine::interrupt::skipping_tasks;
 use engine::tensor::Layout;
 
@@ -109,6 +109,10 @@ unsafe fn turn_tile<B>(to: *mut B, targets: &[usize], sources: &[usize], read: i
         }
     }
     for (down, &target) in targets.iter().enumerate().take(TALL) {
+        // What follows this run is written soon, and is seldom in the cache.
+        for line in (0..WIDE).step_by((64 / size_of::<B>()).max(1)) {
+            prefetch(to.wrapping_add(target + WIDE + line).cast());
+        }
         for (along, column) in tile[..sources.len()].iter().enumerate() {
             // SAFETY: the element was written above, and is read once. The caller vouches for the place.
             unsafe { *to.add(target + along) = column[down].assume_init_read() };

@@ -154,7 +154,9 @@ fn dilated_and_grouped_lines_are_right() {
 
 #[test]
 fn taps_that_meet_only_padding_are_left_out() {
-    let cases: [Conv; 5] = [
+    let cases: [Conv; 7] = [
+        (&[1, 5, 3, 20], &[18, 5, 3, 3], 1, 12, 12),
+        (&[2, 5, 47], &[7, 5, 3], 1, 9, 9),
         (&[1, 5, 10, 20], &[18, 5, 3, 3], 1, 6, 6),
         (&[2, 5, 4, 9], &[18, 5, 3, 3], 1, 7, 7),
         (&[1, 5, 3, 3], &[4, 5, 3, 3], 2, 12, 12),

@@ -5,11 +5,14 @@ use std::ops::Range;
 use super::tile::{MAX_ROWS, NO_RUN, Run, Shape};
 use super::windows::{Cursor, Window, Windows};
 use crate::plan::Product;
-use crate::program::Step;
+use crate::program::{Step, WindowAxis};
 use crate::tensor::{Layout, listed, reserved};
 
 /// A run shorter than this takes as long to begin as to do.
 const SHORT_RUN: usize = 16;
+
+/// In a tile that keeps the multiply-add units busy.
+const LEAST_ROWS: usize = 4;
 
 pub struct LeftRows {
     /// Where each starts, if there are no windows.
@@ -21,6 +24,8 @@ pub struct LeftRows {
     joins_taps: bool,
     /// The channels, if they are so few that taps are joined even at the edges, through a copy.
     few_channels: Option<usize>,
+    /// Whether whole tiles lack the same taps along a line, so that it pays to end a tile where those change.
+    is_dilated_far: bool,
     /// What a tap in the padding points to.
     zeros: Vec<f32>,
 }
@@ -59,12 +64,14 @@ impl LeftRows {
         let windows = product.window.as_ref().map(|window| Windows::new(step, window));
         let padding = windows.as_ref().map_or(0, |windows| windows.taps()[2] * product.channels);
         let are_adjacent = |windows: &Windows| windows.tap_strides()[2] == product.channels as isize;
+        let is_far = |axis: &WindowAxis| axis.taps > 1 && axis.dilation >= 2 * LEAST_ROWS * axis.stride;
         let joins_taps = may_join && windows.as_ref().is_some_and(are_adjacent);
         let copies = joins_taps && size == size_of::<f32>() && product.channels < SHORT_RUN;
         Self {
             starts: product.left_rows.clone(),
             size: size as isize,
             joins_taps,
+            is_dilated_far: product.window.iter().filter_map(|window| window.last()).any(is_far),
             few_channels: copies.then_some(product.channels),
             zeros: listed(padding, std::iter::repeat_n(0.0, padding)),
             windows,
@@ -121,7 +128,13 @@ impl LeftRows {
             let mut piece = Piece { first, rows: most.min(shape.rows), pitch: 0, runs: 0..0 };
             piece.runs.start = table.runs.len();
             if let Some((windows, cursor)) = &mut cursor {
+                if self.is_dilated_far {
+                    let alike = windows.alike_along_line(cursor, most.min(2 * shape.rows));
+                    piece.rows =
+                        if alike >= LEAST_ROWS { shape.next_rows(alike).min(shape.rows) } else { piece.rows };
+                }
                 let even = windows.whole_along_line(cursor).min(most) / shape.rows * shape.rows;
+                let even = if piece.rows == shape.rows { even } else { 0 };
                 // SAFETY: passed on from the caller.
                 unsafe { self.point_at_windows(windows, cursor, piece.rows, source, &mut table) };
                 if even > piece.rows {

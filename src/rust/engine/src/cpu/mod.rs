@@ -48,7 +48,7 @@ pub use cores::default_threads;
 use kernel::Resources;
 pub(crate) use packing::packed;
 pub use pool::{Pool, Rehearsal};
-pub use vector::Simd;
+pub use vector::{Simd, prefetch};
 
 use crate::Result;
 use crate::plan::{Backend, Executable};

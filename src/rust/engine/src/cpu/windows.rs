@@ -116,7 +116,13 @@ impl Windows {
         if whole.contains(&at) { whole.end - at } else { 0 }
     }
 
-    /// The same for windows with no padding at all.
+    /// How many pixels of the line, from the cursor on and up to `most`, have the same taps in the padding.
+    pub fn alike_along_line(&self, cursor: &Cursor, most: usize) -> usize {
+        let rest = &self.axes[AXES - 1].inside[cursor.at[AXES - 1]..];
+        rest.iter().take(most).take_while(|&inside| *inside == rest[0]).count()
+    }
+
+    /// How many pixels of the line, from the cursor on, have no padding at all.
     pub fn whole_windows(&self, cursor: &Cursor) -> usize {
         let is_whole = self.axes.iter().zip(cursor.at).all(|(axis, at)| axis.whole.contains(&at));
         if is_whole { self.whole_along_line(cursor) } else { 0 }
