@@ -11,14 +11,19 @@
 #' | `upload`, `download` | A tensor's trip to or from the device, in a span on each worker. |
 #' | `compute` | A step of the model. |
 #' | `copy` | A step that only moves data. |
-#' | `wait` | The host waits, and the device runs no step. |
+#' | `wait` | The host waits, and no device or thread runs a step. |
 #'
 #' @section Bounds:
 #' A step is bound by `"compute"`, `"memory"` or `"overhead"`, whichever would take longest at
 #' the device's peaks. These are measured with the engine's own kernels: a large matrix
 #' product, a pass over 32 MiB or more, and a step with nothing to do. They are set against the
 #' work that was really done, which is less than `flops` with Winograd's algorithm. A step can
-#' exceed a peak where its data stays in a cache, or where it multiplies integers.
+#' exceed a peak where its data stays in a cache, where it multiplies integers, or where it leaves
+#' out zeros.
+#'
+#' @section Workers:
+#' A step that all of a CPU's threads share is one span of the worker `"host"`. Chains of steps that
+#' are too short for that run side by side, on `"host"`, `"thread 1"`, `"thread 2"` and so on.
 #'
 #' @section Fused steps:
 #' A fused step is named after the node that costs its time, such as the product among a product,

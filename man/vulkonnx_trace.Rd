@@ -62,7 +62,7 @@ has kept. \code{print()} gives the wall time, where it went, the dearest steps a
    \code{upload}, \code{download} \tab A tensor's trip to or from the device, in a span on each worker. \cr
    \code{compute} \tab A step of the model. \cr
    \code{copy} \tab A step that only moves data. \cr
-   \code{wait} \tab The host waits, and the device runs no step. \cr
+   \code{wait} \tab The host waits, and no device or thread runs a step. \cr
 }
 }
 \section{Bounds}{
@@ -71,7 +71,14 @@ A step is bound by \code{"compute"}, \code{"memory"} or \code{"overhead"}, which
 the device's peaks. These are measured with the engine's own kernels: a large matrix
 product, a pass over 32 MiB or more, and a step with nothing to do. They are set against the
 work that was really done, which is less than \code{flops} with Winograd's algorithm. A step can
-exceed a peak where its data stays in a cache, or where it multiplies integers.
+exceed a peak where its data stays in a cache, where it multiplies integers, or where it leaves
+out zeros.
+}
+
+\section{Workers}{
+
+A step that all of a CPU's threads share is one span of the worker \code{"host"}. Chains of steps that
+are too short for that run side by side, on \code{"host"}, \code{"thread 1"}, \code{"thread 2"} and so on.
 }
 
 \section{Fused steps}{
