@@ -49,7 +49,7 @@ test_that("the bridge protects its values from a collection at every allocation"
     frame = list(size = c(2L, 2L), resize = "stretch", interpolation = "bicubic", fill = 0)
   )
   work <- quote({
-    engine <- engine_load(files, folder, "cpu", list(), 1L, TRUE, FALSE)
+    engine <- engine_load(files, folder, "cpu", list(), 1L, TRUE, "f32")
     tokenizer <- engine_tokenizer(json, "")$handle
     list(
       engine[c("facts", "files")],
