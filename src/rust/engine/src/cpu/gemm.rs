@@ -411,7 +411,7 @@ impl Kernel for Gemm {
     }
 }
 
-/// From int32 to int16, or to bytes that count from -128.
+/// From int32 to int16, or to bytes with their offset.
 struct Narrow<'a> {
     from: &'a [i32],
     to: &'a mut [u8],
@@ -423,7 +423,7 @@ impl Routine for Narrow<'_> {
     unsafe fn run<V: Vector>(self) {
         if self.size == 1 {
             for (to, &from) in self.to.iter_mut().zip(self.from) {
-                *to = from as u8 ^ 0x80;
+                *to = (from as u8).wrapping_add(super::vector::LEFT_BYTE_OFFSET);
             }
         } else {
             for (to, &from) in bytemuck::cast_slice_mut(self.to).iter_mut().zip(self.from) {

@@ -8,6 +8,7 @@ use super::Pool;
 use super::kernel::{Context, Resources, source_len};
 use super::packing::{Packer, pack, zeros};
 use super::tile::{Arithmetic, Rows};
+use super::vector::LEFT_BYTE_OFFSET;
 use crate::Result;
 use crate::interrupt::skipping_tasks;
 use crate::plan::Panels;
@@ -184,7 +185,7 @@ impl Packed {
     }
 }
 
-/// A row that takes away what the left bytes gain by counting from -128, then the rows of quads.
+/// A row that takes away what the left bytes gain by their offset, then the rows of quads.
 ///
 /// Without dot products, the processor adds each two neighbouring products in an int16, and saturates. So a row in
 /// which that could happen keeps only its even bytes, and is repeated at the end with the odd ones.
@@ -194,7 +195,7 @@ fn panel_of_quads(wide: &[i32], width: usize, has_dots: bool) -> (Vec<i32>, Vec<
     for (index, (row, four)) in rows.chunks_mut(width).zip(wide.chunks(4 * width)).enumerate() {
         let ([a, b, c, d], mut may_saturate) = ([0, 1, 2, 3].map(|i| &four[i * width..][..width]), false);
         for j in 0..width {
-            starts[j] = starts[j].wrapping_sub(128 * (a[j] + b[j] + c[j] + d[j]));
+            starts[j] = starts[j].wrapping_sub(i32::from(LEFT_BYTE_OFFSET) * (a[j] + b[j] + c[j] + d[j]));
             row[j] = a[j] & 255 | (b[j] & 255) << 8 | (c[j] & 255) << 16 | d[j] << 24;
             may_saturate |= ((a[j] + b[j]).abs() > 128) | ((c[j] + d[j]).abs() > 128);
         }

@@ -23,7 +23,7 @@ pub enum Arithmetic {
     Floats,
     /// Two int16.
     Pairs,
-    /// Four bytes, unsigned on the left and signed on the right.
+    /// Four signed bytes, which on the left have `LEFT_BYTE_OFFSET` added.
     Quads,
 }
 
@@ -145,7 +145,9 @@ impl Shape {
     }
 
     fn of(vectors: usize, simd: Simd) -> Self {
-        Self { rows: if 8 * vectors + 4 <= simd.registers() { 8 } else { 6 }, vectors, simd }
+        // Beside its sums, a row needs a register of its own where products are by lane.
+        let a_row = vectors + usize::from(simd.multiplies_by_lane());
+        Self { rows: if 8 * a_row + 4 <= simd.registers() { 8 } else { 6 }, vectors, simd }
     }
 
     /// For a panel that has only so many columns.
@@ -259,8 +261,11 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool> R
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         // This leaves out the code of shapes that are never chosen.
-        if const { ROWS * VECTORS >= V::REGISTERS || 8 * VECTORS > V::REGISTERS || (HOW == QUADS && V::LANES == 4) }
-        {
+        if const {
+            ROWS * (VECTORS + V::MULTIPLIES_BY_LANE as usize) >= V::REGISTERS
+                || 8 * VECTORS > V::REGISTERS
+                || (HOW == QUADS && V::LANES == 4 && !DOTS)
+        } {
             unreachable!("the instruction set has no such tile");
         }
         let Work { runs, pitch, tile } = self.0;
@@ -328,7 +333,6 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
         }
     }
 
-    /// Moves through the panel, and asks for later rows of it on the way.
     #[inline(always)]
     unsafe fn add_run<V: Vector>(
         sums: &mut [[V; VECTORS]; ROWS],
@@ -337,21 +341,36 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
         ahead: &mut Rows,
         tile: &Tile,
     ) {
+        let by_lane = V::MULTIPLIES_BY_LANE && HOW != PAIRS && tile.left_step == 1;
+        let fours = if by_lane { tile.run_len / 4 } else { 0 };
         let mut at = tile.skipped as isize * tile.left_step;
-        for _ in 0..tile.run_len {
-            Self::multiply(sums, left, at, right.start);
-            for line in 0..(VECTORS * V::LANES).div_ceil(16) {
-                match ROWS <= 2 && tile.is_streamed {
-                    true => prefetch(right.at(0, streaming_distance(V::LANES) + 16 * line)),
-                    false => prefetch_near(right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line)),
-                }
+        for _ in 0..fours {
+            Self::multiply_by_lane(sums, left, at, *right);
+            for _ in 0..4 {
+                Self::move_on::<V>(right, ahead, tile);
             }
-            prefetch(ahead.start);
-            *right = right.below(1);
-            *ahead = ahead.below(1);
+            at += 4;
+        }
+        for _ in 4 * fours..tile.run_len {
+            Self::multiply(sums, left, at, right.start);
+            Self::move_on::<V>(right, ahead, tile);
             // The compiler would else move a pointer on for each left row.
             at = opaque((at + tile.left_step) as usize) as isize;
         }
+    }
+
+    /// To the next row of the panel, asking for later ones on the way.
+    #[inline(always)]
+    fn move_on<V: Vector>(right: &mut Rows, ahead: &mut Rows, tile: &Tile) {
+        for line in 0..(VECTORS * V::LANES).div_ceil(16) {
+            match ROWS <= 2 && tile.is_streamed {
+                true => prefetch(right.at(0, streaming_distance(V::LANES) + 16 * line)),
+                false => prefetch_near(right.at(0, CACHED_DISTANCE * VECTORS * V::LANES + 16 * line)),
+            }
+        }
+        prefetch(ahead.start);
+        *right = right.below(1);
+        *ahead = ahead.below(1);
     }
 
     /// Adds word `at` of each left row times one row of the panel.
@@ -374,6 +393,41 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
                     PAIRS => sum.add_pair_products::<DOTS>(value, weight),
                     QUADS => sum.add_quad_products::<DOTS>(value, weight),
                     _ => sum.add_product(value, weight),
+                };
+            }
+        }
+    }
+
+    /// Adds four words of each left row, which one load brings, times four rows of the panel.
+    #[inline(always)]
+    unsafe fn multiply_by_lane<V: Vector>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        left: &[*const f32; ROWS],
+        at: isize,
+        right: Rows,
+    ) {
+        let mut words = [V::splat(0.0); ROWS];
+        for row in 0..ROWS {
+            words[row] = V::load(left[row].offset(at), 4);
+        }
+        Self::add_lane::<V, 0>(sums, &words, right);
+        Self::add_lane::<V, 1>(sums, &words, right);
+        Self::add_lane::<V, 2>(sums, &words, right);
+        Self::add_lane::<V, 3>(sums, &words, right);
+    }
+
+    #[inline(always)]
+    unsafe fn add_lane<V: Vector, const LANE: usize>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        words: &[V; ROWS],
+        right: Rows,
+    ) {
+        for vector in 0..VECTORS {
+            let weights = V::load(right.at(LANE, vector * V::LANES), V::LANES);
+            for row in 0..ROWS {
+                sums[row][vector] = match HOW {
+                    QUADS => sums[row][vector].add_quad_products_by_lane::<LANE>(words[row], weights),
+                    _ => sums[row][vector].add_product_by_lane::<LANE>(words[row], weights),
                 };
             }
         }

@@ -229,6 +229,9 @@ impl<const ROWS: usize, const DOTS: bool> Dot<'_, ROWS, DOTS> {
         for row in 0..ROWS {
             sums[row] = [V::splat(f32::from_bits((*left[row].add(group)).start)); 4];
         }
+        if V::MULTIPLIES_BY_LANE && DOTS {
+            return Self::add_by_lane(sums, left, group, codes);
+        }
         for index in 0..rows {
             let bytes = load_line::<V>(codes.add(index * 4 * width::<V>()), Storage::F32);
             for half in 0..2 {
@@ -246,5 +249,43 @@ impl<const ROWS: usize, const DOTS: bool> Dot<'_, ROWS, DOTS> {
             }
         }
         sums
+    }
+
+    /// The same, where one load brings four words of a left row.
+    #[inline(always)]
+    unsafe fn add_by_lane<V: Vector>(
+        mut sums: [Line<V>; ROWS],
+        left: &[*const Group; TILE_ROWS],
+        group: usize,
+        codes: *const u8,
+    ) -> [Line<V>; ROWS] {
+        for first in (0..8).step_by(4) {
+            let mut words = [V::splat(0.0); ROWS];
+            for row in 0..ROWS {
+                words[row] = V::load(left[row].add(group).cast::<f32>().add(first), 4);
+            }
+            let early = load_line::<V>(codes.add(first * 2 * width::<V>()), Storage::F32);
+            let late = load_line::<V>(codes.add((first + 2) * 2 * width::<V>()), Storage::F32);
+            Self::add_lane::<V, 0>(&mut sums, &words, early);
+            Self::add_lane::<V, 1>(&mut sums, &words, early);
+            Self::add_lane::<V, 2>(&mut sums, &words, late);
+            Self::add_lane::<V, 3>(&mut sums, &words, late);
+        }
+        sums
+    }
+
+    /// An even lane meets the low halves of the `bytes`, and an odd one the high.
+    #[inline(always)]
+    unsafe fn add_lane<V: Vector, const LANE: usize>(
+        sums: &mut [Line<V>; ROWS],
+        words: &[V; ROWS],
+        bytes: Line<V>,
+    ) {
+        for vector in 0..vectors::<V>() {
+            let weights = bytes[vector].half_bytes(LANE % 2 == 1);
+            for row in 0..ROWS {
+                sums[row][vector] = sums[row][vector].add_quad_products_by_lane::<LANE>(words[row], weights);
+            }
+        }
     }
 }

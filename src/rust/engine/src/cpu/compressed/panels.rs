@@ -101,7 +101,7 @@ impl Compressed {
         let Some(tensor) = step.inputs[1].constant().filter(|_| is_plain) else { return Ok(None) };
         let Some(format) = Format::of(tensor, product)? else { return Ok(None) };
         let Resources { weights, pool, simd, .. } = resources;
-        let width = simd.lanes() * if simd.registers() >= 32 { 4 } else { 2 };
+        let width = simd.lanes() * if simd.lanes() >= 16 { 4 } else { 2 };
         let weights = weights.get(tensor, Some((&product.right, FORM)), || {
             let block = skipping_tasks(|| pack(pool, tensor, product, format, width))?;
             Ok(Arc::new(Weights {

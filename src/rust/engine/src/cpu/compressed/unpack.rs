@@ -13,9 +13,10 @@ const AHEAD: usize = 2048;
 /// A row of a panel, of which the first [`vectors`] count.
 pub type Line<V> = [V; 4];
 
+/// NEON has no operands in memory, and with four its 32 registers would spill.
 #[inline(always)]
 pub const fn vectors<V: Vector>() -> usize {
-    if V::REGISTERS >= 32 { 4 } else { 2 }
+    if V::LANES >= 16 { 4 } else { 2 }
 }
 
 #[inline(always)]

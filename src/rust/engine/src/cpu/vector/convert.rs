@@ -59,7 +59,7 @@ pub trait Convert: Copy {
         }
     }
 
-    /// With `has_instruction`, the processor has AVX-512 bf16.
+    /// With `has_instruction`, the processor has AVX-512 bf16, or Arm's bf16.
     #[inline(always)]
     unsafe fn store_bf16(self, to: *mut u16, _has_instruction: bool) {
         let rounded = to_lanes(self).map(round_to_bf16);

@@ -1,6 +1,8 @@
 //! One vector type for each instruction set, and the choice among them at run time.
 
 mod convert;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -8,11 +10,14 @@ pub use convert::{Convert, MOST_LANES, round_to_bf16, to_lanes};
 
 use crate::{Result, bail};
 
+/// What is added to a signed byte on the left of a dot product. x86 takes unsigned bytes there, and Arm signed ones.
+pub const LEFT_BYTE_OFFSET: u8 = if cfg!(target_arch = "aarch64") { 0 } else { 128 };
+
 /// An instruction set that this processor has. There is no way to name one that it lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Simd {
     level: Level,
-    /// Whether it has VNNI's dot products of integers.
+    /// Whether it has dot products of integers: VNNI, or Arm's `sdot`.
     has_dots: bool,
     extension: Extension,
 }
@@ -21,8 +26,8 @@ pub struct Simd {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extension {
     None,
-    /// AVX-512 bf16.
-    #[cfg(target_arch = "x86_64")]
+    /// AVX-512 bf16, or Arm's `bfdot`.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     Bf16,
     /// AMX for both bytes and bfloat16.
     #[cfg(target_arch = "x86_64")]
@@ -34,8 +39,10 @@ pub enum Extension {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
-    /// Four lanes: SSE2 on x86-64, and NEON on 64-bit Arm.
+    /// Four lanes in plain Rust, for any processor.
     Baseline,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
@@ -47,6 +54,8 @@ impl Simd {
     pub fn available() -> Vec<Self> {
         let all = [
             (Level::Baseline, true, false),
+            #[cfg(target_arch = "aarch64")]
+            (Level::Neon, true, neon::has_dots()),
             #[cfg(target_arch = "x86_64")]
             (Level::Avx2, x86::has_avx2(), is_x86_feature_detected!("avxvnni")),
             #[cfg(target_arch = "x86_64")]
@@ -62,7 +71,9 @@ impl Simd {
         let fastest = plain[plain.len() - 1];
         #[cfg(target_arch = "x86_64")]
         let extensions = x86::extensions();
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        let extensions = neon::extensions();
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let extensions = [];
         plain
             .into_iter()
@@ -95,6 +106,8 @@ impl Simd {
             Extension::None => self.describe().0,
             #[cfg(target_arch = "x86_64")]
             Extension::Bf16 => "avx512-bf16",
+            #[cfg(target_arch = "aarch64")]
+            Extension::Bf16 => "neon-bf16",
             #[cfg(target_arch = "x86_64")]
             Extension::Amx => "amx",
             Extension::DotsStandIn => "avx512-bf16-stand-in",
@@ -117,7 +130,12 @@ impl Simd {
 
     /// Whether products of bytes can be faster than those of int16.
     pub(super) fn multiplies_bytes(self) -> bool {
-        self.level != Level::Baseline
+        if self.multiplies_by_lane() { self.has_dots } else { self.level != Level::Baseline }
+    }
+
+    /// See [`Vector::MULTIPLIES_BY_LANE`].
+    pub(super) fn multiplies_by_lane(self) -> bool {
+        cfg!(target_arch = "aarch64") && self.level != Level::Baseline
     }
 
     /// Floats in a vector.
@@ -132,6 +150,8 @@ impl Simd {
     fn describe(self) -> (&'static str, usize, usize) {
         match self.level {
             Level::Baseline => ("baseline", 4, <[f32; 4]>::REGISTERS),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => (if self.has_dots { "neon-dot" } else { "neon" }, 4, 32),
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => (if self.has_dots { "avx2-vnni" } else { "avx2" }, 8, 16),
             #[cfg(target_arch = "x86_64")]
@@ -149,6 +169,8 @@ impl Simd {
         unsafe {
             match self.level {
                 Level::Baseline => enter_baseline(routine),
+                #[cfg(target_arch = "aarch64")]
+                Level::Neon => neon::enter_neon(routine),
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => x86::enter_avx2(routine),
                 #[cfg(target_arch = "x86_64")]
@@ -173,7 +195,12 @@ impl Simd {
                 x86::enter_avx512_dots(routine)
             }
         }
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            neon::enter_neon(routine)
+        }
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let _ = routine;
     }
 }
@@ -194,6 +221,9 @@ pub trait Vector: Convert {
     const REGISTERS: usize;
     /// Whether a multiply-add is one instruction.
     const FUSES: bool;
+    /// Whether a multiply-add takes an operand from any lane of a register, so that one load serves for `LANES`
+    /// splats. Only then does it have the methods that end in `by_lane`.
+    const MULTIPLIES_BY_LANE: bool = false;
 
     unsafe fn splat(x: f32) -> Self;
     /// The first `len` lanes, and zeros after them.
@@ -228,9 +258,17 @@ pub trait Vector: Convert {
     }
     /// The lanes as int32, plus the two products of the pairs of int16 that `a` and `b` hold in each lane.
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self;
-    /// The same for four unsigned bytes of `a` and four signed ones of `b`. Without `DOTS`, which only
-    /// `run_with_dots` allows, each two neighbouring products must add up to an int16.
+    /// The same for four bytes of `a`, with [`LEFT_BYTE_OFFSET`], and four signed ones of `b`. Without `DOTS`, which
+    /// only `run_with_dots` allows, each two neighbouring products must add up to an int16.
     unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self;
+    /// `add_product` with one lane of `a` in place of each.
+    unsafe fn add_product_by_lane<const LANE: usize>(self, _a: Self, _b: Self) -> Self {
+        unreachable!("this level has no products by lane")
+    }
+    /// The same for `add_quad_products`, where the processor has dot products.
+    unsafe fn add_quad_products_by_lane<const LANE: usize>(self, _a: Self, _b: Self) -> Self {
+        unreachable!("this level has no products by lane")
+    }
     /// For codes below 16 and signed bytes. Without `DOTS`, each lane holds two sums in int16, each of two products.
     unsafe fn add_code_products<const DOTS: bool>(self, codes: Self, bytes: Self) -> Self;
     /// What `add_code_products` has summed in each lane.
@@ -266,6 +304,11 @@ pub fn prefetch(address: *const f32) {
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
@@ -288,6 +331,11 @@ pub fn prefetch_near(address: *const f32) {
     // SAFETY: a prefetch never faults.
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
     }
     let _ = address;
 }

@@ -20,9 +20,18 @@ pub trait Dot: Sized {
     /// Vectors across a tile: 4 with 32 registers, and 2 with 16.
     const VECTORS: usize;
     const LANES: usize = size_of::<Self::Vector>() / 4;
+    /// Whether a vector has four lanes, any of which the instruction can take in place of a splat.
+    const BY_LANE: bool = false;
 
     unsafe fn splat(word: u32) -> Self::Vector;
     unsafe fn add_dots(sums: Self::Vector, left: Self::Vector, right: Self::Vector) -> Self::Vector;
+    unsafe fn add_dots_by_lane<const LANE: usize>(
+        _: Self::Vector,
+        _: Self::Vector,
+        _: Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("the instruction has no form by lane")
+    }
     /// Calls [`tiles`] from a function that is compiled for the instruction set.
     unsafe fn enter<const ROWS: usize, const VECTORS: usize>(job: &Job);
 }
@@ -88,7 +97,31 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(job: &Job) 
                 }
             }
         }
-        for word in 0..depth {
+        let mut fetch = |panel_row: *const u32| {
+            for line in 0..(VECTORS * D::LANES).div_ceil(16) {
+                prefetch_near(panel_row.wrapping_add(distance + 16 * line).cast());
+            }
+            if ROWS > 2 {
+                prefetch(ahead.cast());
+                ahead = ahead.wrapping_add(ahead_step);
+            }
+        };
+        let by_lane = if D::BY_LANE { depth / 4 * 4 } else { 0 };
+        for word in (0..by_lane).step_by(4) {
+            let panel_rows = right.add(word * width);
+            let mut words = [D::splat(0); ROWS];
+            for row in 0..ROWS {
+                words[row] = left.add((first + row) * left_pitch + word).cast::<D::Vector>().read_unaligned();
+            }
+            add_lane::<D, ROWS, VECTORS, 0>(&mut tile, &words, panel_rows);
+            add_lane::<D, ROWS, VECTORS, 1>(&mut tile, &words, panel_rows);
+            add_lane::<D, ROWS, VECTORS, 2>(&mut tile, &words, panel_rows);
+            add_lane::<D, ROWS, VECTORS, 3>(&mut tile, &words, panel_rows);
+            for lane in 0..4 {
+                fetch(panel_rows.add(lane * width));
+            }
+        }
+        for word in by_lane..depth {
             let panel_row = right.add(word * width);
             let mut weights = [D::splat(0); VECTORS];
             for vector in 0..VECTORS {
@@ -100,18 +133,27 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(job: &Job) 
                     tile[row][vector] = D::add_dots(tile[row][vector], values, weights[vector]);
                 }
             }
-            for line in 0..(VECTORS * D::LANES).div_ceil(16) {
-                prefetch_near(panel_row.wrapping_add(distance + 16 * line).cast());
-            }
-            if ROWS > 2 {
-                prefetch(ahead.cast());
-                ahead = ahead.wrapping_add(ahead_step);
-            }
+            fetch(panel_row);
         }
         for row in 0..ROWS {
             for vector in 0..VECTORS {
                 place(row).add(vector).write_unaligned(tile[row][vector]);
             }
+        }
+    }
+}
+
+/// Adds one lane of each row's `words` times that row of `panel_rows`.
+#[inline(always)]
+unsafe fn add_lane<D: Dot, const ROWS: usize, const VECTORS: usize, const LANE: usize>(
+    tile: &mut [[D::Vector; VECTORS]; ROWS],
+    words: &[D::Vector; ROWS],
+    panel_rows: *const u32,
+) {
+    for vector in 0..VECTORS {
+        let weights = panel_rows.cast::<D::Vector>().add(LANE * D::VECTORS + vector).read_unaligned();
+        for row in 0..ROWS {
+            tile[row][vector] = D::add_dots_by_lane::<LANE>(tile[row][vector], words[row], weights);
         }
     }
 }

@@ -7,6 +7,8 @@ mod amx;
 mod dots;
 #[cfg(target_arch = "x86_64")]
 mod int16_sums;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 #[cfg(target_arch = "x86_64")]
 mod outliers;
 mod stand_in;
@@ -107,7 +109,9 @@ fn candidates(simd: Simd) -> Vec<&'static Candidate> {
         Extension::AmxStandIn => stand_in::AMX.iter().collect(),
         #[cfg(target_arch = "x86_64")]
         _ => x86::candidates(simd),
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        _ => neon::candidates(simd),
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         _ => Vec::new(),
     }
 }
