@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sketch::*;
 use vulkan::{Fault, schedule_fault};
-use vulkonnx_engine::gpu::{CacheFile, DeviceInfo, DeviceKind};
+use vulkonnx_engine::gpu::{CacheFile, DeviceInfo, DeviceKind, GpuOptions};
 use vulkonnx_engine::plan::{Stopwatch, Timing};
 use vulkonnx_engine::session::{Choice, Device, Options, Request, Session};
 use vulkonnx_engine::tensor::limit_blocks;
@@ -48,7 +48,9 @@ fn each_vulkan_call_may_fail_and_the_next_run_works() {
     let mut failures = 0;
     for calls in 0.. {
         // A device that was lost takes its pipelines with it, so every round makes every call.
-        let mut session = scaling(3).session(alone(Device::Vulkan(None))).unwrap();
+        // A discrete GPU's staging takes calls of its own.
+        let discrete = on_vulkan(GpuOptions { as_hardware: true, ..GpuOptions::default() });
+        let mut session = scaling(3).session(Options { threads: 1, ..discrete }).unwrap();
         vulkonnx_engine::gpu::open(None).unwrap().mark_lost();
         schedule_fault(Some((calls, faults[calls % 4])));
         let outcome = run(&mut session, 3);

@@ -108,6 +108,9 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                 Unary::Tanh => unary!(x, f32 => f32, |v| math::tanh::<V>(v)),
                 Unary::Erf => unary!(x, f32 => f32, |v| math::erf::<V>(v)),
                 Unary::Log => by_call(values[x], values[x], out, size, |v, _| v.ln()),
+                // MinGW's own are wrong for large angles.
+                Unary::Sin if cfg!(windows) => by_call(values[x], values[x], out, size, |v, _| libm::sinf(v)),
+                Unary::Cos if cfg!(windows) => by_call(values[x], values[x], out, size, |v, _| libm::cosf(v)),
                 Unary::Sin => by_call(values[x], values[x], out, size, |v, _| v.sin()),
                 Unary::Cos => by_call(values[x], values[x], out, size, |v, _| v.cos()),
                 Unary::IsNan => unary!(x, f32 => i32, |v| v.is_nan().into()),

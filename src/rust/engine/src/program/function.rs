@@ -81,9 +81,10 @@ impl Unary {
             Self::Log => x.ln(),
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Erf => libm::erf(x),
-            Self::Sin => x.sin(),
-            Self::Cos => x.cos(),
-            Self::Tan => x.tan(),
+            // MinGW's own are wrong for large angles.
+            Self::Sin => libm::sin(x),
+            Self::Cos => libm::cos(x),
+            Self::Tan => libm::tan(x),
             Self::Asin => x.asin(),
             Self::Acos => x.acos(),
             Self::Atan => x.atan(),
