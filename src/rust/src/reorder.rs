@@ -30,8 +30,10 @@ pub fn convert<A: Sync, B: Send>(
     f: impl Fn(&A) -> B + Sync,
 ) -> Result<()> {
     assert_eq!(from.len(), to.len());
-    // SAFETY: `reorder` asks only for indices that `to` has.
-    reorder(to, shape, pool, |index| f(unsafe { from.get_unchecked(index) }))
+    // SAFETY: `fill` asks only for indices that `to` has.
+    let get = |index: usize| f(unsafe { from.get_unchecked(index) });
+    let expect = |first: usize| prefetch_run(from.as_ptr().wrapping_add(first), TALL);
+    fill(to, shape, pool, Source { get, expect })
 }
 
 /// As `convert`, where `get` gives the converted element at an index of the source.
@@ -41,26 +43,46 @@ pub fn reorder<B: Send>(
     pool: &Pool,
     get: impl Fn(usize) -> B + Sync,
 ) -> Result<()> {
+    fill(to, shape, pool, Source { get, expect: |_| () })
+}
+
+struct Source<Get, Expect> {
+    get: Get,
+    /// It is told of each run of `TALL` elements a while before they are read.
+    expect: Expect,
+}
+
+fn fill<B: Send>(
+    to: &mut [B],
+    shape: &[usize],
+    pool: &Pool,
+    source: Source<impl Fn(usize) -> B + Sync, impl Fn(usize) + Sync>,
+) -> Result<()> {
     let shape: Vec<usize> = shape.iter().copied().filter(|&size| size != 1).collect();
     skipping_tasks(|| {
         if shape.len() < 2 || to.is_empty() {
             pool.for_chunks(to, TASK, |task, chunk| {
-                chunk.iter_mut().enumerate().for_each(|(at, to)| *to = get(task * TASK + at));
+                chunk.iter_mut().enumerate().for_each(|(at, to)| *to = (source.get)(task * TASK + at));
             });
         } else {
-            turn(to, &shape, pool, &get);
+            turn(to, &shape, pool, &source);
         }
         Ok(())
     })
 }
 
 /// The first axes are rows, which are neighbours in the source, and the others columns, which are so in the result.
-fn turn<B: Send>(to: &mut [B], shape: &[usize], pool: &Pool, get: &(impl Fn(usize) -> B + Sync)) {
+fn turn<B: Send>(
+    to: &mut [B],
+    shape: &[usize],
+    pool: &Pool,
+    source: &Source<impl Fn(usize) -> B + Sync, impl Fn(usize) + Sync>,
+) {
     assert_eq!(to.len(), shape.iter().product::<usize>());
     let rank = shape.len();
     let len_of = |axes: &[usize]| axes.iter().product::<usize>();
-    let fill = |&split: &usize| len_of(&shape[..split]).min(TALL) * len_of(&shape[split..]).min(WIDE);
-    let split = (1..rank).max_by_key(fill).unwrap_or(1);
+    let tile_len = |&split: &usize| len_of(&shape[..split]).min(TALL) * len_of(&shape[split..]).min(WIDE);
+    let split = (1..rank).max_by_key(tile_len).unwrap_or(1);
     let row_starts = Layout::dense(shape).permute(&Vec::from_iter((0..split).rev()));
     let column_starts = Layout::packed(shape, (0..rank).rev()).axes(split..rank);
     let rows = row_starts.len();
@@ -77,8 +99,16 @@ fn turn<B: Send>(to: &mut [B], shape: &[usize], pool: &Pool, get: &(impl Fn(usiz
         let column_offsets = offsets(&column_starts, left..columns.min(left + task_columns));
         for (row, targets) in (top..).step_by(TALL).zip(row_offsets.chunks(TALL)) {
             for (column, sources) in (left..).step_by(WIDE).zip(column_offsets.chunks(WIDE)) {
+                let read = |index: usize| (source.get)(row + index);
+                // The next tile is to the right of this one, or else at the start of the rows below.
+                let after = &column_offsets[column - left + sources.len()..];
+                let (next_row, next) =
+                    if after.is_empty() { (row + TALL, &column_offsets[..]) } else { (row, after) };
+                let expect = |along: usize| {
+                    next.get(along).into_iter().for_each(|start| (source.expect)(next_row + start))
+                };
                 // SAFETY: the result has `rows x columns` elements, and these are the task's own.
-                unsafe { turn_tile(target.0.add(column), targets, sources, |index| get(row + index)) };
+                unsafe { turn_tile(target.0.add(column), targets, sources, Source { get: read, expect }) };
             }
         }
     });
@@ -97,25 +127,36 @@ fn offsets(layout: &Layout, elements: Range<usize>) -> Vec<usize> {
     offsets
 }
 
-/// Reads a run at each of the `sources`, and writes one at each of the `targets`. They pass through a buffer, so that
+/// Reads a run at each of the `starts`, and writes one at each of the `targets`. They pass through a buffer, so that
 /// both sides are walked in order: lines that are a power of two apart share a set of the cache, and would evict each
 /// other.
 #[inline(always)]
-unsafe fn turn_tile<B>(to: *mut B, targets: &[usize], sources: &[usize], read: impl Fn(usize) -> B) {
+unsafe fn turn_tile<B>(
+    to: *mut B,
+    targets: &[usize],
+    starts: &[usize],
+    source: Source<impl Fn(usize) -> B, impl Fn(usize)>,
+) {
     let mut tile = [const { [const { MaybeUninit::<B>::uninit() }; TALL + 8] }; WIDE];
-    for (column, &source) in tile.iter_mut().zip(sources) {
+    for (along, (column, &start)) in tile.iter_mut().zip(starts).enumerate() {
+        (source.expect)(along);
         for (down, element) in column[..targets.len()].iter_mut().enumerate() {
-            element.write(read(source + down));
+            element.write((source.get)(start + down));
         }
     }
     for (down, &target) in targets.iter().enumerate().take(TALL) {
         // What follows this run is written soon, and is seldom in the cache.
-        for line in (0..WIDE).step_by((64 / size_of::<B>()).max(1)) {
-            prefetch(to.wrapping_add(target + WIDE + line).cast());
-        }
-        for (along, column) in tile[..sources.len()].iter().enumerate() {
+        prefetch_run(to.wrapping_add(target + WIDE), WIDE);
+        for (along, column) in tile[..starts.len()].iter().enumerate() {
             // SAFETY: the element was written above, and is read once. The caller vouches for the place.
             unsafe { *to.add(target + along) = column[down].assume_init_read() };
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch_run<T>(start: *const T, len: usize) {
+    for line in 0..(len * size_of::<T>()).div_ceil(64) {
+        prefetch(start.wrapping_byte_add(64 * line).cast());
     }
 }

@@ -40,7 +40,7 @@ pub struct Lines {
 }
 
 enum Weights {
-    Depthwise(Packed),
+    Depthwise(Box<Packed>),
     Grouped(Vec<f32>),
 }
 
@@ -90,7 +90,9 @@ impl Lines {
     ) -> Result<Self> {
         let pitch = (product.batches * product.channels).next_multiple_of(CHUNK);
         let weights = match product.is_depthwise() {
-            true => Weights::Depthwise(Packed::new(step, product.right.depthwise(), pitch, resources)?),
+            true => {
+                Weights::Depthwise(Packed::new(step, product.right.depthwise(), pitch, resources)?.into())
+            }
             false => Weights::Grouped(grouped_weights(step, product, pitch)?),
         };
         Ok(Self {
