@@ -248,6 +248,24 @@ fn zero_times_an_infinite_weight_is_nan() {
     sketch.node("MatMul", &["x", "w"], &["y"], &[]).output("y").expect(&[expected]);
 }
 
+#[test]
+fn a_channel_shuffle_of_last_channels_is_right() {
+    let random = &mut fastrand::Rng::with_seed(13);
+    let sketch = (Sketch::new(18).input("x", noise(&[2, 14, 5, 6], random)))
+        .weight("w", noise(&[14, 14, 1, 1], random))
+        .weight("groups", ints(&[2, 2, 7, 5, 6]))
+        .weight("channels", ints(&[2, 14, 5, 6]))
+        .node("Conv", &["x", "w"], &["c"], &[])
+        .node("Reshape", &["c", "groups"], &["g"], &[])
+        .node("Transpose", &["g"], &["t"], &[("perm", Attr::Ints(&[0, 2, 1, 3, 4]))]);
+    // Channel `2 * i + g` of the result is channel `7 * g + i` of the convolution.
+    let order = Vec::from_iter((0..14).map(|channel| channel % 2 * 7 + channel / 2));
+    let gathered = sketch.clone().weight("order", ints(&order));
+    let gathered = gathered.node("Gather", &["c", "order"], &["s"], &[("axis", Attr::Int(1))]).output("s");
+    let shuffled = sketch.node("Reshape", &["t", "channels"], &["s"], &[]).output("s");
+    shuffled.expect(&gathered.reference().unwrap());
+}
+
 /// Deep products carry their sums from stretch to stretch, and long lines take several tiles at a call.
 #[test]
 fn deep_products_and_long_lines_are_right() {

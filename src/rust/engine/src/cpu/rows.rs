@@ -1,7 +1,7 @@
 //! Softmax and normalisation, a few whole rows at a time.
 
 use super::epilogue::{BLOCK, Epilogue, Region};
-use super::exponential::exponentiate;
+use super::exponential::{exponentiate, greatest};
 use super::head::{Block, Ending, Finish};
 use super::kernel::{Context, Kernel};
 use super::reduce::fold;
@@ -80,15 +80,15 @@ impl Routine for Row<'_> {
             mean_and_scale(row, epsilon, center)
         } else if op == RowOp::LogSoftmax {
             // The sum less the 1 of one greatest element, which would round away all that a sure class has lost.
-            let max = greatest(row);
+            // SAFETY: the routine runs with `V`'s instructions.
+            let max = unsafe { greatest::<V>(row) };
             row.iter_mut().for_each(|x| *x -= max);
             let ties = fold(row, 0.0, |x| if x == 0.0 { 1.0 } else { 0.0 }, add);
             let others = fold(row, 0.0, |x| if x == 0.0 { 0.0 } else { math::exp_flushed::<V>(x) }, add);
             ((ties - 1.0 + others).ln_1p(), 1.0)
         } else {
-            let max = greatest(row);
             // SAFETY: the routine runs with `V`'s instructions.
-            (0.0, unsafe { exponentiate::<V>(row, max, 1.0) }.recip())
+            (0.0, unsafe { exponentiate::<V>(row, greatest::<V>(row), 1.0) }.recip())
         };
         for x in row {
             *x = (*x - shift) * scale;
@@ -146,10 +146,4 @@ impl Normalize<'_> {
         }
         self.finish.store(values, block, self.output);
     }
-}
-
-/// A NaN is skipped here, and spoils the sum of exponentials.
-#[inline(always)]
-pub fn greatest(row: &[f32]) -> f32 {
-    fold(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a })
 }

@@ -56,8 +56,11 @@ impl Blocks {
                 )
             };
             let mut band = Band { batch, span, keys, values, scores, results };
-            for first in rows.clone().step_by(BLOCK) {
-                self.run_block(context, &mut band, first, BLOCK.min(rows.end - first));
+            // A last block of a few queries would fill no tile.
+            let is_short = (1..BLOCK / 4).contains(&(rows.len() % BLOCK));
+            let block = if is_short { rows.len().div_ceil(rows.len().div_ceil(BLOCK)) } else { BLOCK };
+            for first in rows.clone().step_by(block) {
+                self.run_block(context, &mut band, first, block.min(rows.end - first));
             }
         });
     }

@@ -12,7 +12,7 @@ use matrices::Matrices;
 
 use super::Simd;
 use super::epilogue::{Epilogue, Region};
-use super::exponential::exponentiate;
+use super::exponential::{exponentiate, greatest};
 use super::kernel::{Context, Kernel};
 use super::vector::{Routine, Vector};
 use crate::program::{Binary, Blind, Expr, Op, Prim, Step};
@@ -195,7 +195,8 @@ struct Weigh<'a> {
 impl Routine for Weigh<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
-        let greatest = super::rows::greatest(self.scores);
+        // SAFETY: the routine runs with `V`'s instructions.
+        let greatest = unsafe { greatest::<V>(self.scores) };
         if greatest == f32::NEG_INFINITY && !self.scores.iter().any(|score| score.is_nan()) {
             self.scores.fill(0.0);
             *self.weighed = Weighed::NOTHING;

@@ -280,6 +280,12 @@ pub trait Vector: Convert {
     /// NaN if `self` is. `bound` is never NaN.
     unsafe fn at_least(self, bound: Self) -> Self;
     unsafe fn at_most(self, bound: Self) -> Self;
+    /// `self` where it is greater than `other`, and `other` in the rest, as where `self` is NaN.
+    #[inline(always)]
+    unsafe fn greater_or(self, other: Self) -> Self {
+        // SAFETY: the contract is the same.
+        unsafe { other.sub(self).if_negative(self, other) }
+    }
     /// NaN if either is.
     unsafe fn max(self, other: Self) -> Self;
     /// The sum of each one's lanes.

@@ -95,6 +95,11 @@ macro_rules! arithmetic {
         }
 
         #[inline(always)]
+        unsafe fn greater_or(self, other: Self) -> Self {
+            $max(self, other)
+        }
+
+        #[inline(always)]
         unsafe fn at_most(self, bound: Self) -> Self {
             $min(bound, self)
         }
@@ -208,7 +213,22 @@ impl Vector for __m256 {
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, len: usize) {
-        if len == 8 { _mm256_storeu_ps(to, self) } else { _mm256_maskstore_ps(to, first_lanes(len), self) }
+        if len == 8 {
+            return _mm256_storeu_ps(to, self);
+        }
+        // A masked store takes AMD's processors a dozen cycles or more.
+        let mut rest = _mm256_castps256_ps128(self);
+        if len & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            rest = _mm256_extractf128_ps::<1>(self);
+        }
+        if len & 2 != 0 {
+            _mm_storeu_si64(to.add(len & 4).cast(), _mm_castps_si128(rest));
+            rest = _mm_movehl_ps(rest, rest);
+        }
+        if len & 1 != 0 {
+            _mm_store_ss(to.add(len - 1), rest);
+        }
     }
 
     #[inline(always)]

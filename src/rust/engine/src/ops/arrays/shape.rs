@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use super::blocks::merge_axes;
 use crate::error;
 use crate::lower::broadcast_shapes;
 use crate::ops::prelude::*;
@@ -65,7 +66,22 @@ fn reshape(node: &Node, b: &mut Builder) -> Result<Value> {
         let len = |shape: &[usize]| shape.iter().filter(|&&size| size > 0).product::<usize>();
         shape[axis] = if shape.contains(&0) { len(x.shape()) / len(&shape) } else { x.len() / len(&shape) };
     }
+    if merges_last_channels(x, &shape) {
+        return merge_axes(b, x, &[1, x.rank() - 3, 1, 1], &[0, 2, 3, 1]);
+    }
     b.reshape(x, &shape)
+}
+
+/// Whether it only merges the channels of images that have them last in memory, as a channel shuffle does. They then
+/// stay last, for the next convolution.
+fn merges_last_channels(x: &Value, shape: &[usize]) -> bool {
+    let (&[images, channels, height, width], 5..) = (shape, x.rank()) else { return false };
+    let parts = 1..x.rank() - 2;
+    let strides = &x.layout().strides;
+    !x.is_empty()
+        && [x.shape()[0], x.shape()[parts.end], x.shape()[parts.end + 1]] == [images, height, width]
+        && x.shape()[parts.clone()].iter().product::<usize>() == channels
+        && strides[parts].iter().all(|stride| (1..strides[x.rank() - 1]).contains(stride))
 }
 
 fn flatten(node: &Node, b: &mut Builder) -> Result<Value> {
