@@ -82,10 +82,12 @@ impl Builder<'_> {
 
         let keeps_order =
             |part: &&Value| !part.is_constant() && !part.layout().is_broadcast() && !part.layout().is_dense();
-        let whole = match parts.iter().find(keeps_order) {
-            Some(part) if part.view.covers_buffer() => {
-                Layout::packed(&shape, part.layout().order().into_iter())
-            }
+        // The order of a slice counts only if a whole tensor among the parts has it too.
+        let is_whole_in = |order: &[usize]| {
+            parts.iter().any(|part| part.view.covers_buffer() && part.layout().order()[..] == *order)
+        };
+        let whole = match parts.iter().find(keeps_order).map(|part| part.layout().order()) {
+            Some(order) if is_whole_in(&order) => Layout::packed(&shape, order.into_iter()),
             _ => Layout::dense(&shape),
         };
         checked_len(&shape)?;
