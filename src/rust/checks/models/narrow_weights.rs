@@ -127,7 +127,9 @@ fn codes_are_multiplied_as_they_are() {
         let x = noise(&[rows, depth], &mut fastrand::Rng::with_seed(2));
         let (sketch, zeros) = matrix.sketch();
         let sketch = matrix.multiplied(sketch.input("x", x.clone()), zeros, 0);
-        assert_eq!(has_variant(&sketch, on_vulkan(as_gpu()), "codes"), bits > 2);
+        if tests_vulkan() {
+            assert_eq!(has_variant(&sketch, on_vulkan(as_gpu()), "codes"), bits > 2);
+        }
         everywhere().into_iter().for_each(|options| sketch.expect_with(options, &[matrix.product(&x)]));
     }
 }
@@ -241,7 +243,9 @@ fn weights_that_fit_sixteen_bits_give_the_same_products() {
             .weight("bias", noise(&[columns], random))
             .node("Gemm", &["x", "w", "bias"], &["y"], &[("transB", Int(1))])
             .output("y");
-        assert_eq!(has_variant(&sketch, on_vulkan(as_gpu()), "bfloats"), narrow == DType::BF16);
+        if tests_vulkan() {
+            assert_eq!(has_variant(&sketch, on_vulkan(as_gpu()), "bfloats"), narrow == DType::BF16);
+        }
         agree(&sketch, everywhere());
     }
 }

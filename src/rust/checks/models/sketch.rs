@@ -208,8 +208,12 @@ pub fn back_ends() -> Vec<Options> {
 }
 
 /// An emulator has no Vulkan, and there `VULKONNX_TEST_CPU_ONLY` lets a test of all back ends check the others.
+pub fn tests_vulkan() -> bool {
+    std::env::var_os("VULKONNX_TEST_CPU_ONLY").is_none()
+}
+
 fn is_left_out(options: &Options) -> bool {
-    matches!(options.device, Device::Vulkan(_)) && std::env::var_os("VULKONNX_TEST_CPU_ONLY").is_some()
+    matches!(options.device, Device::Vulkan(_)) && !tests_vulkan()
 }
 
 /// Vulkan, made to act as another device. A machine without Vulkan fails these tests, and skips none.
