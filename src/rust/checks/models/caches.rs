@@ -26,7 +26,9 @@ fn layer(attend: impl FnOnce(Sketch) -> Sketch) -> Sketch {
     );
     for (name, heads) in [("q", HEADS), ("k", GROUPS), ("v", GROUPS)] {
         let weights = format!("{name}_weights");
-        sketch = sketch.weight(&weights, noise(&[WIDTH, heads * SIZE], random));
+        let exact_in_f16 =
+            tensor(DType::F16, &[WIDTH, heads * SIZE], noise(&[WIDTH, heads * SIZE], random).values());
+        sketch = sketch.weight(&weights, floats(exact_in_f16.shape(), exact_in_f16.values()));
         sketch = sketch.node("MatMul", &["normal", &weights], &[name], &[]);
     }
     let sketch = sketch.weight("one", ints(&[1])).weight("two", ints(&[2])).weight("middle", ints(&[1, 2]));
@@ -324,6 +326,19 @@ fn a_token_takes_few_dispatches() {
         let kinds = Vec::from_iter(kinds.filter(|kind| !kind.ends_with("LOAD") && *kind != "GET_ROWS"));
         assert_eq!(kinds, ["RMS_NORM_MUL_MAT", "MAP", "SET_ROWS", "FLASH_ATTN"]);
     }
+}
+
+#[test]
+fn the_vector_kernel_takes_a_norm_in() {
+    let gpu = GpuOptions { tiling: "vectors:2x32:2x8:32:16:1".parse().ok(), ..as_gpu() };
+    let mut decoder = Decoder::new(&grouped_query(-1), Options { allows_halves: true, ..on_vulkan(gpu) });
+    decoder.step(Sequences::new(&[0]), 3).check();
+    let steps = decoder.tested.plan(None).unwrap();
+    assert!(
+        steps
+            .iter()
+            .any(|step| step.label.starts_with("RMS_NORM_MUL_MAT") && step.variant.starts_with("vectors"))
+    );
 }
 
 #[test]
