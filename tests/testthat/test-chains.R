@@ -1,6 +1,5 @@
 # Eight towers of small layers on one input, whose answers are summed.
-towers <- function() {
-  withr::local_seed(1)
+towers <- withr::with_seed(1, {
   nodes <- list()
   weights <- list()
   for (tower in 1:8) {
@@ -15,18 +14,18 @@ towers <- function() {
   }
   nodes <- c(nodes, list(node("Sum", sprintf("t%d_12", 1:8), "y")))
   model_bytes(nodes, list(x = tensor_of("float", c(24, 64))), weights = weights)
-}
+})
 
 x <- matrix(sin(1:(24 * 64)), 24)
 
 test_that("chains give the answer of one thread", {
-  answers <- lapply(c(1, 2, 7), function(n) onnx_run(onnx_load(towers(), "cpu", n_threads = n), x))
+  answers <- lapply(c(1, 2, 7), function(n) onnx_run(onnx_load(towers, "cpu", n_threads = n), x))
   expect_identical(answers[[2]], answers[[1]])
   expect_identical(answers[[3]], answers[[1]])
 })
 
 test_that("a trace shows chains on their workers, and keeps them in files", {
-  model <- onnx_load(towers(), "cpu", n_threads = 2)
+  model <- onnx_load(towers, "cpu", n_threads = 2)
   # A worker that the system runs late takes no chain, so there are many runs.
   trace <- onnx_profile(model, x, runs = 300)
   leaves <- leaves_of(trace)

@@ -9,7 +9,8 @@ test_on_both("an array's indices mean the same in R and in ONNX", function(devic
 
 test_that("arrays of awkward shapes keep their order", {
   shapes <- list(
-    c(2, 3, 4), c(1, 17, 1, 33), c(70, 3, 130), c(40000, 2), c(0, 3), c(21, 45, 67), c(3, 5, 2, 7, 9, 4)
+    c(2, 3, 4), c(1, 17, 1, 33), c(70, 3, 130), c(40000, 2), c(0, 3),
+    c(21, 45, 67), c(3, 5, 2, 7, 9, 4)
   )
   for (shape in shapes) {
     x <- array(as.double(seq_len(prod(shape))), shape)
