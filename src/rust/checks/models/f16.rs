@@ -142,7 +142,7 @@ fn a_run_that_overflows_f16_is_made_again_in_float32() {
 #[test]
 fn a_weight_beyond_half_precision_is_refused() {
     let error = there_and_back(1.0, 1e6, 1.0).run(in_f16(F16Level::Storage)).unwrap_err();
-    assert_eq!(error.kind, ErrorKind::Limit);
+    assert_eq!(error.kind, ErrorKind::Limit, "{error:?}");
 }
 
 #[test]
