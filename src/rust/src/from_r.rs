@@ -3,10 +3,10 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use engine::cpu::Pool;
 use engine::graph::Spec;
 use engine::session::{Session, about_input};
 use engine::tensor::{DType, Lane, Nested, Scalar, Tensor, checked_len, listed};
+use engine::threads::Pool;
 use engine::{Result, bail, ensure, error};
 use extendr_api::prelude::*;
 

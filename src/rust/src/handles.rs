@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use engine::cpu::Pool;
 use engine::session::Options;
 use engine::tensor::{Nested, Tensor};
+use engine::threads::Pool;
 use engine::{Error, Result, error};
 use extendr_api::prelude::*;
 

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
-use engine::cpu::Pool;
+use engine::threads::Pool;
 use engine::{Result, error, interrupt};
 
 unsafe extern "C" {

@@ -25,10 +25,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use engine::cpu::Pool;
 use engine::error::catching;
 use engine::profile::PerfLog;
 use engine::session::{Choice, Device, Options, Request, Session, USUAL_TRIALS};
+use engine::threads::Pool;
 use engine::{Result, error};
 use extendr_api::{ExternalPtr, List, Robj, extendr, extendr_module, list, prelude::*};
 use profiler::record::Call;

@@ -1,9 +1,9 @@
 //! Region-restricted convolution and its benchmark. The R code has checked the arguments.
 
-use engine::cpu::Pool;
 use engine::region::{Benchmark, Measurement, Pass, RegionConv};
 use engine::session::Request;
 use engine::tensor::{DType, Tensor};
+use engine::threads::Pool;
 use engine::{Error, ErrorKind, Result, error};
 use extendr_api::prelude::*;
 use profiler::record::Call;

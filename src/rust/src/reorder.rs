@@ -4,9 +4,10 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use engine::Result;
-use engine::cpu::{Pool, prefetch};
+use engine::cpu::prefetch;
 use engine::interrupt::skipping_tasks;
 use engine::tensor::Layout;
+use engine::threads::Pool;
 
 /// The rows and columns of the result that are turned at once, in the first-level cache.
 const TALL: usize = 32;

@@ -1,8 +1,8 @@
 //! A model's outputs as R's values.
 
-use engine::cpu::Pool;
 use engine::interrupt::heeding;
 use engine::tensor::{DType, Lane, Layout, Nested, Scalar, Tensor, listed, show};
+use engine::threads::Pool;
 use engine::{Error, Result, bail, ensure, error};
 use extendr_api::AsTypedSlice;
 use extendr_api::prelude::*;

@@ -1,8 +1,8 @@
 //! Chains of short steps that the CPU runs side by side.
 
-use vulkonnx_engine::cpu::Rehearsal;
 use vulkonnx_engine::plan::{Activity, Stopwatch, Timing};
 use vulkonnx_engine::session::{Device, Options, Request};
+use vulkonnx_engine::threads::Rehearsal;
 
 use crate::kernels::agree;
 use crate::sketch::*;

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use clap::Args;
 use engine::Result;
-use engine::cpu::Rehearsal;
 use engine::plan::{StepInfo, Stopwatch, Timing};
 use engine::session::Request;
+use engine::threads::Rehearsal;
 
 use crate::inputs::Inputs;
 use crate::load::Load;

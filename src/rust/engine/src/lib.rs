@@ -1,7 +1,7 @@
 //! Compiles an ONNX graph to a few primitives, and runs them on Vulkan or on the CPU.
 //!
 //! Data moves through the modules in this order, and each uses only those before it:
-//! `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`, `session`,
+//! `threads`, `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`, `session`,
 //! `region`.
 
 pub mod cpu;
@@ -19,5 +19,6 @@ mod program;
 pub mod region;
 pub mod session;
 pub mod tensor;
+pub mod threads;
 
 pub use error::{Error, ErrorKind, Result};

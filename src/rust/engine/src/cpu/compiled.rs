@@ -10,11 +10,12 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::cache;
 use super::kernel::{self, Context, Kernel, Resources};
-use super::{Pool, cache};
 use crate::plan::{ChainLap, Executable, Memory, Plan, StepInfo, Stopwatch, Timing, Wave};
 use crate::program::{Buffer, Program, Slots, Step, Strings, View};
 use crate::tensor::{Block, DType, Tensor};
+use crate::threads::Pool;
 use crate::{Result, interrupt};
 
 pub struct Compiled {

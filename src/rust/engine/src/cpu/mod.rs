@@ -7,7 +7,6 @@ mod chain;
 mod column_sums;
 mod compiled;
 mod compressed;
-mod cores;
 mod elementwise;
 mod epilogue;
 mod exponential;
@@ -24,8 +23,6 @@ mod lockstep;
 mod math;
 mod narrow;
 mod packed;
-mod packing;
-mod pool;
 mod recurrent;
 mod reduce;
 mod region;
@@ -44,16 +41,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use compiled::Compiled;
-pub use cores::default_threads;
 use kernel::Resources;
-pub(crate) use packing::packed;
-pub use pool::{Pool, Rehearsal};
 pub use vector::{Simd, prefetch};
 
 use crate::Result;
 use crate::plan::{Backend, Executable};
 use crate::program::{Program, Step};
 use crate::tensor::Block;
+use crate::threads::Pool;
 
 pub(crate) struct Cpu {
     resources: Resources,

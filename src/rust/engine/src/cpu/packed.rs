@@ -4,16 +4,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::Pool;
 use super::kernel::{Context, Resources, source_len};
-use super::packing::{Packer, pack, zeros};
 use super::tile::{Arithmetic, Rows};
 use super::vector::LEFT_BYTE_OFFSET;
 use crate::Result;
 use crate::interrupt::skipping_tasks;
 use crate::plan::Panels;
+use crate::plan::packing::{Packer, pack, zeros};
 use crate::program::Step;
 use crate::tensor::{Block, Elements, Tensor};
+use crate::threads::Pool;
 
 /// Packed weights, which all plans of a model share.
 pub struct Weights {

@@ -6,8 +6,8 @@
 use super::launch::{Binding, Launch};
 use super::weights::{Form, Packing};
 use crate::Result;
-use crate::cpu::Pool;
 use crate::tensor::{Block, Quantized, Storage, Tensor};
+use crate::threads::Pool;
 
 /// Of the larger of the two parts.
 pub fn bytes(packing: &Packing, matrix: &Quantized) -> usize {

@@ -8,9 +8,9 @@ use vulkan::{Buffer, Device, Location, Running, Slice};
 
 use super::feedback::{Feedback, Status};
 use super::transfer;
-use crate::cpu::Pool;
 use crate::program;
 use crate::tensor::{Block, Remote, Tensor};
+use crate::threads::Pool;
 use crate::{Result, interrupt};
 
 pub struct Deferred {

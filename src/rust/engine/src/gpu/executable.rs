@@ -12,10 +12,10 @@ use super::prepared::{Prepared, prepare};
 use super::resident::Resident;
 use super::script::{Row, Script};
 use super::{Gpu, split, transfer};
-use crate::cpu::Pool;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Storage};
 use crate::tensor::Tensor;
+use crate::threads::Pool;
 use crate::{Result, interrupt};
 
 /// An import or an export.

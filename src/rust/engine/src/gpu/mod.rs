@@ -48,10 +48,10 @@ use vulkan::{Buffer, Device, Location};
 pub use vulkan::{DeviceInfo, DeviceKind, Usage};
 
 use crate::Result;
-use crate::cpu::Pool;
 use crate::passes;
 use crate::plan::{Backend, Executable, Plan, WeightCache};
 use crate::program::{Program, Step};
+use crate::threads::Pool;
 
 pub(crate) struct Gpu {
     device: Arc<Device>,

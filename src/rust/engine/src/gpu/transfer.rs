@@ -7,9 +7,9 @@ use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use vulkan::Slice;
 
 use crate::Result;
-use crate::cpu::Pool;
 use crate::program::{Buffer, Storage};
 use crate::tensor::Block;
+use crate::threads::Pool;
 
 /// Bytes that one thread moves at a time.
 const CHUNK: usize = 1 << 18;

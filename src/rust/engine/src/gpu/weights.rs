@@ -3,10 +3,11 @@
 use super::device::Target;
 use super::launch::is_aligned;
 use super::{codes, transfer};
-use crate::cpu::{self, Pool};
+use crate::plan::packing;
 use crate::plan::{Panels, Product};
 use crate::program::Step;
 use crate::tensor::{Block, DType, Lane, Storage, Tensor};
+use crate::threads::Pool;
 use crate::{Result, error};
 
 /// Each is in panels, and `right.wgsl` reads it.
@@ -122,7 +123,7 @@ impl Packing {
     }
 
     pub fn pack(&self, pool: &Pool, constant: &Tensor) -> Result<Block> {
-        let plain = || cpu::packed(pool, constant, &self.panels, self.width);
+        let plain = || packing::packed(pool, constant, &self.panels, self.width);
         match (self.form, constant.quantized()) {
             (Form::Halves, _) => halves(bytemuck::cast_slice(&plain()?), pool),
             (Form::Bytes, _) => self.bytes(bytemuck::cast_slice(&plain()?), pool),

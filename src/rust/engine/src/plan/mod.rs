@@ -6,6 +6,7 @@ mod describe;
 mod grid;
 mod memory;
 mod needs;
+pub(crate) mod packing;
 mod panels;
 mod product;
 mod recurrent;

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use vulkan::{DeviceInfo, DeviceKind};
 
 use super::{Device, Options, Request};
-use crate::cpu::default_threads;
 use crate::gpu::{self, CacheFile};
 use crate::onnx::proto::NodeProto;
 use crate::tensor::{DType, Nested, Tensor};
+use crate::threads::default_threads;
 use crate::{Error, Result, error, interrupt, region};
 
 /// A network has small steps that a GPU is worse at, so on one large product it must lead by this much.

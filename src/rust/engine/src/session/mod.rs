@@ -26,13 +26,14 @@ use signature::Signature;
 use trace::{Call, Trace};
 pub use tuning::{Trial, Tuning, USUAL_TRIALS};
 
-use crate::cpu::{Cpu, Pool, Simd};
+use crate::cpu::{Cpu, Simd};
 use crate::error::catching;
 use crate::gpu::{DeviceMemory, Gpu, GpuOptions, Statistics};
 use crate::graph::{Model, Port, ValueId};
 use crate::ops::{self, Caches, Folded};
 use crate::plan::{Activity, StepInfo, Stopwatch};
 use crate::tensor::{DType, Nested, Tensor};
+use crate::threads::Pool;
 use crate::{Error, ErrorKind, Result, ensure, error};
 
 pub struct Session {

@@ -3,8 +3,9 @@
 use std::str::FromStr;
 
 use super::Choice;
-use crate::cpu::{Simd, default_threads};
+use crate::cpu::Simd;
 use crate::gpu::{self, GpuOptions};
+use crate::threads::default_threads;
 use crate::{Error, Result, error};
 
 #[derive(Clone, Debug)]

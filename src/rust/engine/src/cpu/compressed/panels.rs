@@ -10,15 +10,16 @@ use std::sync::Arc;
 
 use super::unpack::Widen;
 use crate::Result;
+use crate::cpu::Simd;
 use crate::cpu::kernel::Resources;
 use crate::cpu::packed::Weights;
-use crate::cpu::packing::{Packer, zeros};
 use crate::cpu::tile::Arithmetic;
-use crate::cpu::{Pool, Simd};
 use crate::interrupt::skipping_tasks;
 use crate::plan::Product;
+use crate::plan::packing::{Packer, zeros};
 use crate::program::{Prim, Step};
 use crate::tensor::{Block, Codes, Lane, Quantized, Storage, Tensor};
+use crate::threads::Pool;
 
 /// A smaller matrix stays in the cache, where floats are quicker.
 const LEAST_HALVES: usize = 1 << 15;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::multiplier::{Limits, Multiplier, Operands};
 use super::source_elements;
 use crate::Result;
+use crate::cpu::Simd;
 use crate::cpu::kernel::{Context, Resources};
 use crate::cpu::strided::{Strided, copy};
 use crate::cpu::vector::{Routine, Vector, round_to_bf16};
-use crate::cpu::{Pool, Simd};
 use crate::interrupt::skipping_tasks;
 use crate::plan::Panels;
 use crate::program::View;
 use crate::tensor::{Block, DType, Elements, listed};
+use crate::threads::Pool;
 
 /// Columns that are gathered before they are turned into rows of the panel.
 const GATHERED: usize = 16;

@@ -16,7 +16,6 @@ use super::finish::Finisher;
 use super::left::{Words, pitch_for};
 use super::multiplier::{BLOCK_COLUMNS, Job, Multiplier};
 use crate::Result;
-use crate::cpu::Pool;
 use crate::cpu::epilogue::{Region, with_results};
 use crate::cpu::kernel::{Context, Kernel, Resources, source_len};
 use crate::cpu::strided::{Strided, copy};
@@ -25,6 +24,7 @@ use crate::plan::winograd::PRODUCTS;
 use crate::plan::{Panels, Product};
 use crate::program::{Step, Storage, View};
 use crate::tensor::{Block, Elements, Layout, listed};
+use crate::threads::Pool;
 
 /// What each of a filter's taps adds to its value at each point. The last row is a quarter of what the others' scale
 /// would make it, so that all fit, and the output's transform makes up for that.

@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 use crate::Result;
 use crate::cpu::Simd;
 use crate::cpu::kernel::Context;
-use crate::cpu::packing::packed;
 use crate::cpu::vector::{Routine, Vector};
 use crate::plan::Panels;
+use crate::plan::packing::packed;
 use crate::plan::winograd::{GREATEST, GREATEST_RATIO, ORDINARY};
 use crate::tensor::{Block, Tensor};
 

@@ -14,11 +14,11 @@ use crate::Result;
 use crate::cpu::Simd;
 use crate::cpu::head::{Block, Finish};
 use crate::cpu::kernel::{Context, Resources};
-use crate::cpu::packing::{Packer, zeros};
 use crate::cpu::tile::{Rows, Shape};
 use crate::cpu::vector::{Routine, Vector};
 use crate::interrupt::skipping_tasks;
 use crate::plan::Product;
+use crate::plan::packing::{Packer, zeros};
 use crate::program::{Step, WindowAxis};
 use crate::tensor::{self, Elements, Lane};
 

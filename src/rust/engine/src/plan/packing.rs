@@ -2,12 +2,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::Pool;
+use super::Panels;
+use super::winograd::{PRODUCTS, filter_points};
 use crate::Result;
 use crate::interrupt::skipping_tasks;
-use crate::plan::Panels;
-use crate::plan::winograd::{PRODUCTS, filter_points};
 use crate::tensor::{Block, Elements, Layout, Tensor, listed, reserved};
+use crate::threads::Pool;
 
 /// A constant in panels of `width` columns.
 pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> Result<Block> {

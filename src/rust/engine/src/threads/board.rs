@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Task, lock};
+use super::pool::{Task, lock};
 
 /// In one job.
 pub const MOST_TASKS: usize = u16::MAX as usize;

@@ -1,15 +1,12 @@
 //! Worker threads that share out the tasks of one step at a time.
 
-mod board;
-mod rehearsal;
-
 use std::cell::Cell;
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
 use std::thread::{self, JoinHandle};
 
-use board::{Board, Failure, MOST_TASKS};
-pub use rehearsal::Rehearsal;
+use super::board::{self, Board, Failure, MOST_TASKS};
+use super::rehearsal;
 
 use crate::interrupt;
 
@@ -32,13 +29,13 @@ struct Workers {
     have_helped: bool,
 }
 
-type Task<'a> = dyn Fn(usize) + Sync + 'a;
+pub(super) type Task<'a> = dyn Fn(usize) + Sync + 'a;
 
 thread_local! {
     static THREAD: Cell<usize> = const { Cell::new(0) };
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

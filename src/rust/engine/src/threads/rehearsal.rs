@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Instant;
 
-use super::Task;
+use super::pool::Task;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rehearsal>> = const { RefCell::new(None) };
