@@ -89,7 +89,7 @@ local_example <- function(name, env = parent.frame()) {
   file.path(folder, name, "model.onnx")
 }
 
-# What other runtimes and libraries gave, as the scripts tools/make_*.py record it.
+# What other runtimes and libraries gave, as the scripts in tools/fixtures record it.
 answers_in <- function(...) jsonlite::fromJSON(testthat::test_path("fixtures", ...))
 
 expect_close <- function(actual, expected, within) {

@@ -1,4 +1,4 @@
-# From onnxruntime, as tools/make_bat_tiny.py prints them.
+# From onnxruntime, as tools/fixtures/bat_tiny.py prints them.
 bat_logits <- c(
   -0.6732283, 0.3483829, 0.1370180, 1.0927024, -0.6418343,
   -0.1496309, 0.7439457, 1.0205399, -0.4851803, -1.4026574

@@ -3,7 +3,7 @@ folder <- onnx_example("whisper_tiny")
 flac <- file.path(folder, "tune.flac")
 whisper <- onnx_load(folder, "cpu")
 
-# As tools/make_job_models.py plays it.
+# As tools/fixtures/job_models.py plays it.
 tune <- function(notes, played = "en", rate = 16000) {
   time <- (seq_len(rate / 2) - 1) / rate
   overtone <- 0.2 * sin(2 * pi * 3000 * time) * (played == "de")

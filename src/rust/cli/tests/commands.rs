@@ -9,7 +9,7 @@ use engine::tensor::{DType, Tensor};
 
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../inst/extdata/bat_tiny.onnx");
 
-/// From onnxruntime, as tools/make_bat_tiny.py prints them.
+/// From onnxruntime, as tools/fixtures/bat_tiny.py prints them.
 const LOGITS: [f64; 10] = [
     -0.6732283, 0.3483829, 0.137018, 1.0927024, -0.6418343, -0.1496309, 0.7439457, 1.0205399, -0.4851803,
     -1.4026574,
@@ -147,7 +147,7 @@ fn mistakes_are_named() {
     expect(&["run", MODEL, "--device", "cuda"], 2, "`cuda` is not a device");
 }
 
-/// The answers are transformers', from tools/make_language_models.py.
+/// The answers are transformers', from tools/fixtures/language_models.py.
 #[test]
 fn generate_answers_as_transformers_does() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../../..");

@@ -4,7 +4,7 @@ use half::f16;
 
 use super::fields::Block;
 
-/// GGML's six codebooks, as `tools/make_gguf_codebooks.py` writes them. `codebooks.licence` has their terms.
+/// GGML's six codebooks, as `tools/generate/gguf_codebooks.py` writes them. `codebooks.licence` has their terms.
 const ENTRIES: &[u8] = include_bytes!("codebooks.bin");
 
 /// An entry is 16 bits, which choose a level for each of its elements, lowest first.

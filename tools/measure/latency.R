@@ -1,12 +1,11 @@
 #!/usr/bin/env Rscript
 # What a call from R costs beyond its kernels, on the CPU with two threads.
 #
-#   tools/measure_latency.R call                  a model of one node
-#   tools/measure_latency.R lengths ENCODER.onnx  a length that is new, and the same again
-#   tools/measure_latency.R threads MODEL.onnx    one thread and two
-#   tools/measure_latency.R memory MODEL.onnx     the peak above R's own, over the size of the files
-#   tools/measure_latency.R decode DECODER.onnx   200 tokens, beside tools/time_onnxruntime.py
-#   tools/measure_latency.R rows MODEL.onnx N     N rows, beside tools/time_onnxruntime.py
+#   tools/measure/latency.R call                  a model of one node
+#   tools/measure/latency.R lengths ENCODER.onnx  a length that is new, and the same again
+#   tools/measure/latency.R threads MODEL.onnx    one thread and two
+#   tools/measure/latency.R memory MODEL.onnx     the peak above R's own, over the size of the files
+#   tools/measure/latency.R rows MODEL.onnx N     N rows, beside onnxruntime_rows.py
 
 library(vulkonnx)
 
@@ -69,24 +68,6 @@ jobs <- list(
       array(if (startsWith(type, "float")) 1 + seq_len(prod(shape)) %% 7 else 1L, shape)
     })
     cat("ms:", median(replicate(7, milliseconds(onnx_run(model, inputs)))), "\n")
-  },
-  decode = function(path, device = "cpu") {
-    model <- onnx_load(path, device, n_threads = 2)
-    shapes <- onnx_inputs(model)
-    past <- setdiff(names(shapes), c("input_ids", "position_ids"))
-    present <- names(onnx_outputs(model))[-1]
-    cache <- lapply(shapes[past], function(shape) array(0, c(1, shape[[2]], 0, shape[[4]])))
-    ids <- 464L
-    times <- numeric()
-    for (step in 1:200) {
-      times[[step]] <- milliseconds({
-        tokens <- list(input_ids = matrix(ids[[step]]), position_ids = matrix(step - 1L))
-        outputs <- onnx_run(model, c(tokens, cache), keep = present)
-        cache[] <- outputs[present]
-        ids[[step + 1]] <- which.max(outputs[[1]]) - 1L
-      })
-    }
-    cat("ms after the first token:", sum(times[-1]), "; checksum:", sum(ids * seq_along(ids)), "\n")
   }
 )
 

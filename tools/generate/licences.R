@@ -1,5 +1,5 @@
 # Prints the authors and licences of the vendored crates, and each licence text once.
-#   Rscript tools/list_licences.R CARGO_METADATA.json VENDOR_FOLDER
+#   Rscript tools/generate/licences.R CARGO_METADATA.json VENDOR_FOLDER
 
 arguments <- commandArgs(trailingOnly = TRUE)
 crates <- jsonlite::fromJSON(arguments[[1]])$packages

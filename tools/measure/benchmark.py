@@ -1,6 +1,6 @@
-"""Export models, check vulkonnx's answers, time it turn by turn against the peers that are there, and write a table.
+"""Export models, check vulkonnx's answers, time it turn by turn against the peers that are there, and print a table.
 
-It needs no R and no network. The table takes the place of that of the same device and type in docs/performance.md.
+It needs no R and no network. A ratio is our time over the peer's.
 """
 
 import argparse
@@ -13,11 +13,10 @@ import time
 from pathlib import Path
 
 import torch
-from export_models import MODELS, write_case
-from peers import Case, Peer, Run, Setting, find_peers
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-END_OF_TABLES = "<!-- end of tables -->"
+from tools.export_models import MODELS, write_case
+from tools.measure.peers import Case, Peer, Run, Setting, find_peers
+
 # The relative L2 error that an answer may have.
 TOLERANCES = {"f32": "1e-3", "f16": "2e-2"}
 
@@ -85,13 +84,6 @@ def measure(command: Command, case: Case, peers: list[Peer], setting: Setting, r
     return [case.name, str(case.batch), f"{best:.2f}", *(cell for pair in cells for cell in pair)], device
 
 
-def write_table(title: str, text: str) -> None:
-    head, tail = PAGE.read_text().split(END_OF_TABLES)
-    sections = re.split(r"(?m)^(?=### )", head)
-    kept = [section for section in sections if not section.startswith(f"### {title}\n")]
-    PAGE.write_text(f"{''.join(kept)}### {title}\n\n{text}\n\n{END_OF_TABLES}{tail}")
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("cases", nargs="*", default=MODELS, help=f"NAME or NAME:BATCH, of {', '.join(MODELS)}")
@@ -116,21 +108,19 @@ def main() -> None:
 
     peers = find_peers(setting)
     columns = ["model", "batch", "vulkonnx, ms", *(text for peer in peers for text in (f"{peer.name}, ms", "ratio"))]
-    lines = [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
-    print(*lines, sep="\n")
+    print(f"| {' | '.join(columns)} |")
+    print("|---" * len(columns) + "|")
     for case in cases:
         if arguments.tune:
             command.on_model("tune", case)
         command.check(case)
         cells, device = measure(command, case, peers, setting, arguments.rounds)
-        lines.append(f"| {' | '.join(cells)} |")
-        print(lines[-1], flush=True)
+        print(f"| {' | '.join(cells)} |", flush=True)
 
     tuned = " --tune" if arguments.tune else ""
     flags = f"--device {arguments.device} --dtype {setting.dtype} --threads {setting.threads}{tuned}"
     flags += f" --rounds {arguments.rounds} --seconds {arguments.seconds}"
-    method = f"{command.describe(device)}. `tools/bench {flags}`"
-    write_table(f"{device}, {setting.dtype}", "\n".join([method, "", *lines]))
+    print(f"\n{command.describe(device)}. `tools/bench {flags}`")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Compare the installed package's texts and speech with transformers' answers, and with onnxruntime's time.
 
-    compare_tasks.py FOLDER JOB...
+    python -m tools.compare.tasks FOLDER JOB...
 
 It needs optimum-onnx, espeak-ng and sox. Models are exported into FOLDER, once. Both sides get two threads on the CPU.
 """
@@ -46,7 +46,7 @@ def exported(folder: Path, name: str) -> Path:
 
 
 def in_r(job: str, model: Path, **data: Any) -> Any:
-    """Runs a job of compare_tasks.R, which prints its own time."""
+    """Runs a job of tasks.R, which prints its own time."""
     with tempfile.NamedTemporaryFile("w+") as file:
         json.dump(data, file)
         file.flush()

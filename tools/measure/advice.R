@@ -1,6 +1,6 @@
 # Profiles slow programs, follows the first advice for each, and sets the time that this saved
 # against the time that the advice promised.
-#   Rscript tools/measure_advice.R ENCODER DECODER [PROGRAM...]
+#   Rscript tools/measure/advice.R ENCODER DECODER [PROGRAM...]
 # ENCODER is an export of ms-marco-MiniLM-L6-v2, and DECODER is one of SmolLM2-135M by optimum.
 
 library(vulkonnx)

@@ -1,5 +1,5 @@
 # Takes a raster of SIDE x SIDE x 4 from file to file, and gives the time and the peak of memory.
-#   Rscript tools/measure_raster.R [SIDE]
+#   Rscript tools/measure/raster.R [SIDE]
 # The model is two 3 x 3 convolutions. A window of the result is set against one whole run.
 
 library(vulkonnx)

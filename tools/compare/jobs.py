@@ -19,7 +19,6 @@ import onnx
 import onnxruntime
 import timm
 import torch
-from export_models import write_model
 from huggingface_hub import hf_hub_download
 from matplotlib.cbook import get_sample_data
 from PIL import Image
@@ -31,6 +30,8 @@ from sklearn.preprocessing import StandardScaler
 from tokenizers import Tokenizer
 from torchvision import transforms
 from transformers import AutoModel, AutoTokenizer
+
+from tools.export_models import write_model
 
 ENCODER, EXPORTED = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 MAX_LENGTH, BATCH, THREADS = 256, 32, 2
@@ -49,7 +50,7 @@ ODD_TEXTS = [
 
 
 def in_r(job: str, folder: Path) -> np.ndarray:
-    """Runs a job of compare_jobs.R, which prints its own time and memory."""
+    """Runs a job of jobs.R, which prints its own time and memory."""
     subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), job, folder], check=True)
     return np.fromfile(folder / "answer")
 

@@ -1,5 +1,5 @@
-# The R side of compare_jobs.py. It writes a job's answer as row-major doubles.
-#   Rscript tools/compare_jobs.R JOB FOLDER
+# The R side of jobs.py. It writes a job's answer as row-major doubles.
+#   Rscript tools/compare/jobs.R JOB FOLDER
 
 library(vulkonnx)
 arguments <- commandArgs(trailingOnly = TRUE)

@@ -1,5 +1,5 @@
 # Times a decoder as onnx_generate() runs it:
-#   Rscript tools/measure_decoding.R FOLDER DEVICE [JOB...]
+#   Rscript tools/measure/decoding.R FOLDER DEVICE [JOB...]
 # The jobs are token, context, batch, memory and host. Run `memory` in a process of its own.
 library(vulkonnx)
 arguments <- commandArgs(trailingOnly = TRUE)

@@ -1,8 +1,8 @@
 #!/usr/bin/env Rscript
 # Measures the installed package's profiler, for docs/performance.md.
 #
-#   tools/measure_profiler.R MODEL.onnx DEVICE [SECONDS]   what it costs, and what it accounts for
-#   tools/measure_profiler.R TASKS                         the delays of that many StarPU tasks
+#   tools/measure/profiler.R MODEL.onnx DEVICE [SECONDS]   what it costs, and what it accounts for
+#   tools/measure/profiler.R TASKS                         the delays of that many StarPU tasks
 
 library(vulkonnx)
 

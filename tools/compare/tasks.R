@@ -1,5 +1,5 @@
-# The R side of compare_tasks.py. It replaces the JSON of a job's data with that of its answer.
-#   Rscript tools/compare_tasks.R JOB MODEL FILE
+# The R side of tasks.py. It replaces the JSON of a job's data with that of its answer.
+#   Rscript tools/compare/tasks.R JOB MODEL FILE
 
 library(vulkonnx)
 arguments <- commandArgs(trailingOnly = TRUE)

@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from export_models import IMAGE_MODELS, create, draw_input
+
+from tools.export_models import IMAGE_MODELS, create, draw_input
 
 Run = Callable[[], object]
 

@@ -2,11 +2,11 @@
 # How the package bears interrupts, repetition and size. It needs Linux, and runs from the root of
 # the sources. MODEL.onnx takes 224 x 224 images in batches of any size.
 #
-#   tools/measure_endurance.R stops DEVICE MODEL.onnx    how late a time limit stops work
-#   tools/measure_endurance.R loads DEVICE MODEL.onnx    memory over 500 loads with no gc()
-#   tools/measure_endurance.R shapes DEVICE              memory over 10,000 runs of 1,000 shapes
-#   tools/measure_endurance.R batches DEVICE MODEL.onnx  time and memory for 32 images and for 320
-#   tools/measure_endurance.R nodes DEVICE               time for 10,000 nodes and for 100,000
+#   tools/measure/endurance.R stops DEVICE MODEL.onnx    how late a time limit stops work
+#   tools/measure/endurance.R loads DEVICE MODEL.onnx    memory over 500 loads with no gc()
+#   tools/measure/endurance.R shapes DEVICE              memory over 10,000 runs of 1,000 shapes
+#   tools/measure/endurance.R batches DEVICE MODEL.onnx  time and memory for 32 images and for 320
+#   tools/measure/endurance.R nodes DEVICE               time for 10,000 nodes and for 100,000
 
 library(vulkonnx)
 helpers <- new.env()

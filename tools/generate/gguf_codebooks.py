@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from gguf import quants
 
-TARGET = Path(__file__).parent.parent / "src/rust/engine/src/ops/quantized/gguf/codebooks.bin"
+TARGET = Path(__file__).parents[2] / "src/rust/engine/src/ops/quantized/gguf/codebooks.bin"
 FORMATS = [quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S]
 
 
