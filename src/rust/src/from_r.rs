@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use engine::graph::Spec;
 use engine::session::{Session, about_input};
-use engine::tensor::{DType, Lane, Nested, Scalar, Tensor, checked_len, listed};
+use engine::tensor::{ComputeType, DType, Nested, Scalar, Tensor, checked_len, listed};
 use engine::threads::Pool;
 use engine::{Result, bail, ensure, error};
 use extendr_api::prelude::*;
@@ -108,14 +108,16 @@ impl Reader<'_> {
         }
 
         let numbers = Numbers::of(value).filter(|numbers| numbers.suit(dtype)).ok_or_else(refusal)?;
-        match (numbers, dtype.lane()) {
+        match (numbers, dtype.compute_type()) {
             (Numbers::Doubles(doubles), _) if dtype == DType::F32 => {
                 Tensor::build(dtype, shape, |floats| convert(doubles, floats, dim, self.pool, |&x| x as f32))
             }
-            (_, Lane::F32) => self.checked(numbers, dtype, shape, dim, |x| x.to_f64() as f32),
-            (_, Lane::F64) => self.checked(numbers, dtype, shape, dim, Scalar::to_f64),
-            (_, Lane::I32) => self.checked(numbers, dtype, shape, dim, |x| x.to_i64() as i32),
-            (_, Lane::I64 | Lane::U64) => self.checked(numbers, dtype, shape, dim, Scalar::to_i64),
+            (_, ComputeType::F32) => self.checked(numbers, dtype, shape, dim, |x| x.to_f64() as f32),
+            (_, ComputeType::F64) => self.checked(numbers, dtype, shape, dim, Scalar::to_f64),
+            (_, ComputeType::I32) => self.checked(numbers, dtype, shape, dim, |x| x.to_i64() as i32),
+            (_, ComputeType::I64 | ComputeType::U64) => {
+                self.checked(numbers, dtype, shape, dim, Scalar::to_i64)
+            }
         }
     }
 
@@ -126,7 +128,7 @@ impl Reader<'_> {
         dtype: DType,
         shape: &[usize],
         dim: &[usize],
-        in_lane: impl Fn(Scalar) -> T + Sync,
+        in_compute_type: impl Fn(Scalar) -> T + Sync,
     ) -> Result<Tensor> {
         let first_misfit = AtomicUsize::new(usize::MAX);
         let get = |index| {
@@ -134,7 +136,7 @@ impl Reader<'_> {
             if cast.is_none() {
                 first_misfit.fetch_min(index, Relaxed);
             }
-            cast.map_or(T::zeroed(), &in_lane)
+            cast.map_or(T::zeroed(), &in_compute_type)
         };
         let tensor = Tensor::build(dtype, shape, |elements| reorder(elements, dim, self.pool, get))?;
         let index = first_misfit.into_inner();

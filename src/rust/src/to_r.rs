@@ -1,7 +1,7 @@
 //! A model's outputs as R's values.
 
 use engine::interrupt::heeding;
-use engine::tensor::{DType, Lane, Layout, Nested, Scalar, Tensor, listed, show};
+use engine::tensor::{ComputeType, DType, Layout, Nested, Scalar, Tensor, listed, show};
 use engine::threads::Pool;
 use engine::{Error, Result, bail, ensure, error};
 use extendr_api::AsTypedSlice;
@@ -107,20 +107,20 @@ impl Style<'_> {
             reorder(&mut ordered, order, self.pool, |index| &tensor.strings()[index][..])?;
             return vectors::strings(&ordered);
         }
-        match dtype.lane() {
-            Lane::F32 => self.doubles(tensor.as_slice::<f32>(), order, f64::from),
-            Lane::F64 => self.doubles(tensor.as_slice::<f64>(), order, |x| x),
-            Lane::I32 if dtype == DType::Bool => {
+        match dtype.compute_type() {
+            ComputeType::F32 => self.doubles(tensor.as_slice::<f32>(), order, f64::from),
+            ComputeType::F64 => self.doubles(tensor.as_slice::<f64>(), order, |x| x),
+            ComputeType::I32 if dtype == DType::Bool => {
                 let mut vector = vectors::allocate(Rtype::Logicals, tensor.len())?;
                 let elements: &mut [Rbool] = vector.as_typed_slice_mut().unwrap_or_default();
                 convert(tensor.as_slice::<i32>(), elements, order, self.pool, |&x| (x != 0).into())?;
                 Ok(vector)
             }
             // The least int32 is R's NA.
-            Lane::I32 if tensor.as_slice().contains(&i32::MIN) => {
+            ComputeType::I32 if tensor.as_slice().contains(&i32::MIN) => {
                 self.doubles(tensor.as_slice::<i32>(), order, f64::from)
             }
-            Lane::I32 => {
+            ComputeType::I32 => {
                 let mut vector = vectors::allocate(Rtype::Integers, tensor.len())?;
                 let elements = vector.as_integer_slice_mut().unwrap_or_default();
                 convert(tensor.as_slice::<i32>(), elements, order, self.pool, |&x| x)?;

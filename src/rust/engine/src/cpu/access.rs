@@ -77,7 +77,7 @@ impl Access {
     /// Loads the block from the view, whose source starts at `far`, into `near`, or stores it from there.
     ///
     /// # Safety
-    /// The block is inside the grid, `near` holds it, and `T` has the size of the view's lane.
+    /// The block is inside the grid, `near` holds it, and `T` has the size of the view's compute type.
     #[inline(always)]
     pub unsafe fn transfer<T: Copy>(
         &self,
@@ -105,7 +105,7 @@ impl Access {
         }
     }
 
-    /// As `transfer`, for a view that is narrower than its lane. `near` is dense for a load.
+    /// As `transfer`, for a view that is narrower than its compute type. `near` is dense for a load.
     ///
     /// # Safety
     /// As for `transfer`. The block has at most `BLOCK` elements.

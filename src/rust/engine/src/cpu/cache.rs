@@ -72,7 +72,7 @@ pub struct Append {
 
 impl Append {
     pub fn new(step: &Step, stride: usize, most: usize, simd: Simd) -> Self {
-        Self { epilogue: Epilogue::new(step, simd), stride: stride * step.output.lane().size(), most }
+        Self { epilogue: Epilogue::new(step, simd), stride: stride * step.output.compute_type().size(), most }
     }
 
     fn start(&self, context: &Context, row: usize) -> usize {

@@ -173,7 +173,7 @@ fn locate(plan: &Plan, kernels: &[Box<dyn Kernel>], memory: &Memory) -> (Vec<Vec
 
 /// The memory of a view's source. Strings are numbered first, into a tensor that `encoded` keeps.
 fn borrow(view: &View, slots: &Slots, strings: &mut Strings, encoded: &mut Vec<Tensor>) -> Result<*mut [u8]> {
-    let needed = kernel::source_len(view) * view.lane().size();
+    let needed = kernel::source_len(view) * view.compute_type().size();
     if let Some(memory) = cache::memory_of(view.source_in(slots)) {
         assert!(memory.len() >= needed, "a cache is smaller than its buffer");
         return Ok(memory);

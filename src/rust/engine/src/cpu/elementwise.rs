@@ -5,7 +5,7 @@ use super::fusion::{Function, Fused};
 use super::math;
 use super::vector::Vector;
 use crate::program::{Binary, Expr, Op, Reg, Unary};
-use crate::tensor::{DType, Lane, Scalar};
+use crate::tensor::{ComputeType, DType, Scalar};
 
 /// Loops take this many elements at a time, so blocks have room up to the next multiple.
 pub const CHUNK: usize = 16;
@@ -92,11 +92,11 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
             each!(out, size, ($a: $from = values[$x], $b: $from = values[$y]) -> $to { $body })
         };
     }
-    let lane = |reg: Reg| expr.code[reg].lane;
-    // SAFETY: each loop reads and writes the lanes' own types, within the room that the caller promised.
+    let type_of = |reg: Reg| expr.code[reg].compute_type;
+    // SAFETY: each loop reads and writes the compute types of its instruction, within the room that the caller promised.
     unsafe {
         match expr.code[at].op {
-            Op::Unary(f, x) if lane(x) == Lane::F32 => match f {
+            Op::Unary(f, x) if type_of(x) == ComputeType::F32 => match f {
                 Unary::Neg => unary!(x, f32 => f32, |v| -v),
                 Unary::Abs => unary!(x, f32 => f32, |v| v.abs()),
                 Unary::Floor => unary!(x, f32 => f32, |v| v.floor()),
@@ -116,57 +116,57 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
                 Unary::IsNan => unary!(x, f32 => i32, |v| v.is_nan().into()),
                 _ => one_at_a_time(expr, at, values, out, size),
             },
-            Op::Binary(f, x, y) => match (lane(x), f) {
-                (Lane::F32, Binary::Add) => binary!(x, y, f32 => f32, |a, b| a + b),
-                (Lane::F32, Binary::Sub) => binary!(x, y, f32 => f32, |a, b| a - b),
-                (Lane::F32, Binary::Mul) => binary!(x, y, f32 => f32, |a, b| a * b),
-                (Lane::F32, Binary::Div) => binary!(x, y, f32 => f32, |a, b| a / b),
-                (Lane::F32, Binary::Max) => binary!(x, y, f32 => f32, |a, b| math::max(a, b)),
-                (Lane::F32, Binary::Min) => binary!(x, y, f32 => f32, |a, b| math::min(a, b)),
-                (Lane::F32, Binary::Equal) => binary!(x, y, f32 => i32, |a, b| (a == b).into()),
-                (Lane::F32, Binary::Less) => binary!(x, y, f32 => i32, |a, b| (a < b).into()),
-                (Lane::F32, Binary::LessEqual) => binary!(x, y, f32 => i32, |a, b| (a <= b).into()),
-                (Lane::F32, Binary::Pow) => by_call(values[x], values[y], out, size, f32::powf),
-                (Lane::F64, Binary::Add) => binary!(x, y, f64 => f64, |a, b| a + b),
-                (Lane::F64, Binary::Sub) => binary!(x, y, f64 => f64, |a, b| a - b),
-                (Lane::F64, Binary::Mul) => binary!(x, y, f64 => f64, |a, b| a * b),
-                (Lane::F64, Binary::Div) => binary!(x, y, f64 => f64, |a, b| a / b),
-                (Lane::I64, Binary::Add) => binary!(x, y, i64 => i64, |a, b| a.wrapping_add(b)),
-                (Lane::I64, Binary::Sub) => binary!(x, y, i64 => i64, |a, b| a.wrapping_sub(b)),
-                (Lane::I64, Binary::Equal) => binary!(x, y, i64 => i32, |a, b| (a == b).into()),
-                (Lane::I64, Binary::Less) => binary!(x, y, i64 => i32, |a, b| (a < b).into()),
-                (Lane::I64, Binary::LessEqual) => binary!(x, y, i64 => i32, |a, b| (a <= b).into()),
-                (Lane::I32, Binary::Add) => binary!(x, y, i32 => i32, |a, b| a.wrapping_add(b)),
-                (Lane::I32, Binary::Sub) => binary!(x, y, i32 => i32, |a, b| a.wrapping_sub(b)),
-                (Lane::I32, Binary::Mul) => binary!(x, y, i32 => i32, |a, b| a.wrapping_mul(b)),
-                (Lane::I32, Binary::Max) => binary!(x, y, i32 => i32, |a, b| a.max(b)),
-                (Lane::I32, Binary::Min) => binary!(x, y, i32 => i32, |a, b| a.min(b)),
-                (Lane::I32, Binary::Equal) => binary!(x, y, i32 => i32, |a, b| (a == b).into()),
-                (Lane::I32, Binary::Less) => binary!(x, y, i32 => i32, |a, b| (a < b).into()),
-                (Lane::I32, Binary::ShiftRight) => {
+            Op::Binary(f, x, y) => match (type_of(x), f) {
+                (ComputeType::F32, Binary::Add) => binary!(x, y, f32 => f32, |a, b| a + b),
+                (ComputeType::F32, Binary::Sub) => binary!(x, y, f32 => f32, |a, b| a - b),
+                (ComputeType::F32, Binary::Mul) => binary!(x, y, f32 => f32, |a, b| a * b),
+                (ComputeType::F32, Binary::Div) => binary!(x, y, f32 => f32, |a, b| a / b),
+                (ComputeType::F32, Binary::Max) => binary!(x, y, f32 => f32, |a, b| math::max(a, b)),
+                (ComputeType::F32, Binary::Min) => binary!(x, y, f32 => f32, |a, b| math::min(a, b)),
+                (ComputeType::F32, Binary::Equal) => binary!(x, y, f32 => i32, |a, b| (a == b).into()),
+                (ComputeType::F32, Binary::Less) => binary!(x, y, f32 => i32, |a, b| (a < b).into()),
+                (ComputeType::F32, Binary::LessEqual) => binary!(x, y, f32 => i32, |a, b| (a <= b).into()),
+                (ComputeType::F32, Binary::Pow) => by_call(values[x], values[y], out, size, f32::powf),
+                (ComputeType::F64, Binary::Add) => binary!(x, y, f64 => f64, |a, b| a + b),
+                (ComputeType::F64, Binary::Sub) => binary!(x, y, f64 => f64, |a, b| a - b),
+                (ComputeType::F64, Binary::Mul) => binary!(x, y, f64 => f64, |a, b| a * b),
+                (ComputeType::F64, Binary::Div) => binary!(x, y, f64 => f64, |a, b| a / b),
+                (ComputeType::I64, Binary::Add) => binary!(x, y, i64 => i64, |a, b| a.wrapping_add(b)),
+                (ComputeType::I64, Binary::Sub) => binary!(x, y, i64 => i64, |a, b| a.wrapping_sub(b)),
+                (ComputeType::I64, Binary::Equal) => binary!(x, y, i64 => i32, |a, b| (a == b).into()),
+                (ComputeType::I64, Binary::Less) => binary!(x, y, i64 => i32, |a, b| (a < b).into()),
+                (ComputeType::I64, Binary::LessEqual) => binary!(x, y, i64 => i32, |a, b| (a <= b).into()),
+                (ComputeType::I32, Binary::Add) => binary!(x, y, i32 => i32, |a, b| a.wrapping_add(b)),
+                (ComputeType::I32, Binary::Sub) => binary!(x, y, i32 => i32, |a, b| a.wrapping_sub(b)),
+                (ComputeType::I32, Binary::Mul) => binary!(x, y, i32 => i32, |a, b| a.wrapping_mul(b)),
+                (ComputeType::I32, Binary::Max) => binary!(x, y, i32 => i32, |a, b| a.max(b)),
+                (ComputeType::I32, Binary::Min) => binary!(x, y, i32 => i32, |a, b| a.min(b)),
+                (ComputeType::I32, Binary::Equal) => binary!(x, y, i32 => i32, |a, b| (a == b).into()),
+                (ComputeType::I32, Binary::Less) => binary!(x, y, i32 => i32, |a, b| (a < b).into()),
+                (ComputeType::I32, Binary::ShiftRight) => {
                     binary!(x, y, u32 => u32, |a, b| if b < 32 { a >> b } else { 0 })
                 }
-                (Lane::I32, Binary::And) => binary!(x, y, i32 => i32, |a, b| a & b),
-                (Lane::I32, Binary::Or) => binary!(x, y, i32 => i32, |a, b| a | b),
-                (Lane::I32, Binary::Xor) => binary!(x, y, i32 => i32, |a, b| a ^ b),
+                (ComputeType::I32, Binary::And) => binary!(x, y, i32 => i32, |a, b| a & b),
+                (ComputeType::I32, Binary::Or) => binary!(x, y, i32 => i32, |a, b| a | b),
+                (ComputeType::I32, Binary::Xor) => binary!(x, y, i32 => i32, |a, b| a ^ b),
                 _ => one_at_a_time(expr, at, values, out, size),
             },
-            Op::Select(test, x, y) if lane(x).size() == 4 => {
+            Op::Select(test, x, y) if type_of(x).size() == 4 => {
                 each!(out, size, (t: i32 = values[test], a: u32 = values[x], b: u32 = values[y]) -> u32 {
                     if t != 0 { a } else { b }
                 });
             }
-            Op::Convert(x) => match (lane(x), lane(at)) {
-                (Lane::I32, Lane::F32) => unary!(x, i32 => f32, |v| v as f32),
-                (Lane::F32, Lane::I32) => unary!(x, f32 => i32, |v| {
+            Op::Convert(x) => match (type_of(x), type_of(at)) {
+                (ComputeType::I32, ComputeType::F32) => unary!(x, i32 => f32, |v| v as f32),
+                (ComputeType::F32, ComputeType::I32) => unary!(x, f32 => i32, |v| {
                     // The greatest float below 2^31 is 127 short of the greatest int32.
                     truncate(v, -2_147_483_648.0, 2_147_483_520.0) | (i32::from(v >= 2_147_483_648.0) * 127)
                 }),
-                (Lane::I32, Lane::I64) => unary!(x, i32 => i64, |v| v.into()),
-                (Lane::I64, Lane::I32) => unary!(x, i64 => i32, |v| v as i32),
-                (Lane::I64, Lane::F32) => unary!(x, i64 => f32, |v| v as f32),
-                (Lane::F32, Lane::F64) => unary!(x, f32 => f64, |v| v.into()),
-                (Lane::F64, Lane::F32) => unary!(x, f64 => f32, |v| v as f32),
+                (ComputeType::I32, ComputeType::I64) => unary!(x, i32 => i64, |v| v.into()),
+                (ComputeType::I64, ComputeType::I32) => unary!(x, i64 => i32, |v| v as i32),
+                (ComputeType::I64, ComputeType::F32) => unary!(x, i64 => f32, |v| v as f32),
+                (ComputeType::F32, ComputeType::F64) => unary!(x, f32 => f64, |v| v.into()),
+                (ComputeType::F64, ComputeType::F32) => unary!(x, f64 => f32, |v| v as f32),
                 _ => one_at_a_time(expr, at, values, out, size),
             },
             Op::Narrow(DType::F16, x) => unary!(x, f32 => f32, |v| math::round_to_f16(v)),
@@ -191,14 +191,18 @@ unsafe fn by_call(a: Values, b: Values, out: Values, size: [usize; 2], f: fn(f32
 #[inline(never)]
 unsafe fn one_at_a_time(expr: &Expr, at: Reg, values: &[Values], out: Values, size: [usize; 2]) {
     for (row, column) in (0..size[0]).flat_map(|row| (0..size[1]).map(move |column| (row, column))) {
-        let place = |values: Values, lane: Lane| {
-            std::ptr::slice_from_raw_parts_mut(values.at::<u8>(row, column * lane.size()), lane.size())
+        let place = |values: Values, compute_type: ComputeType| {
+            std::ptr::slice_from_raw_parts_mut(
+                values.at::<u8>(row, column * compute_type.size()),
+                compute_type.size(),
+            )
         };
         // SAFETY: the element is within the room that the caller promised.
-        let argument =
-            |reg: Reg| expr.code[reg].lane.read(unsafe { &*place(values[reg], expr.code[reg].lane) }, 0);
+        let argument = |reg: Reg| {
+            expr.code[reg].compute_type.read(unsafe { &*place(values[reg], expr.code[reg].compute_type) }, 0)
+        };
         let value = expr.eval(at, argument, |_| Scalar::Int(0));
         // SAFETY: as above, and the arguments have been read.
-        expr.code[at].lane.write(unsafe { &mut *place(out, expr.code[at].lane) }, 0, value);
+        expr.code[at].compute_type.write(unsafe { &mut *place(out, expr.code[at].compute_type) }, 0, value);
     }
 }

@@ -39,7 +39,7 @@ impl Region {
     }
 }
 
-/// Room for one chunk of the widest lane, on a cache line.
+/// Room for one chunk of the widest compute type, on a cache line.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Chunk([u64; CHUNK]);
@@ -104,8 +104,9 @@ impl Epilogue {
             let last_use = last_uses[at]?;
             if let Op::Literal(value) = expr.code[at].op {
                 let mut chunk = Chunk::default();
-                (0..CHUNK)
-                    .for_each(|i| expr.code[at].lane.write(bytemuck::cast_slice_mut(&mut chunk.0), i, value));
+                (0..CHUNK).for_each(|i| {
+                    expr.code[at].compute_type.write(bytemuck::cast_slice_mut(&mut chunk.0), i, value)
+                });
                 literals.push(chunk);
                 return Some(literals.len() - 1);
             }
@@ -118,7 +119,7 @@ impl Epilogue {
         let access = |(index, view): (usize, &View)| Access::new(&grid, index, view.storage());
         let accesses = step.views().enumerate().map(access).collect();
         let is_narrow =
-            step.views().any(|view| view.storage() != Storage::Lane) && grid.columns >= simd.lanes();
+            step.views().any(|view| view.storage() != Storage::Full) && grid.columns >= simd.lanes();
         let chain = is_narrow.then(|| Chain::whole(step, &grid, &expr, simd)).flatten();
         Self { grid, accesses, chain, simd, expr, first_operand: step.inputs.len(), homes, fusions, literals }
     }
@@ -182,7 +183,7 @@ impl Epilogue {
         assert!(
             region.row + region.rows <= self.grid.rows && region.column + region.columns <= self.grid.columns
         );
-        let size = self.expr.result_lane().map_or(0, |lane| lane.size());
+        let size = self.expr.result_type().map_or(0, |result| result.size());
         assert!(results.len() * size_of::<T>() >= (region.len() + CHUNK) * size);
         if let Some(chain) = self.chain.as_ref().filter(|_| stores) {
             let results = Results { start: results.cast(), pitch: region.columns, offsets: None };
@@ -241,7 +242,7 @@ impl Routine for Pass<'_> {
         let mut is_stored = false;
         self.values.clear();
         for (at, instr) in expr.code.iter().enumerate() {
-            let (home, bytes) = (homes[at].unwrap_or(0), instr.lane.size());
+            let (home, bytes) = (homes[at].unwrap_or(0), instr.compute_type.size());
             let dense = |start: *mut u8| Values { start, pitch: (size[1] * bytes) as isize, advances: !0 };
             let number = |start: *mut u8| Values { start, pitch: 0, advances: 0 };
             let mut own = dense(self.registers.wrapping_add(home * (BLOCK / CHUNK + 1)).cast());
@@ -253,7 +254,7 @@ impl Routine for Pass<'_> {
                     Op::Literal(_) => own = number(literals[home].0.as_ptr().cast_mut().cast()),
                     Op::Operand(index) => {
                         let view = first_operand + index;
-                        match accesses[view].even(block).filter(|_| accesses[view].storage == Storage::Lane) {
+                        match accesses[view].even(block).filter(|_| accesses[view].storage == Storage::Full) {
                             Some((offset, 0)) if bytes == 4 && accesses[view].column_stride == 0 => {
                                 let value = *self.context.pointer::<u32>(view).offset(offset);
                                 own.start.cast::<[u32; CHUNK]>().write([value; CHUNK]);
@@ -315,7 +316,7 @@ impl Pass<'_> {
     #[inline(always)]
     fn in_place(&self, view: usize, bytes: usize, size: [usize; 2]) -> Option<Values> {
         let (access, Region { rows, columns, .. }) = (&self.epilogue.accesses[view], self.block);
-        let (offset, stride) = access.even(self.block).filter(|_| access.storage == Storage::Lane)?;
+        let (offset, stride) = access.even(self.block).filter(|_| access.storage == Storage::Full)?;
         let has_rows = rows == size[0] || stride == columns as isize;
         (access.column_stride == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
             start: self.context.pointer::<u8>(view).wrapping_offset(offset * bytes as isize),
@@ -359,7 +360,8 @@ impl Pass<'_> {
     #[inline(always)]
     unsafe fn store(&self, value: Values, size: [usize; 2]) {
         let Epilogue { expr, grid, .. } = self.epilogue;
-        let (bytes, Region { rows, columns, .. }) = (expr.code[expr.code.len() - 1].lane.size(), self.block);
+        let (bytes, Region { rows, columns, .. }) =
+            (expr.code[expr.code.len() - 1].compute_type.size(), self.block);
         let row_stride = match value.advances != 0 {
             true if rows == size[0] => value.pitch / bytes as isize,
             true => columns as isize,
@@ -381,10 +383,10 @@ impl Pass<'_> {
     unsafe fn transfer(&self, view: usize, bytes: usize, near: Strided<u8>, loads: bool) {
         let (access, grid, far) =
             (&self.epilogue.accesses[view], &self.epilogue.grid, self.context.pointer::<u8>(view));
-        // SAFETY: `bytes` is the size of the view's lane, and the caller vouches for `near`.
+        // SAFETY: `bytes` is the size of the view's compute type, and the caller vouches for `near`.
         unsafe {
             match bytes {
-                _ if access.storage != Storage::Lane => {
+                _ if access.storage != Storage::Full => {
                     access.convert(self.epilogue.simd, grid, self.block, far, near.cast(), loads)
                 }
                 4 => access.transfer::<u32>(grid, self.block, far.cast(), near.cast(), loads),

@@ -5,7 +5,7 @@ use std::f64::consts::LOG2_E;
 
 use super::gate::{Curve, Gate};
 use crate::program::{Binary, Expr, Op, Reg, Unary};
-use crate::tensor::{Lane, Scalar};
+use crate::tensor::{ComputeType, Scalar};
 
 /// A function of one earlier value.
 #[derive(Clone, Copy, Debug)]
@@ -32,10 +32,10 @@ impl Fused {
         if let Op::Narrow(..) = formula.op(at) {
             return formula.saturation(at);
         }
-        if let Some(leaky) = formula.leaky(at).filter(|_| expr.code[at].lane == Lane::F32) {
+        if let Some(leaky) = formula.leaky(at).filter(|_| expr.code[at].compute_type == ComputeType::F32) {
             return Some(leaky);
         }
-        if expr.code[at].lane != Lane::F32
+        if expr.code[at].compute_type != ComputeType::F32
             || !matches!(formula.op(at), Op::Binary(Binary::Mul | Binary::Div, ..))
         {
             return None;
@@ -89,7 +89,7 @@ impl Formula<'_> {
         let (mut less, mut narrowings) = (0.0, Vec::new());
         let capped = loop {
             reg = match self.op(reg) {
-                Op::Narrow(dtype, x) if self.0.code[reg].lane == Lane::I32 => {
+                Op::Narrow(dtype, x) if self.0.code[reg].compute_type == ComputeType::I32 => {
                     narrowings.push((dtype.extremes(), less));
                     x
                 }
@@ -97,7 +97,7 @@ impl Formula<'_> {
                     less += self.number(number)?;
                     x
                 }
-                Op::Convert(x) if self.0.code[x].lane == Lane::F32 => break x,
+                Op::Convert(x) if self.0.code[x].compute_type == ComputeType::F32 => break x,
                 _ => return None,
             };
         };

@@ -6,13 +6,13 @@ use super::Simd;
 use super::epilogue::{BLOCK, Epilogue};
 use super::kernel::{Context, Kernel, source_len};
 use crate::program::{Step, reference};
-use crate::tensor::{Elements, Lane, Tensor};
+use crate::tensor::{ComputeType, Elements, Tensor};
 use crate::{Error, Result};
 
 pub struct Gather {
     epilogue: Epilogue,
-    /// The lane and the source's length of the data, and then of each index.
-    sources: Vec<(Lane, usize)>,
+    /// The compute type and the source's length of the data, and then of each index.
+    sources: Vec<(ComputeType, usize)>,
     /// The size and the stride of each indexed axis.
     axes: Vec<(usize, isize)>,
     /// A table of embeddings stays in its file, where only the rows that are asked for are touched.
@@ -28,7 +28,7 @@ impl Gather {
                 .filter(|table| table.stored().is_some() || table.quantized().is_some())
                 .cloned(),
             epilogue: Epilogue::new(step, simd),
-            sources: step.inputs.iter().map(|view| (view.lane(), source_len(view))).collect(),
+            sources: step.inputs.iter().map(|view| (view.compute_type(), source_len(view))).collect(),
             axes: (step.output.layout.rank()..data.rank())
                 .map(|axis| (data.shape[axis], data.strides[axis]))
                 .collect(),
@@ -83,8 +83,10 @@ impl Gather {
     fn locate(&self, context: &Context, offset: impl Fn(usize) -> isize) -> Result<usize> {
         let mut at = offset(0);
         for (view, &(size, stride)) in (1..).zip(&self.axes) {
-            let (lane, len) = self.sources[view];
-            let index = lane.read(context.source(view, len * lane.size()), offset(view) as usize).to_i64();
+            let (compute_type, len) = self.sources[view];
+            let index = compute_type
+                .read(context.source(view, len * compute_type.size()), offset(view) as usize)
+                .to_i64();
             let wrapped = if index < 0 { index + size as i64 } else { index };
             if wrapped as u64 >= size as u64 {
                 return Err(reference::index_error(index, size));
@@ -101,14 +103,14 @@ impl Kernel for Gather {
     }
 
     fn run(&self, context: &Context) -> Result<()> {
-        let (lane, len) = self.sources[0];
+        let (compute_type, len) = self.sources[0];
         if let Some(matrix) = self.table.as_ref().and_then(Tensor::quantized) {
             let codes = matrix.open()?;
             return self.gather_runs(context, |at, run| codes.dequantize(at, run));
         }
         let data = match &self.table {
             Some(table) => table.elements()?,
-            None if lane.size() == 4 => Elements::Words(context.source(0, len)),
+            None if compute_type.size() == 4 => Elements::Words(context.source(0, len)),
             None => Elements::Wide(context.source(0, len)),
         };
         match data {

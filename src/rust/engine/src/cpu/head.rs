@@ -11,7 +11,7 @@ use super::tile::Rows;
 use super::vector::{Vector, opaque};
 use crate::plan::Grid;
 use crate::program::{Binary, Expr, Instr, Op, Reg, Step};
-use crate::tensor::{Lane, coalesce};
+use crate::tensor::{ComputeType, coalesce};
 
 /// A view whose columns are adjacent and whose rows are evenly spaced.
 #[derive(Clone, Copy)]
@@ -76,12 +76,12 @@ impl Ending {
     /// Sums of integers have no head.
     pub fn new(step: &Step, simd: Simd) -> Self {
         let grid = Grid::new(step);
-        let (head, rest) = match step.inputs[0].lane() {
-            Lane::F32 => Head::split(step, &grid),
+        let (head, rest) = match step.inputs[0].compute_type() {
+            ComputeType::F32 => Head::split(step, &grid),
             _ => (Head::default(), step.expr.clone()),
         };
-        let output =
-            Plain::of(&grid, grid.column_strides.len() - 1).filter(|_| step.output.lane().size() == 4);
+        let output = Plain::of(&grid, grid.column_strides.len() - 1)
+            .filter(|_| step.output.compute_type().size() == 4);
         let is_direct = output.is_some() && rest.code.len() == 1;
         Self { head, rest: Epilogue::with_formula(step, grid, rest, simd), output, is_direct }
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::Result;
 use crate::plan::{Product, WeightCache};
 use crate::program::{Prim, Reduction, RowOp, Source, Step, View, reference};
-use crate::tensor::{Block, DType, Lane};
+use crate::tensor::{Block, ComputeType, DType};
 
 pub trait Kernel: Sync {
     fn run(&self, context: &Context) -> Result<()>;
@@ -112,7 +112,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
         return method.kernel(step, resources);
     }
     let simd = resources.simd;
-    let is_f32 = step.inputs.first().is_some_and(|view| view.lane() == Lane::F32);
+    let is_f32 = step.inputs.first().is_some_and(|view| view.compute_type() == ComputeType::F32);
     let fits_windows = step.output.layout.rank() <= super::windows::AXES + 2;
     Ok(match &step.prim {
         Prim::Map => Box::new(Map(Epilogue::new(step, simd))),
@@ -142,7 +142,7 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
 }
 
 fn for_product(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
-    let (product, is_f32) = (Product::new(step), step.inputs[0].lane() == Lane::F32);
+    let (product, is_f32) = (Product::new(step), step.inputs[0].compute_type() == ComputeType::F32);
     if let Some(right) = compressed::Compressed::of(step, &product, resources)? {
         return Ok(compressed::kernel(step, product, right, resources));
     }
@@ -194,8 +194,9 @@ struct Reference(Step);
 
 impl Kernel for Reference {
     fn run(&self, context: &Context) -> Result<()> {
-        let whole =
-            |(index, view): (usize, &View)| context.source(index, source_len(view) * view.lane().size());
+        let whole = |(index, view): (usize, &View)| {
+            context.source(index, source_len(view) * view.compute_type().size())
+        };
         let sources: Vec<&[u8]> = self.0.reads().enumerate().map(whole).collect();
         // SAFETY: the last pointer is to the step's target, which it alone uses.
         let output = unsafe {

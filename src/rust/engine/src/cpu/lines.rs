@@ -15,7 +15,7 @@ use super::vector::{Routine, Vector, prefetch};
 use crate::Result;
 use crate::plan::Product;
 use crate::program::{Slots, Step, WindowAxis};
-use crate::tensor::{Lane, Layout, listed};
+use crate::tensor::{ComputeType, Layout, listed};
 
 /// Pixels in a run. Their sums and a line of the filter fit in 16 registers.
 const RUN: usize = 7;
@@ -54,7 +54,7 @@ pub fn suits(step: &Step, window: &[WindowAxis]) -> bool {
 
 /// The same for a convolution with several channels in a group.
 pub fn suits_groups(step: &Step, product: &Product, window: &[WindowAxis], simd: Simd) -> bool {
-    step.inputs[0].lane() == Lane::F32
+    step.inputs[0].compute_type() == ComputeType::F32
         && step.inputs[1].constant().is_some()
         && product.batches > 1
         && product.channels == product.columns

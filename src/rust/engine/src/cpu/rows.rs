@@ -24,7 +24,7 @@ impl Rows {
         let epilogue = Epilogue::new(step, simd);
         let may_be_direct = matches!(op, RowOp::Normalize { .. })
             && epilogue.grid.column_strides[0] == 1
-            && step.views().all(|view| view.storage() == Storage::Lane);
+            && step.views().all(|view| view.storage() == Storage::Full);
         let direct = may_be_direct.then(|| Ending::new(step, simd)).filter(|ending| ending.is_direct);
         Self { op, epilogue, direct }
     }

@@ -3,7 +3,7 @@
 use super::kernel::{Context, Kernel, source_len};
 use crate::plan::Grid;
 use crate::program::{Binary, Step, reference};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 use crate::{Result, interrupt};
 
 /// Updates between two chances to be interrupted.
@@ -12,8 +12,8 @@ const STRETCH: usize = 1 << 16;
 pub struct Scatter {
     grid: Grid,
     combine: Option<Binary>,
-    /// The lane and the source's length of the updates, of each index, and of the output.
-    sources: Vec<(Lane, usize)>,
+    /// The compute type and the source's length of the updates, of each index, and of the output.
+    sources: Vec<(ComputeType, usize)>,
     /// The size and the stride of each indexed axis.
     axes: Vec<(usize, isize)>,
 }
@@ -25,7 +25,7 @@ impl Scatter {
         Self {
             grid: Grid::new(step),
             combine,
-            sources: step.views().map(|view| (view.lane(), source_len(view))).collect(),
+            sources: step.views().map(|view| (view.compute_type(), source_len(view))).collect(),
             axes: indexed.map(|axis| (output.shape[axis], output.strides[axis])).collect(),
         }
     }
@@ -66,8 +66,10 @@ impl Scatter {
     fn indexed(&self, context: &Context, offset: impl Fn(usize) -> isize) -> Result<isize> {
         let mut at = 0;
         for (view, &(size, stride)) in (1..).zip(&self.axes) {
-            let (lane, len) = self.sources[view];
-            let index = lane.read(context.source(view, len * lane.size()), offset(view) as usize).to_i64();
+            let (compute_type, len) = self.sources[view];
+            let index = compute_type
+                .read(context.source(view, len * compute_type.size()), offset(view) as usize)
+                .to_i64();
             if !(-(size as i64)..size as i64).contains(&index) {
                 return Err(reference::index_error(index, size));
             }
@@ -79,7 +81,7 @@ impl Scatter {
 
 /// Whether it has a loop for the step.
 pub fn suits(step: &Step, combine: Option<Binary>) -> bool {
-    combine.is_none() || (combine == Some(Binary::Add) && step.output.lane() == Lane::F32)
+    combine.is_none() || (combine == Some(Binary::Add) && step.output.compute_type() == ComputeType::F32)
 }
 
 impl Kernel for Scatter {

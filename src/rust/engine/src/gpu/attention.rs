@@ -8,7 +8,7 @@ use super::launch::{Binding, Launch, is_aligned, is_narrow};
 use super::matrices::{FRAGMENT, Teams};
 use crate::plan::Grid;
 use crate::program::{Blind, Expr, Step};
-use crate::tensor::{Lane, Layout, coalesce};
+use crate::tensor::{ComputeType, Layout, coalesce};
 
 const LARGEST_HEAD: usize = 256;
 /// The queries and the keys that `attention_split` takes at a time.
@@ -24,7 +24,9 @@ const DEEPEST_IN_REGISTERS: usize = 64;
 pub fn supports(step: &Step) -> bool {
     let fits = |input: usize| {
         let size = step.inputs[input].shape()[step.output.layout.rank() - 1];
-        size.is_multiple_of(4) && size <= LARGEST_HEAD && step.inputs[input].lane() == Lane::F32
+        size.is_multiple_of(4)
+            && size <= LARGEST_HEAD
+            && step.inputs[input].compute_type() == ComputeType::F32
     };
     fits(0) && fits(2)
 }
@@ -75,7 +77,7 @@ pub fn launches(step: &Step, grid: &Grid, score: &Expr, blind: Blind, target: &T
     set_blind(&mut merge, blind);
     for (own, is_written) in [(&mut launch, true), (&mut merge, false)] {
         let partial = Binding::Scratch(0..16 * grid.rows * splits * (sizes.quads + 1));
-        own.bind("partial", partial, Lane::F32, true, is_written);
+        own.bind("partial", partial, ComputeType::F32, true, is_written);
         own.parameter("splits", splits);
     }
     vec![launch, merge]

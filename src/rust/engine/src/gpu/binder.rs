@@ -194,6 +194,6 @@ impl<'a> Binder<'a> {
 }
 
 fn in_bytes(view: &View, elements: &Range<usize>) -> Range<usize> {
-    let size = view.storage().size(view.lane());
+    let size = view.storage().size(view.compute_type());
     elements.start * size..elements.end * size
 }

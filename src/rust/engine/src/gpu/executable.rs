@@ -166,7 +166,7 @@ impl Recorded {
             } else {
                 None
             };
-            if found.is_some() && port.buffer.storage != Storage::Lane {
+            if found.is_some() && port.buffer.storage != Storage::Full {
                 return Err(self.feedback.resident_import());
             }
             port.is_resident = found.is_some();

@@ -1,13 +1,13 @@
 //! A step's formula as WGSL statements. The functions that they call are in `math.wgsl`.
 
 use crate::program::{Binary, Expr, Op, Unary};
-use crate::tensor::{DType, Lane};
+use crate::tensor::{ComputeType, DType};
 
 /// Whether a shader can compute an instruction at its full width. Vulkan has few functions of doubles.
 pub fn is_supported(expr: &Expr) -> bool {
     expr.code.iter().all(|instr| match instr.op {
-        Op::Unary(f, x) if expr.code[x].lane == Lane::F64 => f.is_cheap() || f == Unary::Sqrt,
-        Op::Binary(Binary::Pow | Binary::Rem, ..) => instr.lane != Lane::F64,
+        Op::Unary(f, x) if expr.code[x].compute_type == ComputeType::F64 => f.is_cheap() || f == Unary::Sqrt,
+        Op::Binary(Binary::Pow | Binary::Rem, ..) => instr.compute_type != ComputeType::F64,
         _ => true,
     })
 }
@@ -16,14 +16,16 @@ pub fn is_supported(expr: &Expr) -> bool {
 /// parameters that start with `name`.
 pub fn statements(name: &str, expr: &Expr, first_operand: usize) -> Vec<String> {
     let statement = |at: usize| {
-        let lane = expr.code[at].lane.name();
+        let lane = expr.code[at].compute_type.name();
         let value = match expr.code[at].op {
             Op::Result => "result".into(),
             Op::Operand(index) => format!("v{}", first_operand + index),
-            Op::Literal(_) if expr.code[at].lane.size() == 4 => format!("bitcast<{lane}>(p.{name}{at}_0)"),
+            Op::Literal(_) if expr.code[at].compute_type.size() == 4 => {
+                format!("bitcast<{lane}>(p.{name}{at}_0)")
+            }
             Op::Literal(_) => format!("bitcast<{lane}>(join_words(p.{name}{at}_0, p.{name}{at}_1))"),
-            Op::Unary(f, x) => unary(f, expr.code[x].lane, &format!("t{x}")),
-            Op::Binary(f, a, b) => binary(f, expr.code[a].lane, &format!("t{a}"), &format!("t{b}")),
+            Op::Unary(f, x) => unary(f, expr.code[x].compute_type, &format!("t{x}")),
+            Op::Binary(f, a, b) => binary(f, expr.code[a].compute_type, &format!("t{a}"), &format!("t{b}")),
             Op::Select(test, a, b) => format!("select(t{b}, t{a}, t{test} != 0)"),
             Op::Convert(x) => format!("{lane}(t{x})"),
             Op::Narrow(dtype, x) => narrow(dtype, &format!("t{x}")),
@@ -33,10 +35,10 @@ pub fn statements(name: &str, expr: &Expr, first_operand: usize) -> Vec<String> 
     (0..expr.code.len()).map(statement).chain([format!("return t{};", expr.code.len() - 1)]).collect()
 }
 
-fn unary(f: Unary, lane: Lane, x: &str) -> String {
+fn unary(f: Unary, lane: ComputeType, x: &str) -> String {
     let name = format!("{f:?}").to_lowercase();
     match f {
-        Unary::Neg if lane == Lane::U64 => format!("u64(0) - {x}"),
+        Unary::Neg if lane == ComputeType::U64 => format!("u64(0) - {x}"),
         Unary::Neg => format!("-{x}"),
         Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sqrt | Unary::Exp => {
             format!("{name}({x})")
@@ -46,7 +48,7 @@ fn unary(f: Unary, lane: Lane, x: &str) -> String {
     }
 }
 
-pub fn binary(f: Binary, lane: Lane, a: &str, b: &str) -> String {
+pub fn binary(f: Binary, lane: ComputeType, a: &str, b: &str) -> String {
     let symbol = match f {
         Binary::Add | Binary::Sub | Binary::Mul if lane.is_float() => {
             return format!("exact_{}_{}({a}, {b})", format!("{f:?}").to_lowercase(), lane.name());

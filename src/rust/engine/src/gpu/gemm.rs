@@ -20,7 +20,7 @@ pub fn launches(
     form: Form,
     target: &Target,
 ) -> Vec<Launch> {
-    let lane = step.inputs[0].lane();
+    let lane = step.inputs[0].compute_type();
     let depth = if form == Form::Bytes { product.depth / 4 } else { product.depth };
     // Four columns of the product are four of the grid only if no vector straddles two groups.
     let width = if product.columns.is_multiple_of(4) { 4 } else { 1 };
@@ -139,7 +139,7 @@ fn bind_weights(launch: &mut Launch, constant: &Tensor, packing: Packing, in_oct
         Form::Halves if launch.has("computes_in_f16") => "vec4<f16>".into(),
         Form::Halves | Form::Bfloats => "vec2<u32>".into(),
         Form::Bytes => "vec4<u32>".into(),
-        _ => format!("vec4<{}>", constant.dtype().lane().name()),
+        _ => format!("vec4<{}>", constant.dtype().compute_type().name()),
     };
     launch.bind_as("right", Binding::Packed(constant.clone(), packing), &element, false);
 }

@@ -9,7 +9,7 @@ use super::weights::{Form, Packing};
 use super::{codes, formula};
 use crate::plan::{Grid, Panels};
 use crate::program::{Binary, Step, View};
-use crate::tensor::{Lane, Quantized, Tensor};
+use crate::tensor::{ComputeType, Quantized, Tensor};
 
 /// Declares what `indexing.wgsl` needs. The indexed axes are the last ones of `view`.
 fn indexing(launch: &mut Launch, step: &Step, view: &View) {
@@ -18,8 +18,9 @@ fn indexing(launch: &mut Launch, step: &Step, view: &View) {
         launch.parameter(format!("bound{index}"), view.shape()[axis]);
         launch.parameter(format!("step{index}"), view.layout.strides[axis]);
     }
-    launch.fact("indices", Value::from_iter(step.inputs[1..].iter().map(|index| index.lane().name())));
-    launch.bind("status", Binding::Status, Lane::I32, false, true);
+    launch
+        .fact("indices", Value::from_iter(step.inputs[1..].iter().map(|index| index.compute_type().name())));
+    launch.bind("status", Binding::Status, ComputeType::I32, false, true);
 }
 
 /// Data that exceeds the binding range takes a launch for each part, which does the elements in that part.
@@ -29,7 +30,7 @@ pub fn gather(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
     }
     let (data, whole) = (&step.inputs[0], bound_range(&step.inputs[0]));
     let part_len =
-        target.info.max_binding_bytes / data.lane().size() / binding_step(data) * binding_step(data);
+        target.info.max_binding_bytes / data.compute_type().size() / binding_step(data) * binding_step(data);
     let takes_rows = grid.column_strides[1..step.inputs.len()].iter().all(|&stride| stride == 0);
     let width = if takes_rows && whole.len() <= part_len { widest(grid) } else { 1 };
     let part = |start: usize| {
@@ -121,7 +122,10 @@ pub fn scatter(step: &Step, combine: Option<Binary>) -> Launch {
     launch.epilogue(&step, &grid, 0, 1);
     indexing(&mut launch, &step, &step.output);
     launch.parameter("run", run);
-    launch.fact("combine", combine.map_or("b".into(), |f| formula::binary(f, step.output.lane(), "a", "b")));
+    launch.fact(
+        "combine",
+        combine.map_or("b".into(), |f| formula::binary(f, step.output.compute_type(), "a", "b")),
+    );
     launch
 }
 

@@ -6,7 +6,7 @@ use super::method::Problem;
 use super::{attention, formula, indexing, recurrent, reduce, region, sliding};
 use crate::plan::{Grid, Product};
 use crate::program::{Op, Prim, RowOp, Step};
-use crate::tensor::{DType, Lane};
+use crate::tensor::{ComputeType, DType};
 
 /// Invocations in a workgroup. Every device allows 128.
 pub const THREADS: usize = 128;
@@ -14,14 +14,14 @@ pub const THREADS: usize = 128;
 /// Whether the device can compute the step at its full width, and to its end.
 pub fn supports(step: &Step, target: &Target) -> bool {
     let has = |lane| match lane {
-        Lane::F32 | Lane::I32 => true,
-        Lane::F64 => target.info.has.float64,
-        Lane::I64 | Lane::U64 => target.info.has.int64,
+        ComputeType::F32 | ComputeType::I32 => true,
+        ComputeType::F64 => target.info.has.float64,
+        ComputeType::I64 | ComputeType::U64 => target.info.has.int64,
     };
     let iterations = match &step.prim {
         Prim::Reduce(_) => (step.inputs[0].layout.len() / step.output.layout.len()).div_ceil(THREADS),
         Prim::Rows(RowOp::Scan(_)) => 2 * row_length(step).div_ceil(THREADS),
-        Prim::Rows(_) if step.inputs[0].lane() == Lane::F64 => return false,
+        Prim::Rows(_) if step.inputs[0].compute_type() == ComputeType::F64 => return false,
         Prim::Rows(_) => 3 * row_length(step).div_ceil(THREADS),
         Prim::Pool(_, window) => 2 * window.iter().map(|axis| axis.taps).product::<usize>(),
         Prim::Scatter(Some(_)) => {
@@ -33,7 +33,7 @@ pub fn supports(step: &Step, target: &Target) -> bool {
         Prim::RegionConv(_) => 0,
         Prim::Gather | Prim::GroupedMatMul if !indexing::supports_gather(step, target) => return false,
         Prim::GroupedMatMul => step.inputs[2].shape()[3],
-        Prim::Recurrent(_) if step.output.lane() == Lane::F64 => return false,
+        Prim::Recurrent(_) if step.output.compute_type() == ComputeType::F64 => return false,
         Prim::Recurrent(_) => row_length(step),
         // Products cut their own depth into parts.
         Prim::Map
@@ -47,10 +47,10 @@ pub fn supports(step: &Step, target: &Target) -> bool {
     // A buffer of parameters may join the views, and so may a status word or the scales of packed weights.
     step.views().count() + 2 <= target.info.max_bindings
         && iterations <= target.max_iterations()
-        && step.views().all(|view| view.dtype != DType::Str && has(view.lane()))
+        && step.views().all(|view| view.dtype != DType::Str && has(view.compute_type()))
         && step
             .formulas()
-            .all(|expr| expr.code.iter().all(|instr| has(instr.lane)) && formula::is_supported(expr))
+            .all(|expr| expr.code.iter().all(|instr| has(instr.compute_type)) && formula::is_supported(expr))
 }
 
 /// Each launch needs the one before it to have ended.

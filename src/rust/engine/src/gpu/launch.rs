@@ -9,7 +9,7 @@ use super::formula;
 use super::weights::Packing;
 use crate::plan::Grid;
 use crate::program::{Expr, Op, Step, Storage, View};
-use crate::tensor::{Lane, Layout, Tensor};
+use crate::tensor::{ComputeType, Layout, Tensor};
 
 /// A binding starts on a multiple of this many 32-bit elements, which meets every device's alignment.
 pub const BINDING_STEP: usize = 64;
@@ -84,7 +84,7 @@ impl Launch {
     pub fn check_range(&mut self) {
         if !self.has("checks_range") {
             self.fact("checks_range", true);
-            self.bind("overflow", Binding::Status, Lane::I32, false, true);
+            self.bind("overflow", Binding::Status, ComputeType::I32, false, true);
         }
     }
 
@@ -102,7 +102,14 @@ impl Launch {
     }
 
     /// Declares `name` as an array of `lane`, or of vectors of four.
-    pub fn bind(&mut self, name: &str, binding: Binding, lane: Lane, as_vectors: bool, is_written: bool) {
+    pub fn bind(
+        &mut self,
+        name: &str,
+        binding: Binding,
+        lane: ComputeType,
+        as_vectors: bool,
+        is_written: bool,
+    ) {
         let element = match binding {
             Binding::Status => "atomic<i32>".into(),
             _ => type_name(lane.name(), as_vectors),
@@ -123,9 +130,9 @@ impl Launch {
     pub fn bind_view(&mut self, name: &str, view: &View, as_vectors: bool, is_written: bool) -> isize {
         let range = bound_range(view);
         let start = range.start as isize;
-        let value = type_name(view.lane().name(), as_vectors);
+        let value = type_name(view.compute_type().name(), as_vectors);
         let element = if is_narrow(view) { type_name("f16", as_vectors) } else { value.clone() };
-        self.facts.lanes.insert(view.lane().name());
+        self.facts.lanes.insert(view.compute_type().name());
         self.facts.buffers.push(Declaration { name: name.into(), element, value: Some(value), is_written });
         self.bindings.push(Binding::Part(view.clone(), range));
         if is_written && is_narrow(view) {
@@ -177,7 +184,7 @@ impl Launch {
             let is_operand = (step.inputs.len()..output).contains(&index);
             self.facts.views.push(GridView {
                 name,
-                lane: view.lane().name(),
+                lane: view.compute_type().name(),
                 as_vectors,
                 column_stride,
                 is_operand,
@@ -186,7 +193,7 @@ impl Launch {
 
         self.fact("row_axes", sizes.len());
         self.fact("width", width);
-        self.fact("result", step.expr.result_lane().unwrap_or(Lane::I32).name());
+        self.fact("result", step.expr.result_type().unwrap_or(ComputeType::I32).name());
         self.formula("formula", &step.expr, step.inputs.len());
     }
 
@@ -195,12 +202,12 @@ impl Launch {
         for (at, instr) in expr.code.iter().enumerate() {
             if let Op::Literal(value) = instr.op {
                 let mut words = [0u32; 2];
-                instr.lane.write(bytemuck::cast_slice_mut(&mut words), 0, value);
-                (0..instr.lane.size() / 4)
+                instr.compute_type.write(bytemuck::cast_slice_mut(&mut words), 0, value);
+                (0..instr.compute_type.size() / 4)
                     .for_each(|half| self.parameter(format!("{name}{at}_{half}"), words[half]));
             }
         }
-        self.facts.lanes.extend(expr.code.iter().map(|instr| instr.lane.name()));
+        self.facts.lanes.extend(expr.code.iter().map(|instr| instr.compute_type.name()));
         self.facts.formulas.insert(name, formula::statements(name, expr, first_operand));
     }
 }

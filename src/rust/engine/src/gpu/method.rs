@@ -52,8 +52,11 @@ impl<'a> Problem<'a> {
         let taps: String =
             window.map(|axis| format!(" {}/{}/{}", axis.taps, axis.stride, axis.dilation)).collect();
         let right = if self.step.inputs[1].constant().is_some() { self.form.name() } else { "view" };
-        let lane =
-            if allows_halves(self.step, self.target) { "f16" } else { self.step.inputs[0].lane().name() };
+        let lane = if allows_halves(self.step, self.target) {
+            "f16"
+        } else {
+            self.step.inputs[0].compute_type().name()
+        };
         let norm = if self.is_normed() { " normed" } else { "" };
         format!("{lane} {right} {batches}x{rows}x{columns}x{depth}/{channels}{taps}{norm}")
     }
@@ -131,7 +134,7 @@ impl<'a> Problem<'a> {
         suits
             && is_able
             && (can_norm || !self.is_normed())
-            && tiling.fits(self.step.inputs[0].lane(), self.target)
+            && tiling.fits(self.step.inputs[0].compute_type(), self.target)
     }
 
     fn suits_matrices(&self) -> bool {
@@ -151,7 +154,7 @@ impl<'a> Problem<'a> {
     fn limited(&self, method: Method) -> Method {
         let (product, tiling) = (self.product(method), method.tiling);
         let sums = product.batches * product.rows * product.columns.next_multiple_of(4);
-        let most = self.target.info.max_binding_bytes / (sums * self.step.inputs[0].lane().size());
+        let most = self.target.info.max_binding_bytes / (sums * self.step.inputs[0].compute_type().size());
         let least = (product.depth / tiling.depth()).div_ceil(self.target.max_iterations());
         Method { tiling: tiling.with_splits(tiling.splits.min(most).max(least).max(1)), ..method }
     }

@@ -12,7 +12,7 @@ use super::launch::{Binding, Launch};
 use super::weights::{Form, Packing};
 use crate::plan::Recurrent;
 use crate::program::{Cell, CellOperand, Op, Step, View};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// The most turns in a submission. A turn takes some microseconds, however little it computes.
 pub const TURNS_A_SUBMISSION: f64 = 16_384.0;
@@ -103,7 +103,7 @@ fn launch(
     launch.fact("across", tiling.units);
     launch.fact("band", tiling.rows);
     launch.fact("slices", tiling.slices);
-    launch.facts.lanes.insert(Lane::I32.name());
+    launch.facts.lanes.insert(ComputeType::I32.name());
     launch.fact("phases", Value::from_iter(phases.map(|index| describe(cell, index))));
     launch
 }

@@ -6,24 +6,27 @@ use super::kernels::{THREADS, widest};
 use super::launch::Launch;
 use crate::plan::{Grid, inner_axes};
 use crate::program::{Reduction, RowOp, Step, View};
-use crate::tensor::{Lane, Scalar};
+use crate::tensor::{ComputeType, Scalar};
 
 /// Gives the facts `identity` and `combine`, which is an expression of `a` and `b`.
 pub fn combining(launch: &mut Launch, op: Reduction, view: &View) {
     let identity = match op.identity(view.dtype) {
-        Scalar::Float(x) if view.lane() == Lane::F32 => u64::from((x as f32).to_bits()),
+        Scalar::Float(x) if view.compute_type() == ComputeType::F32 => u64::from((x as f32).to_bits()),
         Scalar::Float(x) => x.to_bits(),
         other => other.to_i64() as u64,
     };
     launch.parameter("identity_0", identity as u32);
-    if view.lane().size() == 8 {
+    if view.compute_type().size() == 8 {
         launch.parameter("identity_1", (identity >> 32) as u32);
     }
-    let bits =
-        if view.lane().size() == 8 { "join_words(p.identity_0, p.identity_1)" } else { "p.identity_0" };
-    launch.fact("identity", format!("bitcast<{}>({bits})", view.lane().name()));
-    launch.fact("lane", view.lane().name());
-    launch.fact("combine", formula::binary(op.combiner(), view.lane(), "a", "b"));
+    let bits = if view.compute_type().size() == 8 {
+        "join_words(p.identity_0, p.identity_1)"
+    } else {
+        "p.identity_0"
+    };
+    launch.fact("identity", format!("bitcast<{}>({bits})", view.compute_type().name()));
+    launch.fact("lane", view.compute_type().name());
+    launch.fact("combine", formula::binary(op.combiner(), view.compute_type(), "a", "b"));
 }
 
 /// How many invocations share each of `outputs` reductions of `len` elements: enough to fill the device, or
@@ -47,7 +50,7 @@ pub fn reduce(step: &Step, grid: &Grid, op: Reduction, target: &Target) -> Launc
         // Eight neighbouring outputs share a workgroup, so that its loads use whole memory sectors.
         team = team.min(THREADS / 8);
     }
-    let adds_floats = op == Reduction::Sum && step.inputs[0].lane() == Lane::F32;
+    let adds_floats = op == Reduction::Sum && step.inputs[0].compute_type() == ComputeType::F32;
     let mut launch =
         in_teams("reduce", outputs, team, is_adjacent, adds_floats && target.info.has.subgroup.is_some());
     launch.epilogue(step, grid, 0, 1);

@@ -9,7 +9,7 @@ use super::reduce::combining;
 use super::weights::{Form, Packing};
 use crate::plan::{Grid, Product};
 use crate::program::{Reduction, Step, WindowAxis};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// The most inputs of one line that an invocation holds.
 const LONGEST_REACH: usize = 16;
@@ -77,7 +77,7 @@ pub fn depthwise(
     launch.bind(
         "weights",
         Binding::Packed(weights, packing),
-        step.inputs[1].lane(),
+        step.inputs[1].compute_type(),
         widest(grid) == 4,
         false,
     );
@@ -89,7 +89,8 @@ pub fn depthwise(
 /// still enough invocations to fill the device.
 fn run_length(step: &Step, grid: &Grid, window: &[WindowAxis], target: &Target) -> Option<usize> {
     let (&[_, points], input) = (window, &step.inputs[0]) else { return None };
-    let has_vectors = input.lane() == Lane::F32 && widest(grid) == 4 && is_aligned(&input.layout.axes(0..3));
+    let has_vectors =
+        input.compute_type() == ComputeType::F32 && widest(grid) == 4 && is_aligned(&input.layout.axes(0..3));
     let least_threads = if target.info.is_software() { 0 } else { 256 * target.cores };
     [4, 2].into_iter().filter(|_| has_vectors).find(|run| {
         let reach = (run - 1) * points.stride + (points.taps - 1) * points.dilation + 1;

@@ -62,7 +62,7 @@ fn excess(step: &Step, target: &Target) -> usize {
         // `supports` has found room for its codes.
         Prim::GroupedMatMul if view.constant().and_then(Tensor::quantized).is_some() => 0,
         Prim::Append { stride, most } if index == step.reads().count() => {
-            view.lane().size() * (bound_range(view).len() + most * stride)
+            view.compute_type().size() * (bound_range(view).len() + most * stride)
         }
         // So do these, with the images that a filter's gradient sums over.
         Prim::RegionConv(window) if window.pass == Pass::Filter && index < step.inputs.len() => {
@@ -75,7 +75,7 @@ fn excess(step: &Step, target: &Target) -> usize {
                 return codes::bytes(&Packing::new(&product, Form::Codes), matrix);
             }
             let padded = product.batches.next_multiple_of(4) * product.depth;
-            view.lane().size()
+            view.compute_type().size()
                 * if is_depthwise(step, &product) {
                     padded
                 } else {
@@ -85,7 +85,7 @@ fn excess(step: &Step, target: &Target) -> usize {
         Prim::Recurrent(_) if index == Cell::WEIGHTS && view.constant().is_some() => {
             4 * recurrent::packing(&Recurrent::new(step)).len()
         }
-        _ => view.lane().size() * bound_range(view).len(),
+        _ => view.compute_type().size() * bound_range(view).len(),
     });
     bound.map(|bytes| bytes.saturating_sub(target.info.max_binding_bytes)).sum()
 }

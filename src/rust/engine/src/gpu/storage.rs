@@ -9,7 +9,7 @@ use super::device::Target;
 use super::recurrent;
 use crate::plan::Recurrent;
 use crate::program::{Binary, Buffer, Op, Prim, Program, Reduction, RowOp, Step, Storage, Unary, View};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// A smaller buffer costs no more time in float32.
 const LEAST_LEN: usize = 1024;
@@ -43,7 +43,7 @@ pub fn narrow(program: &mut Program, pinned: &[Buffer], target: &Target) {
     };
     program.set_storage(|buffer| {
         let is_narrow = target.may_round(buffer.dtype) && chosen.contains(&buffer) && !wide.contains(&buffer);
-        if is_narrow { Storage::F16 } else { Storage::Lane }
+        if is_narrow { Storage::F16 } else { Storage::Full }
     });
 }
 
@@ -113,7 +113,7 @@ fn needs_last_digits(step: &Step) -> bool {
     let code = &step.expr.code;
     code.iter().any(|instr| match instr.op {
         Op::Unary(f, _) => matches!(f, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sin | Unary::Cos),
-        Op::Convert(x) => code[x].lane == Lane::F32 && !instr.lane.is_float(),
+        Op::Convert(x) => code[x].compute_type == ComputeType::F32 && !instr.compute_type.is_float(),
         _ => false,
     })
 }

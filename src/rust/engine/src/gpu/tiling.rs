@@ -7,7 +7,7 @@ use minijinja::{Value, context};
 
 use super::device::Target;
 use super::matrices::Teams;
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Family {
@@ -166,7 +166,7 @@ impl Tiling {
     }
 
     /// Whether the device can run it on operands of `lane`.
-    pub(super) fn fits(self, lane: Lane, target: &Target) -> bool {
+    pub(super) fn fits(self, lane: ComputeType, target: &Target) -> bool {
         if self.family == Family::Matrices {
             return Teams::of(self, target).is_some();
         }

@@ -6,7 +6,7 @@ use super::{codes, transfer};
 use crate::plan::packing;
 use crate::plan::{Panels, Product};
 use crate::program::Step;
-use crate::tensor::{Block, DType, Lane, Storage, Tensor};
+use crate::tensor::{Block, ComputeType, DType, Storage, Tensor};
 use crate::threads::Pool;
 use crate::{Result, error};
 
@@ -40,7 +40,7 @@ impl Form {
             Self::Bytes
         } else if allows_halves(step, target) && !product.right.is_transformed() {
             Self::Halves
-        } else if !product.is_grouped && right.lane() == Lane::F32 && fits_bfloat16(constant) {
+        } else if !product.is_grouped && right.compute_type() == ComputeType::F32 && fits_bfloat16(constant) {
             Self::Bfloats
         } else {
             Self::Plain
@@ -73,7 +73,7 @@ fn fits_bfloat16(weights: &Tensor) -> bool {
 
 /// Whether the user allows it, or the model's own numbers are half floats.
 pub fn allows_halves(step: &Step, target: &Target) -> bool {
-    step.inputs[0].lane() == Lane::F32
+    step.inputs[0].compute_type() == ComputeType::F32
         && (target.allows_halves || step.inputs[..2].iter().all(|view| view.dtype == DType::F16))
 }
 

@@ -10,7 +10,7 @@ use super::weights::{Form, Packing};
 use crate::plan::winograd::{GREATEST, GREATEST_RATIO, ORDINARY, POINTS, PRODUCTS};
 use crate::plan::{Grid, Product, Winograd};
 use crate::program::{Buffer, Expr, Op, Prim, Source, Step, View};
-use crate::tensor::{DType, Lane, Layout};
+use crate::tensor::{ComputeType, DType, Layout};
 
 /// The batch of products, if the step is such a convolution and they fit the device.
 pub fn products(step: &Step, direct: &Product, target: &Target) -> Option<Product> {
@@ -60,7 +60,7 @@ pub fn launches(
     let products = Step {
         prim: Prim::MatMul,
         inputs: vec![left.clone(), step.inputs[1].clone()],
-        expr: Expr::of(Op::Result, Lane::F32),
+        expr: Expr::of(Op::Result, ComputeType::F32),
         operands: Vec::new(),
         output: sums.clone(),
         nodes: Vec::new(),

@@ -3,7 +3,7 @@
 use super::{Builder, Value};
 use crate::Result;
 use crate::program::{Binary, Expr, Op, Prim, Unary, View};
-use crate::tensor::{Lane, Layout};
+use crate::tensor::{ComputeType, Layout};
 
 /// A value at the first turn and at the last that the loop may take. Between them it moves in equal steps.
 pub type Span = [i64; 2];
@@ -26,7 +26,7 @@ impl Builder<'_> {
     }
 
     fn span_at(&mut self, view: &View, position: usize, patience: &mut usize) -> Result<Option<Span>> {
-        if *patience == 0 || !matches!(view.lane(), Lane::I32 | Lane::I64) {
+        if *patience == 0 || !matches!(view.compute_type(), ComputeType::I32 | ComputeType::I64) {
             return Ok(None);
         }
         *patience -= 1;
@@ -74,9 +74,9 @@ fn span_of(expr: &Expr, operands: &[Option<Span>]) -> Option<Span> {
             }
             _ => return None,
         };
-        let fits = match instr.lane {
-            Lane::I64 => true,
-            Lane::I32 => span.iter().all(|&end| i32::try_from(end).is_ok()),
+        let fits = match instr.compute_type {
+            ComputeType::I64 => true,
+            ComputeType::I32 => span.iter().all(|&end| i32::try_from(end).is_ok()),
             _ => false,
         };
         spans.push(fits.then_some(span)?);

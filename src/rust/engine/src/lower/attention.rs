@@ -7,7 +7,7 @@ use super::term::Draft;
 use super::{Builder, Term, Value};
 use crate::Result;
 use crate::program::{Blind, Op, Prim};
-use crate::tensor::{DType, Lane, Layout};
+use crate::tensor::{ComputeType, DType, Layout};
 
 impl Builder<'_> {
     /// [`Prim::Attention`], or `None` where the back end has no kernel for it. The queries are
@@ -19,7 +19,7 @@ impl Builder<'_> {
         spans: Option<&[Value; 2]>,
         score: impl for<'t> FnOnce(Term<'t>, &[Term<'t>]) -> Term<'t>,
     ) -> Result<Option<Value>> {
-        if sides.iter().any(|side| side.is_empty() || side.dtype().lane() != Lane::F32) {
+        if sides.iter().any(|side| side.is_empty() || side.dtype().compute_type() != ComputeType::F32) {
             return Ok(None);
         }
         let draft = RefCell::new(Draft::default());

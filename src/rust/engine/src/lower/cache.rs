@@ -4,7 +4,7 @@ use super::{Builder, Value};
 use crate::Result;
 use crate::program::{Buffer, Expr, Op, Prim, Step, View};
 use crate::tensor::cache::Room;
-use crate::tensor::{Lane, Layout, MAX_ELEMENTS, Tensor};
+use crate::tensor::{ComputeType, Layout, MAX_ELEMENTS, Tensor};
 
 /// The most maps after a product through which rows are picked before it.
 const DEEPEST_PICK: usize = 6;
@@ -36,7 +36,7 @@ impl Builder<'_> {
         let mut room = Room { dtype: new.dtype(), shape: new.shape().into(), axis };
         room.shape[axis] = capacity;
         let layout = Layout::dense(&room.shape);
-        if new.dtype().lane() != Lane::F32 || layout.len() > MAX_ELEMENTS {
+        if new.dtype().compute_type() != ComputeType::F32 || layout.len() > MAX_ELEMENTS {
             return Ok(None);
         }
         let new = self.round(new)?;
@@ -45,7 +45,7 @@ impl Builder<'_> {
         let step = Step {
             prim: Prim::Append { stride: whole.layout.strides[axis] as usize, most: capacity - tokens },
             inputs: vec![starts.aligned(0, new.rank()).broadcast_to(new.shape())?.view],
-            expr: Expr::of(Op::Operand(0), Lane::F32),
+            expr: Expr::of(Op::Operand(0), ComputeType::F32),
             operands: vec![new.view.clone()],
             output: whole.with_layout(whole.layout.slice(axis, 0, tokens, 1)),
             nodes: Vec::new(),

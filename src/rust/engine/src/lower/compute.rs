@@ -42,9 +42,9 @@ impl Builder<'_> {
 
         // Only the operands that the formula used are kept.
         let (mut expr, mut operands) = (Expr::default(), Vec::with_capacity(views.len()));
-        expr.append(&whole.finish(root), |expr, index, lane| {
+        expr.append(&whole.finish(root), |expr, index, compute_type| {
             operands.push(views[index].clone());
-            expr.push(Op::Operand(operands.len() - 1), lane)
+            expr.push(Op::Operand(operands.len() - 1), compute_type)
         });
         let unrounded = !matches!(expr.code[expr.code.len() - 1].op, Op::Narrow(..));
 
@@ -71,7 +71,7 @@ impl Builder<'_> {
 
     /// As ONNX's Cast between numbers, without saturation.
     pub fn cast(&mut self, x: &Value, dtype: DType) -> Result<Value> {
-        let widens = dtype == x.dtype().lane().dtype() && x.dtype() != DType::Str;
+        let widens = dtype == x.dtype().compute_type().dtype() && x.dtype() != DType::Str;
         if widens || (dtype == x.dtype() && !x.unrounded) {
             return Ok(Value {
                 view: View { dtype, ..x.view.clone() },
@@ -199,7 +199,7 @@ impl Builder<'_> {
     pub(super) fn matmul_with(&mut self, a: &Value, b: &Value, zeros: &[Value]) -> Result<Value> {
         let ((left, &[m, k]), (right, &[depth, n])) = (last_two(a), last_two(b));
         ensure!(k == depth, Model, "it cannot multiply shapes {} and {}", show(a.shape()), show(b.shape()));
-        require_numbers_of_one_lane(a, b)?;
+        require_numbers_of_one_type(a, b)?;
         let batch = broadcast_shapes([left, right].into_iter())?;
         let with = |rows, columns| [&batch[..], &[rows, columns]].concat();
         if k == 0 {
@@ -246,7 +246,7 @@ impl Builder<'_> {
             show(w.shape()),
             show(x.shape())
         );
-        require_numbers_of_one_lane(x, w)?;
+        require_numbers_of_one_type(x, w)?;
         let shape = [&[x.shape()[0]], outputs, &[w.shape()[0]]].concat();
         if x.is_empty() || w.is_empty() {
             return Ok(Value::filled(x.dtype(), &shape, 0)?.move_axis(rank - 1, 1));
@@ -285,7 +285,7 @@ impl Builder<'_> {
             rank - 2,
             x.rank()
         );
-        require_numbers_of_one_lane(x, x)?;
+        require_numbers_of_one_type(x, x)?;
         let shape = [&x.shape()[..1], outputs, &x.shape()[1..2]].concat();
         if x.is_empty() || shape.contains(&0) {
             return Ok(Value::filled(x.dtype(), &shape, op.identity(x.dtype()))?.move_axis(rank - 1, 1));
@@ -326,7 +326,7 @@ pub(super) fn plain_step(prim: Prim, inputs: &[&Value], output: View) -> Step {
     Step {
         prim,
         inputs,
-        expr: Expr::of(Op::Result, output.lane()),
+        expr: Expr::of(Op::Result, output.compute_type()),
         operands: Vec::new(),
         output,
         nodes: Vec::new(),
@@ -337,9 +337,9 @@ fn last_two(matrix: &Value) -> (&[usize], &[usize; 2]) {
     matrix.shape().split_last_chunk().expect("a matrix has two axes")
 }
 
-fn require_numbers_of_one_lane(a: &Value, b: &Value) -> Result<()> {
+fn require_numbers_of_one_type(a: &Value, b: &Value) -> Result<()> {
     let (a, b) = (a.dtype(), b.dtype());
-    ensure!(a.lane() == b.lane(), Model, "it mixes the types {a} and {b}");
+    ensure!(a.compute_type() == b.compute_type(), Model, "it mixes the types {a} and {b}");
     ensure!(a != DType::Str && b != DType::Str, Model, "it cannot take strings");
     Ok(())
 }

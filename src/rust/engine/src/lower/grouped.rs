@@ -20,7 +20,7 @@ impl Builder<'_> {
         let fits = rows.rank() == 3 && rows.shape()[2] == depth;
         ensure!(fits, Model, "rows of shape {} do not fit weights of depth {depth}", show(rows.shape()));
         let dtype = rows.dtype();
-        let fits = dtype.is_float() && dtype.lane() == weights.dtype().lane();
+        let fits = dtype.is_float() && dtype.compute_type() == weights.dtype().compute_type();
         ensure!(fits, Model, "it cannot multiply {dtype} by {}", weights.dtype());
         let shape = [tokens, picks, columns];
         if checked_len(&shape)? == 0 || depth == 0 {

@@ -137,7 +137,7 @@ impl Builder<'_> {
 pub(super) fn copy_step(part: &Value, output: View) -> Result<Step> {
     ensure!(part.dtype() == output.dtype, Model, "it mixes the types {} and {}", output.dtype, part.dtype());
     let operands = vec![part.broadcast_to(output.shape())?.view];
-    let expr = Expr::of(Op::Operand(0), output.lane());
+    let expr = Expr::of(Op::Operand(0), output.compute_type());
     Ok(Step { prim: Prim::Map, inputs: Vec::new(), expr, operands, output, nodes: Vec::new() })
 }
 

@@ -58,7 +58,11 @@ impl Builder<'_> {
     pub fn recur(&mut self, cell: Cell, layer: &Recurrence) -> Result<Value> {
         let dtype = layer.inputs.dtype();
         for other in [&layer.weights, &layer.initial, &layer.parameters].map(Value::dtype) {
-            ensure!(other.lane() == dtype.lane(), Model, "it mixes the types {dtype} and {other}");
+            ensure!(
+                other.compute_type() == dtype.compute_type(),
+                Model,
+                "it mixes the types {dtype} and {other}"
+            );
         }
         let inputs = self.with_adjacent_units(&layer.inputs)?;
         let initial = self.with_adjacent_units(&layer.initial)?;

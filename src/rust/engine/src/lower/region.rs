@@ -3,7 +3,7 @@
 use super::{Builder, Value};
 use crate::Result;
 use crate::program::{Pass, Prim, RegionWindow, WindowAxis};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// From this many taps, a plain depthwise convolution has kernels that read any layout.
 const LARGE_FILTER: usize = 64;
@@ -74,7 +74,7 @@ impl Builder<'_> {
     ) -> Option<Result<Value>> {
         let (axes, outputs): ([WindowAxis; 2], _) = (window.try_into().ok()?, outputs.try_into().ok()?);
         let suits = w.shape()[..2] == [groups, 1]
-            && x.dtype().lane() == Lane::F32
+            && x.dtype().compute_type() == ComputeType::F32
             && x.layout().strides[1] != 1
             && axes[0].taps * axes[1].taps >= LARGE_FILTER
             && axes.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);

@@ -13,7 +13,7 @@ pub struct Draft {
     pub error: Option<Error>,
 }
 
-/// One element of a tensor. Arithmetic keeps the lane's full precision until [`Term::cast`].
+/// One element of a tensor. Arithmetic keeps the compute type's full precision until [`Term::cast`].
 #[derive(Clone, Copy)]
 pub struct Term<'a> {
     draft: &'a RefCell<Draft>,
@@ -40,7 +40,7 @@ impl<'a, T: Into<Scalar>> Operand<'a> for T {
 
 impl<'a> Term<'a> {
     pub(super) fn new(draft: &'a RefCell<Draft>, op: Op, dtype: DType) -> Self {
-        let reg = draft.borrow_mut().expr.push(op, dtype.lane());
+        let reg = draft.borrow_mut().expr.push(op, dtype.compute_type());
         Self { draft, reg, dtype }
     }
 
@@ -56,7 +56,7 @@ impl<'a> Term<'a> {
 
     fn require_same_type(self, other: Self) {
         let (a, b) = (self.dtype, other.dtype);
-        let agree = a.lane() == b.lane() && (a == DType::Str) == (b == DType::Str);
+        let agree = a.compute_type() == b.compute_type() && (a == DType::Str) == (b == DType::Str);
         self.require(agree, || error!(Model, "it mixes the types {a} and {b}"));
     }
 
@@ -67,7 +67,7 @@ impl<'a> Term<'a> {
     /// A number of this term's type.
     pub fn literal(self, value: impl Into<Scalar>) -> Self {
         self.require(self.dtype != DType::Str, || error!(Model, "it cannot take strings"));
-        self.then(Op::Literal(value.into().convert(self.dtype.lane())), self.dtype)
+        self.then(Op::Literal(value.into().convert(self.dtype.compute_type())), self.dtype)
     }
 
     pub fn unary(self, f: Unary) -> Self {
@@ -109,8 +109,11 @@ impl<'a> Term<'a> {
         if dtype == DType::Bool && self.dtype != DType::Bool {
             return !self.equals(0);
         }
-        let moved =
-            if dtype.lane() == self.dtype.lane() { self } else { self.then(Op::Convert(self.reg), dtype) };
+        let moved = if dtype.compute_type() == self.dtype.compute_type() {
+            self
+        } else {
+            self.then(Op::Convert(self.reg), dtype)
+        };
         if dtype.is_narrow() {
             self.then(Op::Narrow(dtype, moved.reg), dtype)
         } else {

@@ -68,7 +68,7 @@ pub fn decode_sparse(proto: &SparseTensorProto, folder: Option<&dyn Folder>) -> 
             let is_inside = index.iter().zip(&space.shape).all(|(&i, &size)| (0..size as i64).contains(&i));
             ensure!(is_inside, Model, "sparse index {index:?} is outside shape {}", show(&shape));
             let at = index.iter().zip(&space.strides).map(|(&i, &stride)| i as usize * stride as usize).sum();
-            values.dtype().lane().write(bytes, at, value);
+            values.dtype().compute_type().write(bytes, at, value);
         }
         Ok(())
     })
@@ -125,12 +125,12 @@ fn packed(codes: impl ExactSizeIterator<Item = u64>, bits: usize) -> Vec<u8> {
     bytes
 }
 
-/// Widens little-endian elements, packed low bits first where they are under a byte, to their lane.
+/// Widens little-endian elements, packed low bits first where they are under a byte, to their compute type.
 pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
     const { assert!(cfg!(target_endian = "little")) };
-    let (bits, lane) = (dtype.bits(), dtype.lane());
+    let (bits, compute_type) = (dtype.bits(), dtype.compute_type());
     Tensor::build(dtype, shape, |out: &mut [u8]| {
-        if dtype == lane.dtype() {
+        if dtype == compute_type.dtype() {
             for (out, bytes) in out.chunks_mut(STRETCH).zip(bytes.chunks(STRETCH)) {
                 interrupt::check()?;
                 out.copy_from_slice(bytes);
@@ -141,7 +141,7 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
             Some(format) => Scalar::Float(format.decode(code)),
             None => Scalar::Int(code as i64).cast(dtype),
         };
-        let len = out.len() / lane.size();
+        let len = out.len() / compute_type.size();
         let code = |index: usize| match bits {
             6 => {
                 let first = index * bits / 8;
@@ -157,7 +157,7 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
         if bits <= 16 && len > 1 << bits {
             let mut table = vec![0u32; 1 << bits];
             (0..1 << bits)
-                .for_each(|c| lane.write(bytemuck::cast_slice_mut(&mut table), c, decode(c as u64)));
+                .for_each(|c| compute_type.write(bytemuck::cast_slice_mut(&mut table), c, decode(c as u64)));
             for (index, word) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
                 if index % STRETCH == 0 {
                     interrupt::check()?;
@@ -165,7 +165,7 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
                 *word = table[code(index) as usize];
             }
         } else {
-            interrupt::heeding(0..len).for_each(|index| lane.write(out, index, decode(code(index))));
+            interrupt::heeding(0..len).for_each(|index| compute_type.write(out, index, decode(code(index))));
         }
         Ok(())
     })
@@ -173,7 +173,7 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
 
 pub fn to_file_bytes(tensor: &Tensor) -> Vec<u8> {
     let (dtype, bits) = (tensor.dtype(), tensor.dtype().bits());
-    if dtype == dtype.lane().dtype() {
+    if dtype == dtype.compute_type().dtype() {
         return tensor.bytes().to_vec();
     }
     let code = |value: Scalar| {

@@ -4,7 +4,7 @@ use super::merge::joined_nodes;
 use super::origin::Origins;
 use super::prune;
 use crate::program::{Binary, Blind, Expr, Op, Prim, Program, RowOp, Step, Unary, View};
-use crate::tensor::{Lane, Layout, Remap};
+use crate::tensor::{ComputeType, Layout, Remap};
 
 /// It follows the fusion of epilogues, which leaves scale and mask in the first product's formula.
 pub fn fuse_attention(mut program: Program, can_run: impl Fn(&Step) -> bool) -> Program {
@@ -27,7 +27,7 @@ fn as_attention(last: &Step, origins: &Origins) -> Option<Step> {
     let has_same_rows = |view: &View| {
         view.covers_buffer() && view.layout.is_dense() && view.shape().last() == weights.shape().last()
     };
-    let is_chain = first.inputs.iter().chain([values]).all(|view| view.lane() == Lane::F32)
+    let is_chain = first.inputs.iter().chain([values]).all(|view| view.compute_type() == ComputeType::F32)
         && [weights, &softmax.output, &softmax.inputs[0], &first.output].into_iter().all(has_same_rows)
         && first.output.shape() == weights.shape()
         && first.operands.iter().all(|mask| mask.source != first.output.source)
@@ -57,7 +57,7 @@ fn read_through(step: &Step, side: usize, origins: &Origins) -> Option<Step> {
     let factor = factor_of(&map.expr).filter(|&factor| side < 2 || factor == 1.0)?;
     let mut remap = Remap::new(&view.layout, &map.output.layout, [&source.layout].into_iter())?;
     let (batch, matrix) = remap.shape.split_last_chunk::<2>()?;
-    if !view.shape().ends_with(matrix) || source.lane() != Lane::F32 {
+    if !view.shape().ends_with(matrix) || source.compute_type() != ComputeType::F32 {
         return None;
     }
 
@@ -138,13 +138,13 @@ fn scaled(expr: &Expr, factor: f64) -> Expr {
     if factor == 1.0 {
         return expr.clone();
     }
-    let mut whole = Expr::of(Op::Result, Lane::F32);
-    let factor = whole.push(Op::Literal(f64::from(factor as f32).into()), Lane::F32);
-    let product = whole.push(Op::Binary(Binary::Mul, 0, factor), Lane::F32);
+    let mut whole = Expr::of(Op::Result, ComputeType::F32);
+    let factor = whole.push(Op::Literal(f64::from(factor as f32).into()), ComputeType::F32);
+    let product = whole.push(Op::Binary(Binary::Mul, 0, factor), ComputeType::F32);
     let mut moved: Vec<usize> = Vec::new();
     for instr in &expr.code {
         let op = instr.op.map_args(|reg| moved[reg]);
-        moved.push(if op == Op::Result { product } else { whole.push(op, instr.lane) });
+        moved.push(if op == Op::Result { product } else { whole.push(op, instr.compute_type) });
     }
     whole.finish(moved[moved.len() - 1])
 }

@@ -7,7 +7,7 @@ use super::inline::inline;
 use super::merge::joined_nodes;
 use super::usage::Usage;
 use crate::program::{Binary, Buffer, Expr, Op, Prim, Program, Reduction, Source, Step};
-use crate::tensor::{DType, Lane};
+use crate::tensor::{ComputeType, DType};
 
 /// The maps that were moved stay in the program, for `prune` to drop.
 pub fn inline_dequantization(mut program: Program) -> Program {
@@ -37,7 +37,7 @@ pub fn inline_dequantization(mut program: Program) -> Program {
             continue;
         }
         if is_round_trip(step) {
-            step.expr = Expr::of(Op::Operand(0), Lane::I32);
+            step.expr = Expr::of(Op::Operand(0), ComputeType::I32);
             let codes = &step.operands[0];
             if codes.layout == step.output.layout && codes.covers_buffer() {
                 originals.extend(codes.buffer().map(|original| (step.target(), original)));
@@ -64,14 +64,14 @@ fn sum_of_codes(sum: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option
         dequantizations.get(&input.buffer()?).filter(|map| map.operands[0].layout == map.output.layout)?;
     let found = map.expr.dequantization(map.expr.code.len() - 1)?;
     let count = (input.layout.len() / sum.output.layout.len()) as f64;
-    let mut expr = Expr::of(Op::Result, Lane::I32);
-    let mut value = expr.push(Op::Convert(0), Lane::F32);
+    let mut expr = Expr::of(Op::Result, ComputeType::I32);
+    let mut value = expr.push(Op::Convert(0), ComputeType::F32);
     for (f, number) in [
         (Binary::Sub, count * f64::from(map.expr.number(found.zero)?)),
         (Binary::Mul, map.expr.number(found.scale)?.into()),
     ] {
-        let number = expr.push(Op::Literal(number.into()), Lane::F32);
-        value = expr.push(Op::Binary(f, value, number), Lane::F32);
+        let number = expr.push(Op::Literal(number.into()), ComputeType::F32);
+        value = expr.push(Op::Binary(f, value, number), ComputeType::F32);
     }
     let inputs = vec![map.operands[0].with_layout(input.layout.clone())];
     let nodes = joined_nodes([&sum.nodes[..], &map.nodes]);

@@ -8,7 +8,7 @@ use super::merge::joined_nodes;
 use super::prune;
 use super::usage::Usage;
 use crate::program::{Binary, Buffer, Op, Prim, Program, RowOp, Step, View};
-use crate::tensor::{Lane, Layout};
+use crate::tensor::{ComputeType, Layout};
 
 /// With more rows a product is tiled, and the norm is a small part of its time.
 const MOST_ROWS: usize = 8;
@@ -74,7 +74,7 @@ fn gains_of(norm: &Step) -> Option<View> {
     let columns = gains.layout.rank() - 1;
     let row = gains.layout.axes(columns..columns + 1);
     let multiplies = matches!(last.op, Op::Binary(Binary::Mul, a, b) if a != b)
-        && norm.expr.result_lane() == Some(Lane::F32);
+        && norm.expr.result_type() == Some(ComputeType::F32);
     let is_one_row = gains.layout.distinct_len() == row.len() && row == Layout::dense(&row.shape);
     (multiplies && is_one_row && row.len().is_multiple_of(4)).then(|| gains.with_layout(row))
 }

@@ -61,7 +61,7 @@ fn is_sole_use(map: &Step, index: usize, usage: &FxHashMap<Buffer, Usage>) -> bo
 
 fn fuse(producer: &Step, map: &Step, index: usize) -> Option<Step> {
     // A device may lack 64-bit types, and their map must not take a convolution to the CPU with it.
-    let is_wide = |step: &Step| step.expr.code.iter().any(|instr| instr.lane.size() == 8);
+    let is_wide = |step: &Step| step.expr.code.iter().any(|instr| instr.compute_type.size() == 8);
     if matches!(producer.prim, Prim::Scatter(_) | Prim::Recurrent(_))
         || (producer.prim != Prim::Map && is_wide(map) && !is_wide(producer))
     {

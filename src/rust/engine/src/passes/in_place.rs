@@ -145,7 +145,7 @@ fn copy(from: Buffer, to: Buffer) -> Step {
     Step {
         prim: Prim::Map,
         inputs: Vec::new(),
-        expr: Expr::of(Op::Operand(0), to.dtype.lane()),
+        expr: Expr::of(Op::Operand(0), to.dtype.compute_type()),
         operands: vec![whole(from)],
         output: whole(to),
         nodes: Vec::new(),

@@ -8,7 +8,7 @@ use super::merge::joined_nodes;
 use super::usage::Usage;
 use crate::Result;
 use crate::program::{Binary, Buffer, Expr, Op, Prim, Program, Source, Step, View};
-use crate::tensor::{DType, Lane, Layout, Remap, Tensor};
+use crate::tensor::{ComputeType, DType, Layout, Remap, Tensor};
 
 /// Keeps the joined weights of a model, so that all its plans share them.
 #[derive(Default)]
@@ -112,10 +112,10 @@ impl Joiner {
             })
         };
         let weights = constant(0, &[&first.inputs[1].shape()[..last], &shape[last..]].concat())?;
-        let mut expr = Expr::of(Op::Result, Lane::F32);
+        let mut expr = Expr::of(Op::Result, ComputeType::F32);
         for (index, f) in [Binary::Add, Binary::Mul].into_iter().enumerate() {
-            let (value, operand) = (expr.code.len() - 1, expr.push(Op::Operand(index), Lane::F32));
-            expr.push(Op::Binary(f, value, operand), Lane::F32);
+            let (value, operand) = (expr.code.len() - 1, expr.push(Op::Operand(index), ComputeType::F32));
+            expr.push(Op::Binary(f, value, operand), ComputeType::F32);
         }
         steps[group[0].position] = Step {
             prim: Prim::MatMul,

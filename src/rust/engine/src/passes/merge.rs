@@ -19,7 +19,7 @@ pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
             operands.push(view.clone());
             operands.len() - 1
         });
-        expr.push(Op::Operand(position), view.lane())
+        expr.push(Op::Operand(position), view.compute_type())
     };
     let mut expr = Expr { code: Vec::with_capacity(producer.expr.code.len() + map.expr.code.len()) };
     let value = expr.append(&producer.expr, |expr, operand, _| load(expr, &producer.operands[operand]));

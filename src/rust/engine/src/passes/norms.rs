@@ -3,7 +3,7 @@
 use super::merge::joined_nodes;
 use super::origin::{Origins, Term};
 use crate::program::{Binary, Expr, Op, Prim, Program, RowOp, Step, Unary, View};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// The steps that it replaces stay, for `prune` to drop unless something else reads them.
 pub fn find_norms(mut program: Program) -> Program {
@@ -61,7 +61,7 @@ fn as_norm(step: &Step, origins: &mut Origins) -> Option<Step> {
     Some(Step {
         prim,
         inputs: vec![as_rows(&x)],
-        expr: Expr::of(Op::Result, Lane::F32),
+        expr: Expr::of(Op::Result, ComputeType::F32),
         operands: Vec::new(),
         output: as_rows(&step.output),
         nodes: joined_nodes([&origins.nodes[..]]),

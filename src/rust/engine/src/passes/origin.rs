@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::usage::Usage;
 use crate::graph::Origin;
 use crate::program::{Binary, Buffer, Op, Prim, Program, Reduction, Step, Unary, View};
-use crate::tensor::{Lane, Layout, Remap};
+use crate::tensor::{ComputeType, Layout, Remap};
 
 /// An argument of a function. A view has the shape of the one that was asked about.
 #[derive(Clone, PartialEq)]
@@ -31,7 +31,7 @@ impl<'a> Origins<'a> {
     /// The one step that writes a view's buffer, if it computes in float32.
     pub fn writer(&self, view: &View) -> Option<&'a Step> {
         let &[writer] = &self.usage.get(&view.buffer()?)?.writers[..] else { return None };
-        Some(&self.steps[writer]).filter(|step| step.output.lane() == Lane::F32)
+        Some(&self.steps[writer]).filter(|step| step.output.compute_type() == ComputeType::F32)
     }
 
     /// As `writer`, if only one step reads the buffer.

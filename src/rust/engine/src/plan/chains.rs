@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::needs::{Needs, needs_of};
 use crate::program::{Prim, RowOp, Step};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// The steps that are looked at for one wave.
 const WINDOW: usize = 256;
@@ -54,7 +54,7 @@ fn time_on_one_thread(step: &Step) -> f64 {
     let is_usual = match step.prim {
         Prim::Map | Prim::Gather => true,
         Prim::Scatter(_) | Prim::Append { .. } | Prim::Recurrent(_) | Prim::Rows(RowOp::Scan(_)) => false,
-        _ => step.inputs[0].lane() == Lane::F32,
+        _ => step.inputs[0].compute_type() == ComputeType::F32,
     };
     if !is_usual {
         return f64::INFINITY;

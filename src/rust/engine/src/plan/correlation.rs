@@ -1,7 +1,7 @@
 //! A region-restricted or a plain depthwise convolution, as the kernels for large filters see it.
 
 use crate::program::{Pass, Prim, RegionWindow, Step, View};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// The longest side of a filter that the tiled kernels take.
 const LONGEST_SIDE: usize = 64;
@@ -25,7 +25,8 @@ pub struct Correlation {
 impl Correlation {
     /// `None` for other steps, and for other types than float32.
     pub fn of(step: &Step) -> Option<Self> {
-        let (x, w) = (step.inputs.first().filter(|x| x.lane() == Lane::F32)?, step.inputs.get(1)?);
+        let (x, w) =
+            (step.inputs.first().filter(|x| x.compute_type() == ComputeType::F32)?, step.inputs.get(1)?);
         let (window, data, weights) = match (&step.prim, w.shape()) {
             (Prim::RegionConv(window), _) => (*window, x.clone(), w.clone()),
             (Prim::Conv(axes), [_, _, _, 1, 1]) => (

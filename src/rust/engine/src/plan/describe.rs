@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Product;
 use crate::graph::Origin;
 use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RowOp, Step, Unary, View};
-use crate::tensor::{DType, Lane, Storage, Tensor};
+use crate::tensor::{ComputeType, DType, Storage, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
@@ -87,7 +87,7 @@ impl StepInfo {
             Prim::Gather if index == 0 => step.output.layout.len(),
             Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
             _ => view.layout.distinct_len(),
-        } * view.storage().size(view.lane());
+        } * view.storage().size(view.compute_type());
         let weights = matrix_of_weights(step);
         let spared_bytes = weights
             .map_or(0.0, |weights| step.inputs[1].layout.distinct_len() as f64 * spared_a_weight(weights));
@@ -97,7 +97,10 @@ impl StepInfo {
             label: if step.is_copy() { copy_label(step) } else { compute_label(step) },
             nodes: step.nodes.clone(),
             flops: 2.0 * step.multiply_adds(),
-            is_integer: step.inputs.first().is_some_and(|view| !matches!(view.lane(), Lane::F32 | Lane::F64))
+            is_integer: step
+                .inputs
+                .first()
+                .is_some_and(|view| !matches!(view.compute_type(), ComputeType::F32 | ComputeType::F64))
                 || weights.and_then(Tensor::quantized).is_some_and(|matrix| matrix.allows_int8),
             bytes: step.views().enumerate().map(elements).sum::<usize>() as f64 - spared_bytes,
             reads: step.reads().filter_map(View::buffer).chain(updated).map(Handle::from).collect(),
@@ -119,7 +122,8 @@ impl StepInfo {
 
     /// A buffer's trip across the bus.
     pub(crate) fn transfer(kind: StepKind, buffer: Buffer) -> Self {
-        let label = format!("{} {} n={}", kind.name().to_uppercase(), buffer.dtype.lane().name(), buffer.len);
+        let label =
+            format!("{} {} n={}", kind.name().to_uppercase(), buffer.dtype.compute_type().name(), buffer.len);
         Self {
             kind,
             label,
@@ -133,8 +137,9 @@ impl StepInfo {
 
     /// What takes the place of that trip for a tensor that stays on the device.
     pub(crate) fn resident(buffer: Buffer) -> Self {
-        let (lane, len) = (buffer.dtype.lane().name(), buffer.len);
-        let label = format!("CPY {lane}->{lane} src({len},1,1,1,1) dst({len},1,1,1,1) [contig]");
+        let (compute_type, len) = (buffer.dtype.compute_type().name(), buffer.len);
+        let label =
+            format!("CPY {compute_type}->{compute_type} src({len},1,1,1,1) dst({len},1,1,1,1) [contig]");
         Self { label, bytes: 2.0 * buffer.bytes() as f64, ..Self::transfer(StepKind::Copy, buffer) }
     }
 
@@ -201,8 +206,8 @@ fn copy_label(step: &Step) -> String {
     };
     format!(
         "{name} {}->{} src({}) dst({}) [{path}]",
-        from.lane().name(),
-        to.lane().name(),
+        from.compute_type().name(),
+        to.compute_type().name(),
         axes(from),
         axes(to)
     )
@@ -210,8 +215,8 @@ fn copy_label(step: &Step) -> String {
 
 fn compute_label(step: &Step) -> String {
     let data = step.inputs.first().filter(|_| !matches!(step.prim, Prim::Append { .. }));
-    let lane = data.unwrap_or(&step.output).lane().name();
-    let plain = |name: &str| format!("{name} {lane} ({})", axes(&step.output));
+    let compute_type = data.unwrap_or(&step.output).compute_type().name();
+    let plain = |name: &str| format!("{name} {compute_type} ({})", axes(&step.output));
     let upper = |op: &Reduction| format!("{op:?}").to_uppercase();
     let head = match &step.prim {
         Prim::Map => plain("MAP"),
@@ -236,13 +241,13 @@ fn compute_label(step: &Step) -> String {
                 Pass::Input => "_BACK_INPUT",
                 Pass::Filter => "_BACK_FILTER",
             };
-            format!("{region}CONV_2D{depthwise}{pass} {lane} m={filters} n={pixels} k={depth}")
+            format!("{region}CONV_2D{depthwise}{pass} {compute_type} m={filters} n={pixels} k={depth}")
         }
         Prim::Recurrent(_) => format!("{} gates={}", plain("RECURRENT"), step.inputs[1].shape()[1]),
         Prim::GroupedMatMul => format!("{} k={}", plain("MUL_MAT_ID"), step.inputs[2].shape()[3]),
         Prim::Gather => plain("GET_ROWS"),
         Prim::Append { .. } => plain("SET_ROWS"),
-        Prim::Scatter(_) => format!("SET_ROWS {lane} ({})", axes(&step.inputs[0])),
+        Prim::Scatter(_) => format!("SET_ROWS {compute_type} ({})", axes(&step.inputs[0])),
         Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Conv(_) => {
             // As in ggml, m counts the weights' outputs and n the rows or pixels.
             let product = Product::new(step);
@@ -257,7 +262,7 @@ fn compute_label(step: &Step) -> String {
             };
             let many =
                 many.filter(|_| batches > 1).map_or(String::new(), |word| format!(" {word}={batches}"));
-            format!("{name} {lane} m={m} n={rows} k={depth}{many}")
+            format!("{name} {compute_type} m={m} n={rows} k={depth}{many}")
         }
     };
     format!("{head} {}", epilogue_label(step)).trim_end().into()

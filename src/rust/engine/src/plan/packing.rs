@@ -11,7 +11,7 @@ use crate::threads::Pool;
 
 /// A constant in panels of `width` columns.
 pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> Result<Block> {
-    let mut block = Block::lasting(panels.len(width) * constant.dtype().lane().size())?;
+    let mut block = Block::lasting(panels.len(width) * constant.dtype().compute_type().size())?;
     skipping_tasks(|| constant.with_elements(|source| pack(pool, source, panels, width, &mut block)))?;
     Ok(block)
 }
@@ -52,7 +52,7 @@ impl<'a> Packer<'a> {
         Self { panels, width, rows: listed(from.len(), rows) }
     }
 
-    /// One panel of 32-bit lanes, before any transform.
+    /// One panel of 32-bit elements, before any transform.
     pub fn fill(&self, source: Elements, index: usize, panel: &mut [i32]) {
         match source {
             Elements::Unsigned(source) => self.fill_with(source, i32::from, index, panel),
@@ -60,7 +60,7 @@ impl<'a> Packer<'a> {
             Elements::Words(source) => self.fill_with(source, i32::from_le_bytes, index, panel),
             Elements::F16(source) => self.fill_with(source, Elements::widen_f16, index, panel),
             Elements::BF16(source) => self.fill_with(source, Elements::widen_bf16, index, panel),
-            Elements::Wide(_) => unreachable!("64-bit lanes are packed as they are"),
+            Elements::Wide(_) => unreachable!("64-bit elements are packed as they are"),
         }
     }
 

@@ -103,7 +103,7 @@ impl<'a> Turns<'a> {
             } else {
                 self.ports.most_turns as usize
             };
-            let bytes = checked_len(&[foreseen, port.len])? * port.dtype.lane().size();
+            let bytes = checked_len(&[foreseen, port.len])? * port.dtype.compute_type().size();
             let mut grown = Block::zeroed(bytes.max(2 * used))?;
             grown[..used].copy_from_slice(&self.stacks[index][..used]);
             self.stacks[index] = grown;

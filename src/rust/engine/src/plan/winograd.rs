@@ -10,7 +10,7 @@
 
 use super::{Panels, Product};
 use crate::program::Step;
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// The points are 0, these two, their negatives, and infinity. They round less than the usual 1 and 2.
 pub const POINTS: (f32, f32) = (0.625, 1.5);
@@ -44,7 +44,7 @@ impl Winograd {
         };
         let (down, across) = (height.div_ceil(4), width.div_ceil(4));
         let suits = window.iter().all(|axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1))
-            && step.inputs[1].lane() == Lane::F32
+            && step.inputs[1].compute_type() == ComputeType::F32
             && step.inputs[1].constant().is_some()
             && product.channels.min(product.columns) >= LEAST_CHANNELS
             && 2 * PRODUCTS * down * across <= 9 * height * width;

@@ -61,7 +61,7 @@ impl Cell {
         let input = |index: usize, place: &[usize]| {
             let view = &step.inputs[index];
             let steps = place.iter().zip(&view.layout.strides).map(|(&at, stride)| at as isize * stride);
-            view.lane().read(sources[index], (view.layout.offset + steps.sum::<isize>()) as usize)
+            view.compute_type().read(sources[index], (view.layout.offset + steps.sum::<isize>()) as usize)
         };
         for (group, row) in (0..groups).flat_map(|group| (0..rows).map(move |row| (group, row))) {
             let initial =
@@ -86,7 +86,7 @@ impl Cell {
                 for (state, values) in held.iter().enumerate() {
                     for (unit, &value) in values.iter().enumerate() {
                         let at = step.output.layout.offset_at([turn, state, group, row, unit]);
-                        step.output.lane().write(output, at as usize, value);
+                        step.output.compute_type().write(output, at as usize, value);
                     }
                 }
                 interrupt::heed();

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{Binary, Unary};
-use crate::tensor::{DType, Lane, Scalar};
+use crate::tensor::{ComputeType, DType, Scalar};
 
 /// The value of the instruction at this position.
 pub type Reg = usize;
@@ -22,9 +22,9 @@ pub enum Op {
     Binary(Binary, Reg, Reg),
     /// The second value where the first is not 0, else the third.
     Select(Reg, Reg, Reg),
-    /// Into this instruction's lane.
+    /// Into this instruction's compute type.
     Convert(Reg),
-    /// Rounds or wraps to a narrow type of the same lane.
+    /// Rounds or wraps to a narrow type of the same compute type.
     Narrow(DType, Reg),
 }
 
@@ -45,7 +45,7 @@ impl Op {
 pub struct Instr {
     pub op: Op,
     /// Of its value.
-    pub lane: Lane,
+    pub compute_type: ComputeType,
 }
 
 /// Its value is that of the last instruction. No two instructions are the same.
@@ -55,12 +55,12 @@ pub struct Expr {
 }
 
 impl Expr {
-    pub fn of(op: Op, lane: Lane) -> Self {
-        Self { code: vec![Instr { op, lane }] }
+    pub fn of(op: Op, compute_type: ComputeType) -> Self {
+        Self { code: vec![Instr { op, compute_type }] }
     }
 
-    pub fn push(&mut self, op: Op, lane: Lane) -> Reg {
-        let instr = Instr { op, lane };
+    pub fn push(&mut self, op: Op, compute_type: ComputeType) -> Reg {
+        let instr = Instr { op, compute_type };
         self.code.iter().position(|known| *known == instr).unwrap_or_else(|| {
             self.code.push(instr);
             self.code.len() - 1
@@ -68,12 +68,16 @@ impl Expr {
     }
 
     /// Adds `other`, with `operand` giving the register of each of its operands, and returns its value.
-    pub fn append(&mut self, other: &Self, mut operand: impl FnMut(&mut Self, usize, Lane) -> Reg) -> Reg {
+    pub fn append(
+        &mut self,
+        other: &Self,
+        mut operand: impl FnMut(&mut Self, usize, ComputeType) -> Reg,
+    ) -> Reg {
         let mut moved = ForEach::new();
         for instr in &other.code {
             moved.push(match instr.op {
-                Op::Operand(index) => operand(self, index, instr.lane),
-                op => self.push(op.map_args(|reg| moved[reg]), instr.lane),
+                Op::Operand(index) => operand(self, index, instr.compute_type),
+                op => self.push(op.map_args(|reg| moved[reg]), instr.compute_type),
             });
         }
         moved[moved.len() - 1]
@@ -94,7 +98,7 @@ impl Expr {
         let mut kept = Self { code: Vec::with_capacity(root + 1) };
         let mut moved: ForEach<Reg> = smallvec![0; root + 1];
         for reg in (0..=root).filter(|&reg| needed[reg]) {
-            moved[reg] = kept.push(self.code[reg].op.map_args(|arg| moved[arg]), self.code[reg].lane);
+            moved[reg] = kept.push(self.code[reg].op.map_args(|arg| moved[arg]), self.code[reg].compute_type);
         }
         kept
     }
@@ -104,9 +108,9 @@ impl Expr {
         self.code.iter().all(|instr| !matches!(instr.op, Op::Unary(..) | Op::Binary(..) | Op::Select(..)))
     }
 
-    /// The lane of the primitive's result, where there is one.
-    pub fn result_lane(&self) -> Option<Lane> {
-        self.code.iter().find(|instr| instr.op == Op::Result).map(|instr| instr.lane)
+    /// The compute type of the primitive's result, where there is one.
+    pub fn result_type(&self) -> Option<ComputeType> {
+        self.code.iter().find(|instr| instr.op == Op::Result).map(|instr| instr.compute_type)
     }
 
     /// Its value. `values` is room for that of each instruction.
@@ -121,16 +125,16 @@ impl Expr {
     /// The value of one instruction, given those before it. `load` gives results and operands.
     #[inline]
     pub fn eval(&self, at: Reg, value: impl Fn(Reg) -> Scalar, load: impl Fn(Op) -> Scalar) -> Scalar {
-        let Instr { op, lane } = self.code[at];
+        let Instr { op, compute_type } = self.code[at];
         let wide = match op {
             Op::Result | Op::Operand(_) => load(op),
             Op::Literal(literal) => literal,
             Op::Unary(f, x) => f.apply(value(x)),
-            Op::Binary(f, a, b) => f.apply(self.code[a].lane, value(a), value(b)),
+            Op::Binary(f, a, b) => f.apply(self.code[a].compute_type, value(a), value(b)),
             Op::Select(test, a, b) => value(if value(test).is_true() { a } else { b }),
             Op::Convert(x) => value(x),
             Op::Narrow(dtype, x) => value(x).cast(dtype),
         };
-        wide.convert(lane)
+        wide.convert(compute_type)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::tensor::{Lane, Scalar};
+use crate::tensor::{ComputeType, Scalar};
 
 /// All but `Neg` and `Abs` take floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +34,7 @@ pub enum Unary {
     IsNan,
 }
 
-/// Both sides have one lane. Integers wrap, and give 0 when divided by 0.
+/// Both sides have one compute type. Integers wrap, and give 0 when divided by 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,
@@ -54,13 +54,13 @@ pub enum Binary {
     And,
     Or,
     Xor,
-    /// A shift by the lane's width or more gives 0. Zeros come in from either end.
+    /// A shift by the compute type's width or more gives 0. Zeros come in from either end.
     ShiftLeft,
     ShiftRight,
 }
 
 impl Unary {
-    /// The caller converts the result to its lane.
+    /// The caller converts the result to its compute type.
     #[inline]
     pub fn apply(self, value: Scalar) -> Scalar {
         let x = match (self, value) {
@@ -109,9 +109,9 @@ impl Unary {
 }
 
 impl Binary {
-    /// `lane` is that of `a` and `b`. The caller converts the result to its own.
+    /// `compute_type` is that of `a` and `b`. The caller converts the result to its own.
     #[inline]
-    pub fn apply(self, lane: Lane, a: Scalar, b: Scalar) -> Scalar {
+    pub fn apply(self, compute_type: ComputeType, a: Scalar, b: Scalar) -> Scalar {
         let order = a.compare(b);
         match (self, a, b) {
             (Self::Equal, ..) => (order == Some(Ordering::Equal)).into(),
@@ -123,7 +123,7 @@ impl Binary {
             (_, Scalar::Float(a), _) => self.on_floats(a, b.to_f64()).into(),
             (Self::Div, Scalar::Unsigned(a), Scalar::Unsigned(b)) => a.checked_div(b).unwrap_or(0).into(),
             (Self::Rem, Scalar::Unsigned(a), Scalar::Unsigned(b)) => a.checked_rem(b).unwrap_or(0).into(),
-            _ => self.on_integers(lane.size() as u64 * 8, a.to_i64(), b.to_i64()).into(),
+            _ => self.on_integers(compute_type.size() as u64 * 8, a.to_i64(), b.to_i64()).into(),
         }
     }
 

@@ -26,7 +26,7 @@ pub use storage::Storage;
 pub use strings::Strings;
 
 use crate::graph::Origin;
-use crate::tensor::{DType, Lane, Layout, Tensor};
+use crate::tensor::{ComputeType, DType, Layout, Tensor};
 
 /// Flat memory that steps fill. Every step that writes a buffer comes before every step that reads it, until
 /// the passes that write in place.
@@ -45,18 +45,18 @@ impl Hash for Buffer {
 }
 
 impl Buffer {
-    /// One that is as wide as its lane.
+    /// One that is as wide as its compute type.
     pub fn new(id: usize, len: usize, dtype: DType) -> Self {
-        Self { id, len, dtype, storage: Storage::Lane }
+        Self { id, len, dtype, storage: Storage::Full }
     }
 
     /// As other programs know it.
     pub fn widened(self) -> Self {
-        Self { storage: Storage::Lane, ..self }
+        Self { storage: Storage::Full, ..self }
     }
 
     pub fn bytes(self) -> usize {
-        self.len * self.storage.size(self.dtype.lane())
+        self.len * self.storage.size(self.dtype.compute_type())
     }
 }
 
@@ -83,7 +83,7 @@ impl PartialEq for Source {
 pub struct View {
     pub source: Source,
     pub layout: Layout,
-    /// It may differ from the source's type, within one lane.
+    /// It may differ from the source's type, within one compute type.
     pub dtype: DType,
 }
 
@@ -92,17 +92,17 @@ impl View {
         &self.layout.shape
     }
 
-    pub fn lane(&self) -> Lane {
-        self.dtype.lane()
+    pub fn compute_type(&self) -> ComputeType {
+        self.dtype.compute_type()
     }
 
     pub fn buffer(&self) -> Option<Buffer> {
         if let Source::Buffer(buffer) = self.source { Some(buffer) } else { None }
     }
 
-    /// That of its buffer. A constant counts as wide as its lane.
+    /// That of its buffer. A constant counts as wide as its compute type.
     pub fn storage(&self) -> Storage {
-        self.buffer().map_or(Storage::Lane, |buffer| buffer.storage)
+        self.buffer().map_or(Storage::Full, |buffer| buffer.storage)
     }
 
     pub fn constant(&self) -> Option<&Tensor> {
@@ -125,7 +125,7 @@ impl View {
             Source::Buffer(buffer) => (buffer.len, buffer.dtype),
         };
         let extent = self.layout.extent();
-        dtype.lane() == self.lane()
+        dtype.compute_type() == self.compute_type()
             && !self.layout.is_empty()
             && extent.start >= 0
             && extent.end <= len as isize

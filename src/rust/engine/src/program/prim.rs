@@ -101,8 +101,8 @@ impl Reduction {
     /// The value that changes no other.
     pub fn identity(self, dtype: DType) -> Scalar {
         match self {
-            Self::Sum => Scalar::Int(0).convert(dtype.lane()),
-            Self::Product => Scalar::Int(1).convert(dtype.lane()),
+            Self::Sum => Scalar::Int(0).convert(dtype.compute_type()),
+            Self::Product => Scalar::Int(1).convert(dtype.compute_type()),
             Self::Max | Self::ArgMax => dtype.extremes().0,
             Self::Min | Self::ArgMin => dtype.extremes().1,
         }

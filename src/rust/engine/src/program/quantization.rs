@@ -1,7 +1,7 @@
 //! Finds the formulas of QuantizeLinear and DequantizeLinear within an expression.
 
 use super::{Binary, Expr, Op, Reg, Unary};
-use crate::tensor::{DType, Lane};
+use crate::tensor::{ComputeType, DType};
 
 /// `round(x / scale) + zero`, held between two numbers and cast to a byte.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Expr {
     pub fn number(&self, reg: Reg) -> Option<f32> {
         match self.code[reg].op {
             Op::Literal(number) => Some(number.to_f64() as f32),
-            Op::Convert(x) if self.code[reg].lane == Lane::F32 => self.number(x),
+            Op::Convert(x) if self.code[reg].compute_type == ComputeType::F32 => self.number(x),
             _ => None,
         }
     }
@@ -35,7 +35,9 @@ impl Expr {
     /// The arguments, if `reg` is `f` of floats.
     pub fn float_arguments(&self, f: Binary, reg: Reg) -> Option<(Reg, Reg)> {
         match self.code[reg].op {
-            Op::Binary(found, a, b) if found == f && self.code[reg].lane == Lane::F32 => Some((a, b)),
+            Op::Binary(found, a, b) if found == f && self.code[reg].compute_type == ComputeType::F32 => {
+                Some((a, b))
+            }
             _ => None,
         }
     }
@@ -43,7 +45,8 @@ impl Expr {
     /// The int32 that `reg` is the float of.
     pub fn converted_integer(&self, reg: Reg) -> Option<Reg> {
         let Op::Convert(x) = self.code[reg].op else { return None };
-        (self.code[reg].lane == Lane::F32 && self.code[x].lane == Lane::I32).then_some(x)
+        (self.code[reg].compute_type == ComputeType::F32 && self.code[x].compute_type == ComputeType::I32)
+            .then_some(x)
     }
 
     pub fn quantization(&self, reg: Reg) -> Option<Quantization> {

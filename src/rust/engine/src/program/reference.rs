@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Binary, Blind, Buffer, Expr, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis,
 };
-use crate::tensor::{Block, Lane, Layout, Scalar, listed};
+use crate::tensor::{Block, ComputeType, Layout, Scalar, listed};
 use crate::{Error, Result, error, interrupt};
 
 /// Runs a whole program, taking its imports from `slots` and leaving its exports there.
@@ -54,7 +54,7 @@ pub fn run_step(step: &Step, sources: &[&[u8]], output: &mut [u8]) -> Result<()>
     for (position, offset) in interrupt::heeding(step.output.layout.offsets()).enumerate() {
         let result = result(position)?;
         let load = |op| if let Op::Operand(index) = op { operands[index].at(position) } else { result };
-        step.output.lane().write(output, offset, step.expr.value(&mut values, load));
+        step.output.compute_type().write(output, offset, step.expr.value(&mut values, load));
     }
     Ok(())
 }
@@ -75,7 +75,7 @@ impl Data<'_> {
         if self.loads.replace(self.loads.get().wrapping_add(1)) == u16::MAX {
             interrupt::heed();
         }
-        self.view.lane().read(self.bytes, offset as usize)
+        self.view.compute_type().read(self.bytes, offset as usize)
     }
 
     fn of<const RANK: usize>(&self, index: [usize; RANK]) -> Scalar {
@@ -94,7 +94,7 @@ type Kernel<'a> = Box<dyn FnMut(usize) -> Result<Scalar> + 'a>;
 fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<'a> {
     let len: usize = shape.iter().product();
     let Some(x) = inputs.first() else { return Box::new(|_| Ok(Scalar::Int(0))) };
-    let (lane, columns) = (x.view.lane(), shape.last().copied().unwrap_or(1));
+    let (compute_type, columns) = (x.view.compute_type(), shape.last().copied().unwrap_or(1));
     match prim {
         Prim::Reduce(op) => {
             let n = x.view.layout.len() / len;
@@ -104,7 +104,11 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             let mut row = Vec::new();
             Box::new(move |position| {
                 if position % columns == 0 {
-                    row = whole_row(*op, lane, listed(columns, (0..columns).map(|i| x.at(position + i))));
+                    row = whole_row(
+                        *op,
+                        compute_type,
+                        listed(columns, (0..columns).map(|i| x.at(position + i))),
+                    );
                 }
                 Ok(row[position % columns])
             })
@@ -119,7 +123,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                 let right = b.offset_of(row / rows * depth * columns + position % columns);
                 let pair =
                     |k| (x.load(left + k * a.strides[rank - 1]), y.load(right + k * b.strides[rank - 2]));
-                Ok(dot(lane, (0..depth as isize).map(pair).map(centered(inputs, position % columns))))
+                Ok(dot(compute_type, (0..depth as isize).map(pair).map(centered(inputs, position % columns))))
             })
         }
         Prim::GroupedMatMul => {
@@ -131,7 +135,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             Box::new(move |position| {
                 let start = indexed(&by_group, &outer, &inputs[1..2], position)?;
                 let weight = |k: usize| x.load(start + k as isize * weights.strides[rank]);
-                Ok(dot(lane, (0..depth).map(|k| (weight(k), inputs[2].at(position * depth + k)))))
+                Ok(dot(compute_type, (0..depth).map(|k| (weight(k), inputs[2].at(position * depth + k)))))
             })
         }
         Prim::Attention { score, blind, has_spans } => attention(inputs, shape, score, *blind, *has_spans),
@@ -147,7 +151,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                     let channel = pixel * x.view.shape()[shape.len() - 1] + group * depth + c;
                     (x.at(channel), w.at(((group * taps + tap) * depth + c) * filters + filter))
                 });
-                Ok(dot(lane, pairs.map(centered(inputs, position % columns))))
+                Ok(dot(compute_type, pairs.map(centered(inputs, position % columns))))
             })
         }
         Prim::RegionConv(window) => {
@@ -166,7 +170,7 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
                     let group = filter / (columns / sizes[3]);
                     counts.then(|| (x.of([image, row, column, group, d]), w.of([tap[0], tap[1], filter, d])))
                 };
-                Ok(dot(lane, (0..sizes[4] * lines * points).filter_map(pair)))
+                Ok(dot(compute_type, (0..sizes[4] * lines * points).filter_map(pair)))
             })
         }
         Prim::Pool(op, window) => Box::new(move |position| {
@@ -200,7 +204,7 @@ fn attention<'a>(
     let [rows, columns] = [shape[last - 1], shape[last]];
     let depth = q.view.shape()[last];
     let keys = k.view.shape()[last];
-    let lane = q.view.lane();
+    let compute_type = q.view.compute_type();
     let mut weights = Vec::new();
     let mut values = Vec::new();
     Box::new(move |position| {
@@ -211,24 +215,24 @@ fn attention<'a>(
         if position % columns == 0 {
             let scored = |key| {
                 let pair = |at| (q.at(row * depth + at), k.at((batch * depth + at) * keys + key));
-                let product = dot(lane, (0..depth).map(pair));
+                let product = dot(compute_type, (0..depth).map(pair));
                 let mask = |index: usize| inputs[3 + index].at(row * keys + key);
                 score.value(&mut values, |op| if let Op::Operand(index) = op { mask(index) } else { product })
             };
-            weights = attention_weights(listed(span.len(), span.clone().map(scored)), lane, blind);
+            weights = attention_weights(listed(span.len(), span.clone().map(scored)), compute_type, blind);
         }
         if span.is_empty() && blind == Blind::Nan {
             return Ok(f64::NAN.into());
         }
         let value = |key| v.at((batch * keys + key) * columns + position % columns);
-        Ok(dot(lane, weights.iter().copied().zip(span.map(value))))
+        Ok(dot(compute_type, weights.iter().copied().zip(span.map(value))))
     })
 }
 
 /// None stand for zeros.
-fn attention_weights(scores: Vec<Scalar>, lane: Lane, blind: Blind) -> Vec<Scalar> {
+fn attention_weights(scores: Vec<Scalar>, compute_type: ComputeType, blind: Blind) -> Vec<Scalar> {
     let is_blind = scores.iter().all(|score| score.to_f64() == f64::NEG_INFINITY);
-    let weights = whole_row(RowOp::Softmax, lane, scores);
+    let weights = whole_row(RowOp::Softmax, compute_type, scores);
     let gives_zero = match blind {
         Blind::Nan => false,
         Blind::Zero => is_blind,
@@ -240,7 +244,8 @@ fn attention_weights(scores: Vec<Scalar>, lane: Lane, blind: Blind) -> Vec<Scala
 fn reduce(op: Reduction, view: &View, values: impl Iterator<Item = Scalar>) -> Scalar {
     let (mut total, mut best) = (op.identity(view.dtype), 0);
     for (position, value) in values.enumerate() {
-        let next = op.combiner().apply(view.lane(), total, value).convert(accumulator(view.lane()));
+        let next =
+            op.combiner().apply(view.compute_type(), total, value).convert(accumulator(view.compute_type()));
         if !total.is_nan() && next.compare(total).is_none_or(|order| order.is_ne()) {
             best = position;
         }
@@ -249,18 +254,18 @@ fn reduce(op: Reduction, view: &View, values: impl Iterator<Item = Scalar>) -> S
     if op.gives_position() { best.into() } else { total }
 }
 
-fn accumulator(lane: Lane) -> Lane {
-    if lane.is_float() { Lane::F64 } else { lane }
+fn accumulator(compute_type: ComputeType) -> ComputeType {
+    if compute_type.is_float() { ComputeType::F64 } else { compute_type }
 }
 
-fn dot(lane: Lane, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
-    if lane.is_float() {
+fn dot(compute_type: ComputeType, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
+    if compute_type.is_float() {
         return pairs.fold(0.0, |sum, (a, b)| sum + a.to_f64() * b.to_f64()).into();
     }
     pairs.fold(0i64, |sum, (a, b)| sum.wrapping_add(a.to_i64().wrapping_mul(b.to_i64()))).into()
 }
 
-fn whole_row(op: RowOp, lane: Lane, mut row: Vec<Scalar>) -> Vec<Scalar> {
+fn whole_row(op: RowOp, compute_type: ComputeType, mut row: Vec<Scalar>) -> Vec<Scalar> {
     let sum = |f: &dyn Fn(f64) -> f64| interrupt::heeding(row.iter()).map(|x| f(x.to_f64())).sum::<f64>();
     let f: Box<dyn Fn(f64) -> f64> = match op {
         RowOp::Softmax | RowOp::LogSoftmax => {
@@ -277,7 +282,8 @@ fn whole_row(op: RowOp, lane: Lane, mut row: Vec<Scalar>) -> Vec<Scalar> {
         }
         RowOp::Scan(op) => {
             for i in interrupt::heeding(1..row.len()) {
-                row[i] = op.combiner().apply(lane, row[i - 1], row[i]).convert(accumulator(lane));
+                row[i] =
+                    op.combiner().apply(compute_type, row[i - 1], row[i]).convert(accumulator(compute_type));
             }
             return row;
         }
@@ -321,14 +327,14 @@ fn indexed(layout: &Layout, outer: &Layout, indices: &[Data], position: usize) -
 }
 
 fn scatter(combine: Option<Binary>, inputs: &[Data], view: &View, output: &mut [u8]) -> Result<()> {
-    let (lane, outer) = (view.lane(), view.layout.axes(0..inputs[0].view.layout.rank()));
+    let (compute_type, outer) = (view.compute_type(), view.layout.axes(0..inputs[0].view.layout.rank()));
     for position in 0..outer.len() {
         let offset = indexed(&view.layout, &outer, &inputs[1..], position)? as usize;
         let update = inputs[0].at(position);
-        lane.write(
+        compute_type.write(
             output,
             offset,
-            combine.map_or(update, |op| op.apply(lane, lane.read(output, offset), update)),
+            combine.map_or(update, |op| op.apply(compute_type, compute_type.read(output, offset), update)),
         );
     }
     Ok(())

@@ -1,15 +1,15 @@
 //! How wide a buffer's elements are in memory.
 
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
-/// The form of an element in memory. Loads widen it to its lane, and stores narrow it.
+/// The form of an element in memory. Loads widen it to its compute type, and stores narrow it.
 ///
-/// Lowering and the passes make only [`Storage::Lane`]. A back end may narrow the buffers that no other program sees.
+/// Lowering and the passes make only [`Storage::Full`]. A back end may narrow the buffers that no other program sees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Storage {
-    /// As wide as the lane.
+    /// As wide as the compute type.
     #[default]
-    Lane,
+    Full,
     F16,
     BF16,
     U8,
@@ -18,9 +18,9 @@ pub enum Storage {
 
 impl Storage {
     /// Bytes an element.
-    pub fn size(self, lane: Lane) -> usize {
+    pub fn size(self, compute_type: ComputeType) -> usize {
         match self {
-            Self::Lane => lane.size(),
+            Self::Full => compute_type.size(),
             Self::F16 | Self::BF16 => 2,
             Self::U8 | Self::I8 => 1,
         }

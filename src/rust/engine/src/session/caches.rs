@@ -6,7 +6,7 @@ use crate::lower::{Opening, Value};
 use crate::ops::{Caches, Growth, Link, unsuited};
 use crate::program::{Slots, View};
 use crate::tensor::cache::{Append, Holder};
-use crate::tensor::{Axes, DType, Lane, Nested, Tensor};
+use crate::tensor::{Axes, ComputeType, DType, Nested, Tensor};
 
 /// The ways to plan a run, from the quickest. Each is tried only if the one before does not suit the graph.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +64,11 @@ impl<'a> RunCaches<'a> {
         let is_usable = |link: &Link| {
             let is_fit = |past: &Tensor| {
                 let dtype = past.dtype();
-                let is_float = if link.is_copied { dtype == DType::F32 } else { dtype.lane() == Lane::F32 };
+                let is_float = if link.is_copied {
+                    dtype == DType::F32
+                } else {
+                    dtype.compute_type() == ComputeType::F32
+                };
                 is_float && axis_of(link, past).is_some()
             };
             kept.contains(&link.present)

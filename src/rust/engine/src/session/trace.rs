@@ -390,7 +390,8 @@ impl Stage {
             Self::Host { call, .. } if !call.is_work => Vec::new(),
             Self::Repeat(repeated) => repeated.describe(),
             Self::Host { call, results } => {
-                let read: usize = call.inputs.iter().map(|view| view.layout.len() * view.lane().size()).sum();
+                let read: usize =
+                    call.inputs.iter().map(|view| view.layout.len() * view.compute_type().size()).sum();
                 let written: usize = results.iter().map(|result| result.0.bytes()).sum();
                 let shape = results.first().map(|result| result.1.clone()).unwrap_or_default();
                 vec![StepInfo {

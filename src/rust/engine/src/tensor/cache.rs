@@ -68,7 +68,7 @@ impl Room {
 
     /// Of one token in one row.
     fn token_bytes(&self) -> usize {
-        self.shape[self.axis + 1..].iter().product::<usize>() * self.dtype.lane().size()
+        self.shape[self.axis + 1..].iter().product::<usize>() * self.dtype.compute_type().size()
     }
 
     fn bytes(&self, tokens: usize) -> usize {
@@ -142,7 +142,7 @@ impl Tensor {
         match self.beginning() {
             Some(Beginning { store, is_first: true, .. }) => store.room.bytes(store.room.capacity()),
             Some(_) => 0,
-            None => self.len() * self.dtype.lane().size(),
+            None => self.len() * self.dtype.compute_type().size(),
         }
     }
 

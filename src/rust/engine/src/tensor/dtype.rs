@@ -35,10 +35,10 @@ pub enum DType {
     F6E3M2 = 28,
 }
 
-/// What kernels compute with. A narrower type is held in the lane that contains all its values, and
+/// What kernels compute with. A narrower type is held in the compute type that contains all its values, and
 /// is rounded back after each ONNX node, so that no kernel needs to know it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum ComputeType {
     F32,
     F64,
     I32,
@@ -98,20 +98,20 @@ impl DType {
     }
 
     /// Strings reach kernels as 32-bit codes.
-    pub fn lane(self) -> Lane {
+    pub fn compute_type(self) -> ComputeType {
         use DType::*;
         match self {
-            F32 | F16 | BF16 | F8E4M3 | F8E4M3Uz | F8E5M2 | F8E5M2Uz | F8E8M0 => Lane::F32,
-            F4E2M1 | F6E2M3 | F6E3M2 => Lane::F32,
-            F64 => Lane::F64,
-            I32 | I16 | I8 | I4 | I2 | U16 | U8 | U4 | U2 | Bool | Str => Lane::I32,
-            I64 | U32 => Lane::I64,
-            U64 => Lane::U64,
+            F32 | F16 | BF16 | F8E4M3 | F8E4M3Uz | F8E5M2 | F8E5M2Uz | F8E8M0 => ComputeType::F32,
+            F4E2M1 | F6E2M3 | F6E3M2 => ComputeType::F32,
+            F64 => ComputeType::F64,
+            I32 | I16 | I8 | I4 | I2 | U16 | U8 | U4 | U2 | Bool | Str => ComputeType::I32,
+            I64 | U32 => ComputeType::I64,
+            U64 => ComputeType::U64,
         }
     }
 
     pub fn is_float(self) -> bool {
-        self.lane().is_float()
+        self.compute_type().is_float()
     }
 
     pub fn is_integer(self) -> bool {
@@ -122,9 +122,9 @@ impl DType {
         matches!(self, Self::I2 | Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
-    /// Whether arithmetic in the lane can give a value that this type lacks.
+    /// Whether arithmetic in the compute type can give a value that this type lacks.
     pub fn is_narrow(self) -> bool {
-        self != self.lane().dtype() && !matches!(self, Self::Bool | Self::Str)
+        self != self.compute_type().dtype() && !matches!(self, Self::Bool | Self::Str)
     }
 
     /// Whether it is a float of 16 bits, which keeps float32's precision from one node to the next.
@@ -157,7 +157,7 @@ impl fmt::Display for DType {
     }
 }
 
-impl Lane {
+impl ComputeType {
     /// Bytes an element.
     pub fn size(self) -> usize {
         if matches!(self, Self::F32 | Self::I32) { 4 } else { 8 }
@@ -167,7 +167,7 @@ impl Lane {
         matches!(self, Self::F32 | Self::F64)
     }
 
-    /// The type that fills the lane.
+    /// The type that fills the compute type.
     pub fn dtype(self) -> DType {
         match self {
             Self::F32 => DType::F32,

@@ -16,7 +16,7 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 pub use block::{Block, HUGE_PAGE, limit_blocks, listed, reserved};
-pub use dtype::{DType, Lane};
+pub use dtype::{ComputeType, DType};
 pub use layout::{Axes, Layout, coalesce};
 pub use minifloat::Minifloat;
 pub use nested::Nested;
@@ -58,7 +58,7 @@ pub fn show<T: ToString>(shape: &[T]) -> String {
     shape.iter().map(T::to_string).collect::<Vec<_>>().join(" x ")
 }
 
-/// Dense row-major data that clones share. Numbers are held in their type's [`Lane`].
+/// Dense row-major data that clones share. Numbers are held in their type's [`ComputeType`].
 #[derive(Clone, Debug)]
 pub struct Tensor {
     dtype: DType,
@@ -89,22 +89,22 @@ impl Tensor {
         if dtype == DType::Str {
             return Self::from_texts(shape, || std::iter::repeat_n("", len));
         }
-        Ok(Self::from_block(dtype, shape, Block::zeroed(len * dtype.lane().size())?))
+        Ok(Self::from_block(dtype, shape, Block::zeroed(len * dtype.compute_type().size())?))
     }
 
-    /// A numeric tensor whose elements `fill` writes, as values of the lane's Rust type.
+    /// A numeric tensor whose elements `fill` writes, as values of the compute type's Rust type.
     pub fn build<T: bytemuck::Pod>(
         dtype: DType,
         shape: &[usize],
         fill: impl FnOnce(&mut [T]) -> Result<()>,
     ) -> Result<Self> {
-        let mut numbers = Block::zeroed(checked_len(shape)? * dtype.lane().size())?;
+        let mut numbers = Block::zeroed(checked_len(shape)? * dtype.compute_type().size())?;
         fill(bytemuck::cast_slice_mut(&mut numbers))?;
         Ok(Self::from_block(dtype, shape, numbers))
     }
 
     pub fn from_block(dtype: DType, shape: &[usize], numbers: Block) -> Self {
-        assert_eq!(numbers.len(), shape.iter().product::<usize>() * dtype.lane().size());
+        assert_eq!(numbers.len(), shape.iter().product::<usize>() * dtype.compute_type().size());
         Self {
             dtype,
             shape: Axes::from_slice(shape),
@@ -146,7 +146,7 @@ impl Tensor {
         Self { dtype: DType::F32, shape, data: Arc::new(data) }
     }
 
-    /// From now on its elements are in memory, in their lane. Reading does this too, and raises a failure.
+    /// From now on its elements are in memory, in their compute type. Reading does this too, and raises a failure.
     pub fn in_memory(&self) -> Result<&Self> {
         if let Some(numbers) = self.on_host()?.unfolded() {
             let numbers = numbers?;
@@ -155,7 +155,7 @@ impl Tensor {
         Ok(self)
     }
 
-    /// The elements in their lane, unless they are in memory already.
+    /// The elements in their compute type, unless they are in memory already.
     fn unfolded(&self) -> Option<Result<Block>> {
         let data = Some(&self.data).filter(|data| data.numbers.get().is_none())?;
         data.stored.as_ref().map(|stored| stored.load()).or_else(|| Some(data.quantized.as_ref()?.unpack()))
@@ -175,7 +175,7 @@ impl Tensor {
     pub fn elements(&self) -> Result<Elements<'_>> {
         match self.stored() {
             Some(elements) => Ok(elements),
-            None => Ok(Elements::in_lane(self.in_memory()?.bytes(), self.dtype.lane())),
+            None => Ok(Elements::in_compute_type(self.in_memory()?.bytes(), self.dtype.compute_type())),
         }
     }
 
@@ -198,7 +198,7 @@ impl Tensor {
         self.data.storage.get().copied()
     }
 
-    /// Lets `read` see the elements in their lane, and keeps no copy of them.
+    /// Lets `read` see the elements in their compute type, and keeps no copy of them.
     pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
         Ok(match self.on_host()?.unfolded() {
             Some(numbers) => read(&numbers?),
@@ -209,7 +209,8 @@ impl Tensor {
     /// Lets `read` see the elements where they lie, and keeps no copy of them.
     pub fn with_elements<R>(&self, read: impl FnOnce(Elements) -> R) -> Result<R> {
         let Some(elements) = self.stored() else {
-            return self.with_bytes(|bytes| read(Elements::in_lane(bytes, self.dtype.lane())));
+            return self
+                .with_bytes(|bytes| read(Elements::in_compute_type(bytes, self.dtype.compute_type())));
         };
         let result = read(elements);
         self.release();
@@ -233,7 +234,7 @@ impl Tensor {
     ) -> Result<Self> {
         Self::build(dtype, shape, |bytes: &mut [u8]| {
             for (index, value) in interrupt::heeding(values.into_iter()).enumerate() {
-                dtype.lane().write(bytes, index, value.into().cast(dtype));
+                dtype.compute_type().write(bytes, index, value.into().cast(dtype));
             }
             Ok(())
         })
@@ -287,7 +288,7 @@ impl Tensor {
         self.data.numbers.get_or_init(unfold)
     }
 
-    /// The elements as the Rust type of the tensor's lane.
+    /// The elements as the Rust type of the tensor's compute type.
     pub fn as_slice<T: bytemuck::Pod>(&self) -> &[T] {
         bytemuck::cast_slice(self.bytes())
     }
@@ -298,12 +299,12 @@ impl Tensor {
     }
 
     pub fn get(&self, index: usize) -> Scalar {
-        self.dtype.lane().read(self.bytes(), index)
+        self.dtype.compute_type().read(self.bytes(), index)
     }
 
     /// Empty for a tensor of strings.
     pub fn values(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
-        (0..self.bytes().len() / self.dtype.lane().size()).map(|index| self.get(index))
+        (0..self.bytes().len() / self.dtype.compute_type().size()).map(|index| self.get(index))
     }
 
     pub fn to_i64s(&self) -> Vec<i64> {
@@ -314,7 +315,7 @@ impl Tensor {
         listed(self.values().len(), self.values().map(Scalar::to_f64))
     }
 
-    /// The elements that `layout` picks, as a dense tensor of `dtype`, which has the same lane.
+    /// The elements that `layout` picks, as a dense tensor of `dtype`, which has the same compute type.
     pub fn pick(&self, layout: &Layout, dtype: DType) -> Result<Self> {
         if layout.is_dense() && layout.len() == self.len() {
             return Ok(Self { dtype, shape: layout.shape.clone(), data: self.data.clone() });
@@ -322,7 +323,7 @@ impl Tensor {
         if dtype == DType::Str {
             return Self::from_texts(&layout.shape, || layout.offsets().map(|at| &self.strings()[at][..]));
         }
-        let (size, source) = (dtype.lane().size(), self.in_memory()?.bytes());
+        let (size, source) = (dtype.compute_type().size(), self.in_memory()?.bytes());
         Self::build(dtype, &layout.shape, |bytes: &mut [u8]| {
             for (to, at) in bytes.chunks_exact_mut(size).zip(interrupt::heeding(layout.offsets())) {
                 to.copy_from_slice(&source[at * size..][..size]);

@@ -40,8 +40,8 @@ enum Zeros<'a> {
 enum Fields<'a> {
     /// With the bits to flip.
     InFile(&'a [u8], u8),
-    ByteLanes(&'a [i32]),
-    NibbleLanes(&'a [i32], u8),
+    WideBytes(&'a [i32]),
+    WideInt4(&'a [i32], u8),
 }
 
 impl<'a> Fields<'a> {
@@ -49,8 +49,8 @@ impl<'a> Fields<'a> {
         let flips = if tensor.dtype() == DType::I4 { 0x88 } else { 0 };
         Ok(match tensor.file_bytes() {
             Some(bytes) => Self::InFile(bytes, flips),
-            None if tensor.dtype() == DType::U8 => Self::ByteLanes(tensor.in_memory()?.as_slice()),
-            None => Self::NibbleLanes(tensor.in_memory()?.as_slice(), flips),
+            None if tensor.dtype() == DType::U8 => Self::WideBytes(tensor.in_memory()?.as_slice()),
+            None => Self::WideInt4(tensor.in_memory()?.as_slice(), flips),
         })
     }
 
@@ -58,10 +58,10 @@ impl<'a> Fields<'a> {
     fn byte(self, index: usize) -> u8 {
         match self {
             Self::InFile(bytes, flips) => bytes[index] ^ flips,
-            Self::ByteLanes(lanes) => lanes[index] as u8,
-            Self::NibbleLanes(lanes, flips) => {
-                let high = lanes.get(2 * index + 1).copied().unwrap_or(0);
-                ((lanes[2 * index] & 15) | high << 4) as u8 ^ flips
+            Self::WideBytes(words) => words[index] as u8,
+            Self::WideInt4(words, flips) => {
+                let high = words.get(2 * index + 1).copied().unwrap_or(0);
+                ((words[2 * index] & 15) | high << 4) as u8 ^ flips
             }
         }
     }

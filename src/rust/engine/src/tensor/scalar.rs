@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::{DType, Lane};
+use super::{ComputeType, DType};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Scalar {
@@ -43,16 +43,16 @@ impl Scalar {
 
     /// The nearest float, or the low bits of an integer.
     #[inline]
-    pub fn convert(self, lane: Lane) -> Self {
-        match (lane, self) {
-            (Lane::F32, Self::Int(x)) => Self::Float((x as f32).into()),
-            (Lane::F32, _) => Self::Float((self.to_f64() as f32).into()),
-            (Lane::F64, _) => Self::Float(self.to_f64()),
-            (Lane::I32, Self::Float(x)) => Self::Int((x as i32).into()),
-            (Lane::I32, _) => Self::Int((self.to_i64() as i32).into()),
-            (Lane::I64, _) => Self::Int(self.to_i64()),
-            (Lane::U64, Self::Float(x)) => Self::Unsigned(x as u64),
-            (Lane::U64, _) => Self::Unsigned(self.to_i64() as u64),
+    pub fn convert(self, compute_type: ComputeType) -> Self {
+        match (compute_type, self) {
+            (ComputeType::F32, Self::Int(x)) => Self::Float((x as f32).into()),
+            (ComputeType::F32, _) => Self::Float((self.to_f64() as f32).into()),
+            (ComputeType::F64, _) => Self::Float(self.to_f64()),
+            (ComputeType::I32, Self::Float(x)) => Self::Int((x as i32).into()),
+            (ComputeType::I32, _) => Self::Int((self.to_i64() as i32).into()),
+            (ComputeType::I64, _) => Self::Int(self.to_i64()),
+            (ComputeType::U64, Self::Float(x)) => Self::Unsigned(x as u64),
+            (ComputeType::U64, _) => Self::Unsigned(self.to_i64() as u64),
         }
     }
 
@@ -63,17 +63,17 @@ impl Scalar {
             return Self::Int(self.is_true().into());
         }
         if !dtype.is_narrow() {
-            return self.convert(dtype.lane());
+            return self.convert(dtype.compute_type());
         }
         if let Some(format) = dtype.minifloat() {
             return Self::Float(format.round(self.to_f64()));
         }
         let spare = 64 - dtype.bits();
-        let high = self.convert(dtype.lane()).to_i64() << spare;
+        let high = self.convert(dtype.compute_type()).to_i64() << spare;
         Self::Int(if dtype.is_signed() { high >> spare } else { (high as u64 >> spare) as i64 })
     }
 
-    /// Numeric order within a lane, which a NaN lacks.
+    /// Numeric order within a compute type, which a NaN lacks.
     #[inline]
     pub fn compare(self, other: Self) -> Option<Ordering> {
         match (self, other) {

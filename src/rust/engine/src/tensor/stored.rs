@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use memmap2::Mmap;
 use prost::bytes::Bytes;
 
-use super::{Block, DType, Lane};
+use super::{Block, ComputeType, DType};
 use crate::{Result, interrupt};
 
 /// A smaller tensor is not worth a page of its own.
@@ -33,7 +33,7 @@ pub fn lasting_bytes(map: Mmap) -> Bytes {
     Bytes::from_owner(Shared(map))
 }
 
-/// A tensor's elements where they lie, which need be neither aligned nor as wide as their lane.
+/// A tensor's elements where they lie, which need be neither aligned nor as wide as their compute type.
 #[derive(Clone, Copy)]
 pub enum Elements<'a> {
     Unsigned(&'a [u8]),
@@ -45,8 +45,12 @@ pub enum Elements<'a> {
 }
 
 impl<'a> Elements<'a> {
-    pub fn in_lane(bytes: &'a [u8], lane: Lane) -> Self {
-        if lane.size() == 4 { Self::Words(bytes.as_chunks().0) } else { Self::Wide(bytes.as_chunks().0) }
+    pub fn in_compute_type(bytes: &'a [u8], compute_type: ComputeType) -> Self {
+        if compute_type.size() == 4 {
+            Self::Words(bytes.as_chunks().0)
+        } else {
+            Self::Wide(bytes.as_chunks().0)
+        }
     }
 
     /// The bits of a float16 as those of a float32.
@@ -60,7 +64,7 @@ impl<'a> Elements<'a> {
         i32::from(bf16::from_le_bytes(half).to_bits()) << 16
     }
 
-    /// One element of a 32-bit lane.
+    /// One element of a 32-bit compute type.
     #[inline]
     pub fn word(self, index: usize) -> i32 {
         match self {
@@ -69,7 +73,7 @@ impl<'a> Elements<'a> {
             Self::Words(all) => i32::from_le_bytes(all[index]),
             Self::F16(all) => Self::widen_f16(all[index]),
             Self::BF16(all) => Self::widen_bf16(all[index]),
-            Self::Wide(_) => unreachable!("the lane has 32 bits"),
+            Self::Wide(_) => unreachable!("the compute type has 32 bits"),
         }
     }
 
@@ -120,7 +124,7 @@ impl Stored {
         })
     }
 
-    /// The elements in their lane.
+    /// The elements in their compute type.
     pub fn load(&self) -> Result<Block> {
         let widening = 32 / self.dtype.bits();
         let mut block = Block::lasting(self.range.len() * widening)?;

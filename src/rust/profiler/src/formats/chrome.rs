@@ -14,7 +14,7 @@ use crate::trace::nanos;
 use crate::{About, Kind, Mode, Side, Span, Step, Trace, Transfer};
 
 /// A row of the viewer, whose slices must nest. A worker has several only if its chains or runs overlap.
-struct Lane {
+struct Track {
     worker: usize,
     /// In nanoseconds.
     free_at: i64,
@@ -22,36 +22,36 @@ struct Lane {
     run: Option<(usize, i64)>,
 }
 
-/// The lanes, and the one of each span.
-fn lanes(trace: &Trace) -> (Vec<Lane>, Vec<usize>) {
-    let (mut lanes, mut lane_of) = (Vec::<Lane>::new(), Vec::<usize>::with_capacity(trace.spans.len()));
+/// The tracks, and the one of each span.
+fn tracks(trace: &Trace) -> (Vec<Track>, Vec<usize>) {
+    let (mut tracks, mut track_of) = (Vec::<Track>::new(), Vec::<usize>::with_capacity(trace.spans.len()));
     let mut of_worker = FxHashMap::<usize, Vec<usize>>::default();
     for span in &trace.spans {
         let kind = trace.step(span).kind;
         if let Some(chain) = span.parent.filter(|_| kind.is_leaf()) {
-            lane_of.push(lane_of[chain]);
+            track_of.push(track_of[chain]);
             continue;
         }
         let (start, end) = (nanos(span.start_us), nanos(span.end_us()));
-        let has_room = |&lane: &usize| match lanes[lane].run {
+        let has_room = |&track: &usize| match tracks[track].run {
             Some((run, free_at)) if run == span.run => free_at <= start,
-            _ => lanes[lane].free_at <= start,
+            _ => tracks[track].free_at <= start,
         };
         let own = of_worker.entry(span.worker).or_default();
-        let index = own.iter().copied().find(has_room).unwrap_or(lanes.len());
-        if index == lanes.len() {
+        let index = own.iter().copied().find(has_room).unwrap_or(tracks.len());
+        if index == tracks.len() {
             own.push(index);
-            lanes.push(Lane { worker: span.worker, free_at: end, run: None });
+            tracks.push(Track { worker: span.worker, free_at: end, run: None });
         }
-        let lane = &mut lanes[index];
-        lane.free_at = lane.free_at.max(end);
-        lane.run = match kind {
+        let track = &mut tracks[index];
+        track.free_at = track.free_at.max(end);
+        track.run = match kind {
             Kind::Run => Some((span.run, start)),
-            _ => lane.run.filter(|&(run, _)| run == span.run).map(|(run, _)| (run, end)),
+            _ => track.run.filter(|&(run, _)| run == span.run).map(|(run, _)| (run, end)),
         };
-        lane_of.push(index);
+        track_of.push(index);
     }
-    (lanes, lane_of)
+    (tracks, track_of)
 }
 
 fn micros(nanos: i64) -> f64 {
@@ -62,20 +62,20 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     const PROCESS: usize = 1;
     write!(out, "{{\"otherData\":{},\n\"traceEvents\":[", json!({ "vulkonnx": trace.about.to_json() }))?;
     let mut separator = "";
-    let mut emit = |lane: usize, mut event: Value| {
-        (event["pid"], event["tid"]) = (PROCESS.into(), (PROCESS + 1 + lane).into());
+    let mut emit = |track: usize, mut event: Value| {
+        (event["pid"], event["tid"]) = (PROCESS.into(), (PROCESS + 1 + track).into());
         write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","))
     };
     let naming =
         |what: &str, name: &str| json!({ "ph": "M", "ts": 0, "name": what, "args": { "name": name } });
 
-    let (lanes, lane_of) = lanes(trace);
+    let (tracks, track_of) = tracks(trace);
     emit(0, naming("process_name", trace.about.source.name()))?;
-    for (index, lane) in lanes.iter().enumerate() {
-        emit(index, naming("thread_name", &trace.about.workers[lane.worker].name))?;
+    for (index, track) in tracks.iter().enumerate() {
+        emit(index, naming("thread_name", &trace.about.workers[track.worker].name))?;
     }
     for (index, span) in trace.spans.iter().enumerate() {
-        emit(lane_of[index], slice(trace, index, span))?;
+        emit(track_of[index], slice(trace, index, span))?;
     }
     for (id, link) in (1u64..).zip(&trace.links) {
         for (phase, index) in [("s", link.from), ("f", link.to)] {
@@ -83,7 +83,7 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
             let middle = micros(nanos(trace.spans[index].start_us + trace.spans[index].duration_us / 2.0));
             let end =
                 json!({ "ph": phase, "ts": middle, "id": id, "name": "data", "cat": "flow", "bp": "e" });
-            emit(lane_of[index], end)?;
+            emit(track_of[index], end)?;
         }
     }
     for transfer in &trace.transfers {

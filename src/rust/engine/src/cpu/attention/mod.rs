@@ -16,7 +16,7 @@ use super::exponential::{exponentiate, greatest};
 use super::kernel::{Context, Kernel};
 use super::vector::{Routine, Vector};
 use crate::program::{Binary, Blind, Expr, Op, Prim, Step};
-use crate::tensor::{Lane, Layout};
+use crate::tensor::{ComputeType, Layout};
 
 pub fn kernel(step: &Step, simd: Simd) -> Box<dyn Kernel> {
     let attention = Attention::new(step, simd);
@@ -174,13 +174,13 @@ fn with_products(score: &Expr) -> Expr {
         let mut op = instr.op.map_args(|reg| moved[reg]);
         if let Op::Binary(Binary::Div, x, divisor) = op
             && let Op::Literal(divisor) = changed.code[divisor].op
-            && instr.lane == Lane::F32
+            && instr.compute_type == ComputeType::F32
             && (divisor.to_f64() as f32).recip().is_normal()
         {
             let factor = f64::from((divisor.to_f64() as f32).recip());
-            op = Op::Binary(Binary::Mul, x, changed.push(Op::Literal(factor.into()), Lane::F32));
+            op = Op::Binary(Binary::Mul, x, changed.push(Op::Literal(factor.into()), ComputeType::F32));
         }
-        moved.push(changed.push(op, instr.lane));
+        moved.push(changed.push(op, instr.compute_type));
     }
     changed.finish(moved[moved.len() - 1])
 }

@@ -5,7 +5,7 @@ use crate::cpu::Simd;
 use crate::cpu::access::Access;
 use crate::plan::Grid;
 use crate::program::{Binary, Expr, Op, Quantization, Reg, Step, Storage};
-use crate::tensor::{DType, Lane, Scalar};
+use crate::tensor::{ComputeType, DType, Scalar};
 
 /// A function of one byte that takes more instructions than a requantisation with a clamp is looked up in a table.
 const MOST_COMPUTED: usize = 13;
@@ -73,7 +73,7 @@ impl Formula<'_> {
     }
 
     fn place(&self, view: usize) -> Option<Place> {
-        let own = self.step.views().nth(view).filter(|own| own.lane().size() == 4)?;
+        let own = self.step.views().nth(view).filter(|own| own.compute_type().size() == 4)?;
         let access = Access::new(self.grid, view, own.storage());
         access.has_long_rows().then_some(Place { view, access })
     }
@@ -113,7 +113,7 @@ impl Formula<'_> {
 
     /// Stages that give the value of an instruction.
     fn value(&self, reg: Reg) -> Option<Vec<Stage>> {
-        if self.expr.code[reg].lane.size() != 4 {
+        if self.expr.code[reg].compute_type.size() != 4 {
             return None;
         }
         self.looked_up(reg, MOST_COMPUTED).or_else(|| self.computed(reg)).or_else(|| self.looked_up(reg, 0))
@@ -130,10 +130,10 @@ impl Formula<'_> {
     }
 
     fn computed(&self, reg: Reg) -> Option<Vec<Stage>> {
-        let is_float = self.expr.code[reg].lane == Lane::F32;
+        let is_float = self.expr.code[reg].compute_type == ComputeType::F32;
         match self.op(reg) {
             Op::Result => Some(Vec::new()),
-            Op::Operand(_) if self.expr.result_lane().is_none() => {
+            Op::Operand(_) if self.expr.result_type().is_none() => {
                 Some(vec![Stage::Load(self.operand(reg)?)])
             }
             Op::Convert(_) => {
@@ -144,7 +144,7 @@ impl Formula<'_> {
                 }
             }
             Op::Binary(Binary::Add, a, b) if !is_float => {
-                let is_wide = |place: &Place| place.access.storage == Storage::Lane;
+                let is_wide = |place: &Place| place.access.storage == Storage::Full;
                 self.with_other(a, b, |x| self.operand(x).filter(is_wide).map(Stage::AddIntegers))
             }
             _ if !is_float => None,
@@ -217,7 +217,7 @@ impl Formula<'_> {
                 values[other] = self.expr.eval(other, |arg| values[arg], |_| Scalar::Int(0));
             }
             let mut bits = [0; 4];
-            self.expr.code[reg].lane.write(&mut bits, 0, values[reg]);
+            self.expr.code[reg].compute_type.write(&mut bits, 0, values[reg]);
             u32::from_ne_bytes(bits)
         });
         then(Some(stages), Stage::LookUp(Box::new(table)))

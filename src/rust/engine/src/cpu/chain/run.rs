@@ -9,7 +9,7 @@ use crate::cpu::epilogue::Region;
 use crate::cpu::kernel::Context;
 use crate::cpu::narrow::elements::{element_size, for_storage, load, store};
 use crate::cpu::vector::{Routine, Vector, prefetch, to_lanes};
-use crate::program::Storage::{self, BF16, I8, Lane, U8};
+use crate::program::Storage::{self, BF16, Full, I8, U8};
 
 /// A small float plus this is rounded to a whole number, whose lowest bits are those of the sum.
 const ROUNDER: f32 = 12_582_912.0;
@@ -24,7 +24,7 @@ struct Rows {
 
 impl Rows {
     fn of_words<T>(start: *const T, pitch: usize) -> Self {
-        Self { start: start.cast_mut().cast(), pitch: 4 * pitch as isize, storage: Storage::Lane }
+        Self { start: start.cast_mut().cast(), pitch: 4 * pitch as isize, storage: Storage::Full }
     }
 
     #[inline(always)]
@@ -175,7 +175,7 @@ fn add_actions<'a>(stage: &'a Stage, context: &Context, region: Region, actions:
         }
         Stage::Multiply(Term::Number(number)) => Action::MultiplyByNumber(number.get(context)),
         Stage::Multiply(Term::Floats(place)) => {
-            let is_wide = place.access.storage == Lane;
+            let is_wide = place.access.storage == Full;
             match actions.last_mut() {
                 Some(last @ Action::ToFloats) if is_wide => {
                     return *last = Action::ToFloatsTimes(rows(place));
@@ -296,24 +296,30 @@ impl Pass<'_> {
         for_storage!(self.input.storage, |storage| each!(&self.input, storage, |_, y| y));
         for action in self.actions {
             match *action {
-                Action::AddIntegers(ref rows) => each!(rows, Lane, |x, y| x.add_integers(y)),
+                Action::AddIntegers(ref rows) => each!(rows, Full, |x, y| x.add_integers(y)),
                 Action::ToFloats => each!(|x| x.integers_to_floats()),
-                Action::ToFloatsTimes(ref rows) => each!(rows, Lane, |x, y| x.integers_to_floats().mul(y)),
-                Action::Add(ref rows) if rows.storage == Lane => each!(rows, Lane, |x, y| x.add(y)),
+                Action::ToFloatsTimes(ref rows) => {
+                    each!(rows, Full, |x, y| x.integers_to_floats().mul(y))
+                }
+                Action::Add(ref rows) if rows.storage == Full => {
+                    each!(rows, Full, |x, y| x.add(y))
+                }
                 Action::Add(ref rows) => each!(rows, BF16, |x, y| x.add(y)),
-                Action::Multiply(ref rows) if rows.storage == Lane => each!(rows, Lane, |x, y| x.mul(y)),
+                Action::Multiply(ref rows) if rows.storage == Full => {
+                    each!(rows, Full, |x, y| x.mul(y))
+                }
                 Action::Multiply(ref rows) => each!(rows, BF16, |x, y| x.mul(y)),
                 Action::AddNumber(number) => each!(|x| x.add(V::splat(number))),
                 Action::MultiplyByNumber(number) => each!(|x| x.mul(V::splat(number))),
                 Action::AddDequantized { ref codes, zero, scale } => match codes.storage {
                     U8 => each!(codes, U8, |x, y| x.add(dequantize(y, zero, scale))),
                     I8 => each!(codes, I8, |x, y| x.add(dequantize(y, zero, scale))),
-                    _ => each!(codes, Lane, |x, y| x.add(dequantize(y, zero, scale))),
+                    _ => each!(codes, Full, |x, y| x.add(dequantize(y, zero, scale))),
                 },
                 Action::MultiplyByDequantized { ref codes, zero, scale } => match codes.storage {
                     U8 => each!(codes, U8, |x, y| x.mul(dequantize(y, zero, scale))),
                     I8 => each!(codes, I8, |x, y| x.mul(dequantize(y, zero, scale))),
-                    _ => each!(codes, Lane, |x, y| x.mul(dequantize(y, zero, scale))),
+                    _ => each!(codes, Full, |x, y| x.mul(dequantize(y, zero, scale))),
                 },
                 Action::Clamp(low, high) => each!(|x| clamp(x, low, high)),
                 Action::Divide(divisor) => each!(|x| divide(x, divisor)),

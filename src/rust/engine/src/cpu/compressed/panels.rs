@@ -18,7 +18,7 @@ use crate::interrupt::skipping_tasks;
 use crate::plan::Product;
 use crate::plan::packing::{Packer, zeros};
 use crate::program::{Prim, Step};
-use crate::tensor::{Block, Codes, Lane, Quantized, Storage, Tensor};
+use crate::tensor::{Block, Codes, ComputeType, Quantized, Storage, Tensor};
 use crate::threads::Pool;
 
 /// A smaller matrix stays in the cache, where floats are quicker.
@@ -97,8 +97,9 @@ impl Format {
 impl Compressed {
     /// The step's weights, if it is a product with one constant matrix that fits fewer bits than a float has.
     pub fn of(step: &Step, product: &Product, resources: &mut Resources) -> Result<Option<Self>> {
-        let is_plain =
-            step.prim == Prim::MatMul && product.batches == 1 && step.inputs[1].lane() == Lane::F32;
+        let is_plain = step.prim == Prim::MatMul
+            && product.batches == 1
+            && step.inputs[1].compute_type() == ComputeType::F32;
         let Some(tensor) = step.inputs[1].constant().filter(|_| is_plain) else { return Ok(None) };
         let Some(format) = Format::of(tensor, product)? else { return Ok(None) };
         let Resources { weights, pool, simd, .. } = resources;

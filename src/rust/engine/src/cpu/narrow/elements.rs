@@ -5,12 +5,12 @@
 
 use crate::cpu::vector::{MOST_LANES, Vector};
 use crate::program::Storage;
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
-/// Bytes in an element whose lane has 32 bits.
+/// Bytes in an element whose compute type has 32 bits.
 #[inline(always)]
 pub fn element_size(storage: Storage) -> usize {
-    storage.size(Lane::F32)
+    storage.size(ComputeType::F32)
 }
 
 /// Keeps the compiler from unrolling a loop or making it a call, either of which costs more than a few turns do.
@@ -22,7 +22,7 @@ pub fn keep_loop() {
 /// Bytes become int32, and bfloat16 becomes float32.
 #[inline(always)]
 pub unsafe fn load<V: Vector>(mut from: *const u8, storage: Storage, len: usize) -> V {
-    if storage == Storage::Lane {
+    if storage == Storage::Full {
         return V::load(from.cast(), len);
     }
     let mut whole = [0u16; MOST_LANES];
@@ -39,7 +39,7 @@ pub unsafe fn load<V: Vector>(mut from: *const u8, storage: Storage, len: usize)
 /// `converts_bf16` is what the instruction set says.
 #[inline(always)]
 pub unsafe fn store<V: Vector>(vector: V, to: *mut u8, storage: Storage, len: usize, converts_bf16: bool) {
-    if storage == Storage::Lane {
+    if storage == Storage::Full {
         return vector.store(to.cast(), len);
     }
     let mut whole = [0u16; MOST_LANES];
@@ -57,7 +57,7 @@ pub unsafe fn store<V: Vector>(vector: V, to: *mut u8, storage: Storage, len: us
 macro_rules! for_storage {
     ($storage:expr, |$constant:ident| $body:expr) => {
         match $storage {
-            Storage::Lane => for_storage!(@ $constant = Lane, $body),
+            Storage::Full => for_storage!(@ $constant = Full, $body),
             Storage::BF16 => for_storage!(@ $constant = BF16, $body),
             Storage::U8 => for_storage!(@ $constant = U8, $body),
             Storage::I8 => for_storage!(@ $constant = I8, $body),
@@ -71,7 +71,7 @@ macro_rules! for_storage {
 }
 pub(crate) use for_storage;
 
-/// Widens `len` adjacent elements to their lane.
+/// Widens `len` adjacent elements to their compute type.
 #[inline(always)]
 pub unsafe fn widen_run<V: Vector>(from: *const u8, storage: Storage, to: *mut f32, len: usize) {
     let whole = len - len % V::LANES;

@@ -103,7 +103,7 @@ impl Left {
             step: 1,
             runs: Vec::new(),
             run_len: 0,
-            storage: Storage::Lane,
+            storage: Storage::Full,
             source_len: rows * columns,
             operands: Operands::Bf16,
             flip: 0,
@@ -248,11 +248,11 @@ impl Gather<'_> {
         let bytes = len * operands.size();
         match storage {
             _ if step != 1 => self.copy_singly(from, len, to),
-            Storage::Lane if operands == Operands::Bf16 => {
+            Storage::Full if operands == Operands::Bf16 => {
                 let len = if has_room { len.next_multiple_of(V::LANES) } else { len };
                 narrow_run::<V>(from.cast(), to, Storage::BF16, len, self.converts_bf16);
             }
-            Storage::Lane => {
+            Storage::Full => {
                 for at in 0..len {
                     *to.add(at) = *from.cast::<u32>().add(at) as u8 ^ flip;
                 }
@@ -288,7 +288,7 @@ impl Gather<'_> {
             match (storage, operands) {
                 (Storage::BF16, _) => *to.cast::<u16>().add(at) = *from.cast(),
                 (_, Operands::Bf16) => *to.cast::<u16>().add(at) = round_to_bf16(*from.cast()),
-                (Storage::Lane, _) => *to.add(at) = *from.cast::<u32>() as u8 ^ flip,
+                (Storage::Full, _) => *to.add(at) = *from.cast::<u32>() as u8 ^ flip,
                 _ => *to.add(at) = *from ^ flip,
             }
         }

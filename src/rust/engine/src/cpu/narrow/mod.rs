@@ -24,7 +24,7 @@ use super::windows::AXES;
 use crate::Result;
 use crate::plan::{Product, Winograd};
 use crate::program::{Prim, Step, Storage, View};
-use crate::tensor::{Elements, Lane};
+use crate::tensor::{ComputeType, Elements};
 
 /// A product with fewer columns, or a lesser depth, gains nothing from bfloat16. It is also likelier to be arithmetic on
 /// positions or coordinates than a layer of a network.
@@ -88,7 +88,7 @@ fn gains_from_bf16(step: &Step, multiplier: &Multiplier) -> bool {
     let [left, right] = &step.inputs[..] else { return false };
     let is_folded = left.constant().is_some() && right.constant().is_some();
     let has_codes = right.constant().is_some_and(|weights| weights.quantized().is_some());
-    if left.lane() != Lane::F32 || is_folded || has_codes {
+    if left.compute_type() != ComputeType::F32 || is_folded || has_codes {
         return false;
     }
     let product = Product::new(step);
@@ -100,14 +100,14 @@ fn gains_from_bf16(step: &Step, multiplier: &Multiplier) -> bool {
 fn has_many_queries(step: &Step) -> bool {
     let queries = &step.inputs[0];
     let [.., rows, depth] = *queries.shape() else { return false };
-    queries.lane() == Lane::F32 && rows > LEAST_BF16_SIDE && depth >= LEAST_BF16_SIDE
+    queries.compute_type() == ComputeType::F32 && rows > LEAST_BF16_SIDE && depth >= LEAST_BF16_SIDE
 }
 
-/// The whole source of one of a step's views, whose lane has 32 bits.
+/// The whole source of one of a step's views, whose compute type has 32 bits.
 pub fn source_elements<'a>(context: &'a Context, index: usize, view: &View) -> Elements<'a> {
     let len = source_len(view);
     match view.storage() {
-        Storage::Lane => Elements::Words(context.source(index, len)),
+        Storage::Full => Elements::Words(context.source(index, len)),
         Storage::F16 => Elements::F16(context.source(index, len)),
         Storage::BF16 => Elements::BF16(context.source(index, len)),
         Storage::U8 => Elements::Unsigned(context.source(index, len)),

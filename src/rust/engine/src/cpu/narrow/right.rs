@@ -208,7 +208,7 @@ impl Routine for Pack<'_> {
             (Elements::Words(source), _) => self.fill(source, |word| u32::from_le_bytes(word) as u8 ^ flip),
             (Elements::Unsigned(source), _) => self.fill(source, |byte| byte ^ flip),
             (Elements::Signed(source), _) => self.fill(source, |byte| byte as u8 ^ flip),
-            (Elements::Wide(_), _) => unreachable!("narrow products have lanes of 32 bits"),
+            (Elements::Wide(_), _) => unreachable!("narrow products have compute types of 32 bits"),
         }
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Method;
 use crate::cpu::kernel::Resources;
 use crate::program::{Buffer, Op, Prim, Program, Step, Storage, View};
-use crate::tensor::{DType, Lane};
+use crate::tensor::{ComputeType, DType};
 
 /// A buffer is narrow if no other program sees it, and all its kernels can take that. One of floats must also be read
 /// by a kernel that would round it anyway.
@@ -20,7 +20,9 @@ pub fn narrow_buffers(program: &mut Program, resources: &Resources) {
         let method = Method::of(step, resources);
         let narrow_inputs = method.map_or(0, Method::narrow_inputs);
         let (narrow, others) = step.inputs.split_at(narrow_inputs);
-        rounded.extend(narrow.iter().filter(|view| view.lane() == Lane::F32).filter_map(View::buffer));
+        rounded.extend(
+            narrow.iter().filter(|view| view.compute_type() == ComputeType::F32).filter_map(View::buffer),
+        );
         wide.extend(others.iter().filter_map(View::buffer));
         if method.is_none() && !has_general_epilogue(step) {
             wide.extend(step.views().filter_map(View::buffer));
@@ -34,16 +36,16 @@ pub fn narrow_buffers(program: &mut Program, resources: &Resources) {
         let own = if rounded.contains(&target) { Storage::BF16 } else { byte_storage(step, &fitting) };
         let all = fitting.entry(target).or_insert(own);
         if *all != own {
-            *all = Storage::Lane;
+            *all = Storage::Full;
         }
-        chosen.insert(target, if wide.contains(&target) { Storage::Lane } else { *all });
+        chosen.insert(target, if wide.contains(&target) { Storage::Full } else { *all });
     }
     program.set_storage(|buffer| chosen.get(&buffer).copied().unwrap_or_default());
 }
 
 /// Whether its kernel reads operands, and writes its output, only through `Epilogue`.
 fn has_general_epilogue(step: &Step) -> bool {
-    let is_f32 = step.inputs.first().is_some_and(|view| view.lane() == Lane::F32);
+    let is_f32 = step.inputs.first().is_some_and(|view| view.compute_type() == ComputeType::F32);
     match step.prim {
         Prim::Map => true,
         Prim::Rows(op) => is_f32 && !matches!(op, crate::program::RowOp::Scan(_)),
@@ -60,6 +62,6 @@ fn byte_storage(step: &Step, fitting: &FxHashMap<Buffer, Storage>) -> Storage {
             let copied = step.operands[index].buffer().and_then(|buffer| fitting.get(&buffer));
             copied.copied().filter(|&storage| storage != Storage::BF16).unwrap_or_default()
         }
-        _ => Storage::Lane,
+        _ => Storage::Full,
     }
 }

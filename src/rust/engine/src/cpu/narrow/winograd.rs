@@ -68,7 +68,7 @@ impl IntegerWinograd {
             && product.channels.min(filters) >= 2 * CHANNELS
             && images * tiles >= LEAST_TILES
             && 5 * PRODUCTS * tiles <= 2 * 9 * lines * pixels
-            && x.storage() != Storage::Lane
+            && x.storage() != Storage::Full
             && zeros.constant().is_some();
         let Some(tensor) = w.constant().filter(|_| suits) else { return Ok(None) };
         let multiplier = Multiplier::of_int16(resources.simd);

@@ -20,7 +20,7 @@ use crate::interrupt::skipping_tasks;
 use crate::plan::Product;
 use crate::plan::packing::{Packer, zeros};
 use crate::program::{Step, WindowAxis};
-use crate::tensor::{self, Elements, Lane};
+use crate::tensor::{self, ComputeType, Elements};
 
 const MOST_POINTS: usize = 8;
 /// Below this many channels or filters, the transforms cost more than they save.
@@ -150,7 +150,7 @@ impl Strips {
             2 => [axis(0), axis(1)],
             _ => return None,
         };
-        let suits = step.inputs[1].lane() == Lane::F32
+        let suits = step.inputs[1].compute_type() == ComputeType::F32
             && step.inputs[1].constant().is_some()
             && product.batches == 1
             && product.channels.min(product.columns) >= LEAST_CHANNELS;

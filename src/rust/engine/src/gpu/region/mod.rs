@@ -11,7 +11,7 @@ use super::kernels::{each, widest};
 use super::launch::{BINDING_STEP, Binding, Launch, bound_range, is_aligned};
 use crate::plan::{Correlation, Grid};
 use crate::program::{RegionWindow, Step, View};
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// A plain convolution with fewer taps is faster without tiles.
 const LEAST_TAPS: usize = 64;
@@ -30,7 +30,7 @@ pub fn supports(step: &Step, window: &RegionWindow, target: &Target) -> bool {
         let (window, outputs) = (window.axes[axis], step.output.shape()[axis + 1]);
         window.before.abs().max(window.position(outputs, window.taps)) < 1 << 30
     };
-    step.inputs[0].lane() == Lane::F32
+    step.inputs[0].compute_type() == ComputeType::F32
         && fits(0)
         && fits(1)
         && window.axes[1].taps + 5 * RUN_ITERATIONS <= target.max_iterations()
@@ -75,7 +75,7 @@ pub fn launches(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
         launch.fact("is_split", parts > 1);
         launch.parameter("parts", own);
         if parts > 1 {
-            launch.bind("partial", partial(), Lane::F32, true, true);
+            launch.bind("partial", partial(), ComputeType::F32, true, true);
             launch.parameter("first_part", first_part);
             launch.parameter("pixels", grid.rows);
         } else {
@@ -86,7 +86,7 @@ pub fn launches(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
     }
     if parts > 1 {
         let mut sum = each("gemm_sum", step, grid, step.inputs.len(), widest(grid));
-        sum.bind("partial", partial(), Lane::F32, true, false);
+        sum.bind("partial", partial(), ComputeType::F32, true, false);
         sum.fact("is_grouped", false);
         for (name, value) in [("m", grid.rows), ("n", grid.columns), ("splits", parts), ("quads", quads)] {
             sum.parameter(name, value);

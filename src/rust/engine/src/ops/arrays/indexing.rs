@@ -144,8 +144,11 @@ fn scatter(node: &Node, b: &mut Builder, target: &Layout, indices: &[Value]) -> 
     }
     ensure!(x.dtype().is_float() || x.dtype().is_integer(), Model, "it cannot average {}", x.dtype());
     ensure!(x.dtype() == updates.dtype(), Model, "it mixes {} and {}", x.dtype(), updates.dtype());
-    let wide =
-        if x.dtype().is_integer() && x.dtype() != DType::U64 { DType::I64 } else { x.dtype().lane().dtype() };
+    let wide = if x.dtype().is_integer() && x.dtype() != DType::U64 {
+        DType::I64
+    } else {
+        x.dtype().compute_type().dtype()
+    };
     let terms = [b.cast(x, wide)?, b.cast(updates, wide)?];
     let ones = [Value::filled(DType::I32, x.shape(), 1)?, Value::filled(DType::I32, updates.shape(), 1)?];
     let [sums, counts] = [terms, ones]

@@ -49,7 +49,7 @@ fn draw(node: &Node, b: &mut Builder, shape: &[usize]) -> Result<Value> {
     b.reshape(&flat.slice(0, 0, len, 1), shape)
 }
 
-/// From 0 up to but without 1, in the lane of `dtype`.
+/// From 0 up to but without 1, in the compute type of `dtype`.
 fn fractions(node: &Node, b: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Value> {
     ensure!(dtype.is_float(), Model, "it cannot draw {dtype}");
     let coarse = draw(node, b, shape)?;

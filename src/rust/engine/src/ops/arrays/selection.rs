@@ -56,7 +56,7 @@ fn one_hot(node: &Node, b: &mut Builder) -> Result<Value> {
     let (indices, values) = (node.input(0)?, b.reshape(node.input(2)?, &[2])?);
     let depth = read_size(b, node.input(1)?, "depth")?;
     let axis = Value::axis_of(node.attr_or("axis", -1)?, indices.rank() + 1)?;
-    let dtype = if indices.dtype().is_float() { DType::I32 } else { indices.dtype().lane().dtype() };
+    let dtype = if indices.dtype().is_float() { DType::I32 } else { indices.dtype().compute_type().dtype() };
     let classes = Value::iota(dtype, depth)?.aligned(axis, indices.rank() + 1);
     let wraps = node.opset() >= 11;
     let inputs = [&indices.unsqueeze(axis), &classes, &values.select(0, 0), &values.select(0, 1)];

@@ -182,7 +182,7 @@ pub(super) fn padded(tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let Some(axis) = shape.iter().zip(tensor.shape()).position(|(a, b)| a != b) else {
         return Ok(tensor.clone());
     };
-    let step = Layout::dense(shape).strides[axis] as usize * tensor.dtype().lane().size();
+    let step = Layout::dense(shape).strides[axis] as usize * tensor.dtype().compute_type().size();
     Tensor::build(tensor.dtype(), shape, |bytes: &mut [u8]| {
         let runs = tensor.bytes().chunks((tensor.shape()[axis] * step).max(1));
         for (to, from) in bytes.chunks_mut((shape[axis] * step).max(1)).zip(runs) {

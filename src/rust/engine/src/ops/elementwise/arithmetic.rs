@@ -46,7 +46,7 @@ fn pow(node: &Node, b: &mut Builder) -> Result<Value> {
         _ if dtype.is_integer() && y.dtype().is_float() => {
             x.cast(DType::F64).binary(Binary::Pow, y.cast(DType::F64)).cast(dtype)
         }
-        _ => x.binary(Binary::Pow, y.cast(dtype.lane().dtype())),
+        _ => x.binary(Binary::Pow, y.cast(dtype.compute_type().dtype())),
     })
 }
 

@@ -124,7 +124,7 @@ fn parse(x: &Tensor, to: DType) -> Result<Tensor> {
     for text in heeding(x.strings().iter()) {
         numbers.push(number(text)?);
     }
-    Tensor::from_values(if to.is_float() { to.lane().dtype() } else { to }, x.shape(), numbers)
+    Tensor::from_values(if to.is_float() { to.compute_type().dtype() } else { to }, x.shape(), numbers)
 }
 
 fn bit_cast(node: &Node, b: &mut Builder) -> Result<Value> {
@@ -136,13 +136,13 @@ fn bit_cast(node: &Node, b: &mut Builder) -> Result<Value> {
         return b.cast(x, to);
     }
     on_host(b, x, move |x| match (from.minifloat(), to.minifloat()) {
-        (None, None) if from.lane().size() == to.lane().size() => {
+        (None, None) if from.compute_type().size() == to.compute_type().size() => {
             Tensor::build(to, x.shape(), |bytes: &mut [u8]| {
                 bytes.copy_from_slice(x.bytes());
                 Ok(())
             })
         }
-        // A uint32 lies in a wider lane than a float32.
+        // A uint32 has a wider compute type than a float32.
         (None, None) if from == DType::F32 => {
             Tensor::from_values(to, x.shape(), x.as_slice::<u32>().iter().map(|&bits| i64::from(bits)))
         }

@@ -19,7 +19,7 @@ fn image_scaler(node: &Node, b: &mut Builder) -> Result<Value> {
         return b.map([x], |[x]| x * scale);
     }
     ensure!(biases.len() == channels, Model, "it has {} biases for {channels} channels", biases.len());
-    let biases = Value::constant(x.dtype().lane().dtype(), &[channels], biases.iter().copied())?;
+    let biases = Value::constant(x.dtype().compute_type().dtype(), &[channels], biases.iter().copied())?;
     b.map([x, &biases.aligned(1, 4)], |[x, bias]| x * scale + bias)
 }
 

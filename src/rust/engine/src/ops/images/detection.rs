@@ -23,7 +23,7 @@ fn image_and_regions(node: &Node, b: &mut Builder, width: usize) -> Result<(Valu
     ensure!(x.rank() == 4, Model, "its input has rank {}, not 4", x.rank());
     let fits = regions.rank() == 2 && regions.shape()[1] == width;
     ensure!(fits, Model, "its regions have shape {}, not n x {width}", show(regions.shape()));
-    Ok((pixels(b, x)?.unsqueeze(2).unsqueeze(4), b.cast(regions, x.dtype().lane().dtype())?))
+    Ok((pixels(b, x)?.unsqueeze(2).unsqueeze(4), b.cast(regions, x.dtype().compute_type().dtype())?))
 }
 
 /// The greatest of some counts, and at least 1. It fixes how many samples each bin has room for.

@@ -141,7 +141,8 @@ fn average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
         if counts_all || mean.is_empty() || [0, outputs - 1].map(count) == [axis.taps; 2] {
             shared *= axis.taps as f64;
         } else {
-            let counts = Value::constant(x.dtype().lane().dtype(), &[outputs], (0..outputs).map(count))?;
+            let counts =
+                Value::constant(x.dtype().compute_type().dtype(), &[outputs], (0..outputs).map(count))?;
             mean = b.map([&mean, &counts.aligned(index + 2, x.rank())], |[sum, count]| sum / count)?;
         }
     }

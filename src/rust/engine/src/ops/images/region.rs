@@ -7,7 +7,7 @@ use super::window::{Window, per_axis};
 use crate::lower::Convolution;
 use crate::ops::arrays::shape::require_shape;
 use crate::ops::prelude::*;
-use crate::tensor::Lane;
+use crate::tensor::ComputeType;
 
 /// X, W, RIN, ROUT and B.
 fn forward(node: &Node, b: &mut Builder) -> Result<Value> {
@@ -77,7 +77,11 @@ fn convolution<'a>(
 
 fn labels<'a>(labels: &'a Value, name: &str, images: &[usize]) -> Result<&'a Value> {
     let (dtype, shape) = (labels.dtype(), [images[0], images[2], images[3]]);
-    ensure!(dtype.is_integer() && dtype.lane() == Lane::I32, Model, "{name} is {dtype}, not int32 or uint8");
+    ensure!(
+        dtype.is_integer() && dtype.compute_type() == ComputeType::I32,
+        Model,
+        "{name} is {dtype}, not int32 or uint8"
+    );
     require_shape(name, labels, &shape)?;
     Ok(labels)
 }

@@ -135,7 +135,7 @@ fn grid_sample(node: &Node, b: &mut Builder) -> Result<Value> {
         "reflection" => Outside::Reflection { on_pixels },
         other => bail!(Model, "`{other}` is not a kind of padding"),
     };
-    let real = if dtype.is_float() { dtype.lane().dtype() } else { DType::F64 };
+    let real = if dtype.is_float() { dtype.compute_type().dtype() } else { DType::F64 };
     let mut axes = Vec::new();
     for (axis, &size) in x.shape().iter().enumerate().skip(2) {
         let places = b.map([&grid.select(rank - 1, rank - 1 - axis).unsqueeze(1)], |[at]| {
@@ -163,7 +163,7 @@ fn affine_grid(node: &Node, b: &mut Builder) -> Result<Value> {
             true => 2.0 * at as f64 / (size - 1).max(1) as f64 - 1.0,
             false => (2 * at + 1) as f64 / size as f64 - 1.0,
         };
-        let places = Value::constant(theta.dtype().lane().dtype(), &[size], (0..size).map(place))?;
+        let places = Value::constant(theta.dtype().compute_type().dtype(), &[size], (0..size).map(place))?;
         let inputs = [&grid, &column(rank - 1 - axis), &places.aligned(axis - 1, rank)];
         grid = b.map(inputs, |[grid, factor, place]| grid + factor * place)?;
     }
@@ -192,7 +192,7 @@ fn deform_conv(node: &Node, b: &mut Builder) -> Result<Value> {
         let (outputs, inner) = (window.outputs[index], w.shape()[index + 3..].iter().product::<usize>());
         let regular =
             (0..outputs * taps).map(|at| axis.position(at / taps, at % taps / inner % axis.taps) as i64);
-        let regular = Value::constant(x.dtype().lane().dtype(), &[outputs, taps], regular)?;
+        let regular = Value::constant(x.dtype().compute_type().dtype(), &[outputs, taps], regular)?;
         let regular = spread(&regular, index + 1, space + 1, rank);
         let places = b.map([&regular, &offsets.slice(rank - 1, index, 1, 1)], |[at, offset]| at + offset)?;
         axes.push((index + 1, Kernel::Linear.taps(b, &places, x.shape()[index + 2], Outside::Zeros)?));

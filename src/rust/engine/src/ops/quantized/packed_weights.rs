@@ -44,7 +44,7 @@ impl Packing {
             Some(groups) => groups.clone(),
             None => Value::constant(DType::I32, &[self.depth], (0..self.depth).map(|row| row / self.block))?,
         };
-        let is_real = |x: &Value| x.dtype().lane().dtype() == DType::F32 && x.len() == count;
+        let is_real = |x: &Value| x.dtype().compute_type().dtype() == DType::F32 && x.len() == count;
         let is_packed =
             |x: &Value, each| x.dtype() == DType::U8 && x.len() == self.columns * self.bytes(each);
         let checks = [

@@ -42,7 +42,7 @@ impl<'a> Table<'a> {
             Self { codes, scales: node.input(2)?, zeros: node.optional(3)?, axis, len, block, bits, packed };
 
         ensure!(
-            table.scales.dtype().lane().dtype() == DType::F32,
+            table.scales.dtype().compute_type().dtype() == DType::F32,
             Model,
             "its scales are {}",
             table.scales.dtype()

@@ -106,7 +106,7 @@ fn centered(node: &Node, b: &mut Builder, index: usize, zero: usize, along: Alon
     node.derived(b, index, &[index, zero], |b| {
         let x = node.input(index)?;
         let zero = zero_point(node, zero, x.dtype())?;
-        // Symmetric weights need no second copy, since bytes and int16 lie in the same lane.
+        // Symmetric weights need no second copy, since bytes and int16 have one compute type.
         along.place(&zero, x.rank()).broadcast_to(x.shape())?;
         if is_bytes(x, &zero) && x.is_constant() && is_zero(b, &zero)? {
             let whole = Layout::dense(x.shape());

@@ -131,7 +131,7 @@ fn signal(b: &mut Builder, x: &Value) -> Result<Value> {
         "it needs floats whose last axis has size 1 or 2, but has shape {}",
         show(x.shape())
     );
-    b.cast(x, x.dtype().lane().dtype())
+    b.cast(x, x.dtype().compute_type().dtype())
 }
 
 fn dft(node: &Node, b: &mut Builder) -> Result<Value> {

@@ -23,7 +23,7 @@ pub fn scaled_normal(
 /// RMSNormalization, from before ONNX had it.
 fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let (gamma, epsilon) = (node.input(1)?, node.attr_or("epsilon", 1e-5)?);
-    let x = b.cast(node.input(0)?, gamma.dtype().lane().dtype())?;
+    let x = b.cast(node.input(0)?, gamma.dtype().compute_type().dtype())?;
     let axis = x.axis(node.attr_or("axis", -1)?)?;
     let y = scaled_normal(b, &x, axis, epsilon, false, gamma)?;
     let mut outputs = vec![b.cast_unrounded(&y, gamma.dtype())?.into()];

@@ -125,7 +125,7 @@ fn group_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
 /// asking for those is what marks training.
 fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let (x, epsilon) = (node.input_from_rank(0, 1)?, epsilon(node)?);
-    let (wide, rank) = (x.dtype().lane().dtype(), x.rank());
+    let (wide, rank) = (x.dtype().compute_type().dtype(), x.rank());
     // The axes that the parameters cover. A vector is one channel.
     let covered = 1..if node.attr_or("spatial", true)? { rank.min(2) } else { rank };
     let shape = &x.shape()[covered.clone()];

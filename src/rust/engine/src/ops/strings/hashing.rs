@@ -29,7 +29,7 @@ fn murmur3(bytes: &[u8], seed: u32) -> u32 {
 fn key(x: &Tensor, index: usize) -> &[u8] {
     match x.dtype() {
         DType::Str => x.strings()[index].as_bytes(),
-        dtype => &x.bytes()[index * dtype.lane().size()..][..dtype.bits() / 8],
+        dtype => &x.bytes()[index * dtype.compute_type().size()..][..dtype.bits() / 8],
     }
 }
 

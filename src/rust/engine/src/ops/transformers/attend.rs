@@ -64,14 +64,14 @@ impl Scoring {
 }
 
 fn biased<'t>(score: Term<'t>, bias: Term<'t>) -> Term<'t> {
-    score + bias.cast(score.dtype().lane().dtype())
+    score + bias.cast(score.dtype().compute_type().dtype())
 }
 
 fn masked<'t>(score: Term<'t>, mask: Term<'t>) -> Term<'t> {
     if mask.dtype() == DType::Bool {
         return mask.select(score, MASKED);
     }
-    let mask = mask.cast(score.dtype().lane().dtype());
+    let mask = mask.cast(score.dtype().compute_type().dtype());
     mask.equals(MASKED).select(score.literal(MASKED), score + mask)
 }
 

@@ -13,7 +13,8 @@ fn whole_mask(node: &Node, b: &mut Builder, keys: usize) -> Result<Option<Value>
         return Ok(Some(mask.clone()));
     };
     let is_bool = mask.dtype() == DType::Bool;
-    let mask = if is_bool { mask.clone() } else { b.cast(mask, node.input(0)?.dtype().lane().dtype())? };
+    let mask =
+        if is_bool { mask.clone() } else { b.cast(mask, node.input(0)?.dtype().compute_type().dtype())? };
     let rest =
         Value::filled(mask.dtype(), &[outer, &[keys - len]].concat(), if is_bool { 0.0 } else { MASKED })?;
     b.concat(&[mask, rest], outer.len()).map(Some)
@@ -54,7 +55,7 @@ fn spelled_out(
         None => masked.clone(),
     };
     let weights = softmax(b, &logits)?;
-    let weights = b.cast(&weights, v.dtype().lane().dtype())?;
+    let weights = b.cast(&weights, v.dtype().compute_type().dtype())?;
     let y = per_head(b, &weights, v)?;
     let mode = node.attr_or("qk_matmul_output_mode", 0usize)?;
     let Some(stage) = [scaled, capped, masked, weights].into_iter().nth(mode) else {
@@ -82,12 +83,13 @@ fn attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     };
 
     let precision = node.attr_opt("softmax_precision")?.map(DType::from_code).transpose()?;
-    let (y, scores) = if node.wants(3) || precision.is_some_and(|dtype| dtype != q.dtype().lane().dtype()) {
-        let [y, scores] = spelled_out(node, b, [&q, &k, &v], &scoring)?;
-        (y, scores.into())
-    } else {
-        (attend(b, [&q, &k, &v], &scoring)?, Item::Absent)
-    };
+    let (y, scores) =
+        if node.wants(3) || precision.is_some_and(|dtype| dtype != q.dtype().compute_type().dtype()) {
+            let [y, scores] = spelled_out(node, b, [&q, &k, &v], &scoring)?;
+            (y, scores.into())
+        } else {
+            (attend(b, [&q, &k, &v], &scoring)?, Item::Absent)
+        };
     let y = b.cast_unrounded(&y, q.dtype())?;
     let y = if node.input(0)?.rank() == 3 { join_heads(b, &y)? } else { y };
     Ok(vec![y.into(), k.into(), v.into(), scores])

@@ -24,7 +24,7 @@ fn flex_attention(node: &Node, b: &mut Builder) -> Result<Value> {
         return attend(b, [q, k, v], &scoring);
     }
     let precision =
-        node.attr_opt("softmax_precision")?.map_or(Ok(q.dtype().lane().dtype()), DType::from_code)?;
+        node.attr_opt("softmax_precision")?.map_or(Ok(q.dtype().compute_type().dtype()), DType::from_code)?;
     let [scores, ..] = stages(b, q, k, &scoring)?;
     let scores = b.cast(&scores, precision)?;
     let scores = modified(node, b, "score_mod", scores)?;

@@ -28,7 +28,7 @@ fn padding_bias(node: &Node, b: &mut Builder, k: &Value, mask: &Value) -> Result
         [_, _, _, _] => bail!(Unsupported, "a padding mask with four axes is not supported"),
         _ => bail!(Model, "a mask of shape {} does not fit a batch of {batch}", show(mask.shape())),
     };
-    let zero = Value::filled(k.dtype().lane().dtype(), &[], 0)?;
+    let zero = Value::filled(k.dtype().compute_type().dtype(), &[], 0)?;
     b.map([&zero, &mask], |[zero, mask]| mask.gt(0).select(zero, filter))
 }
 

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-/// Each of its bytes lies in a lane of its own, as in a tensor.
+/// Each of its bytes is widened to an int32, as in a tensor.
 #[derive(Clone, Copy)]
 pub struct Block<'a>(pub &'a [u32]);
 
