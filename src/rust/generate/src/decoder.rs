@@ -1,7 +1,7 @@
 //! A batch of sequences in a decoder's cache, and the runs that add tokens to them.
 
 use engine::session::Request;
-use engine::tensor::{DType, Lane, Nested, Tensor, show};
+use engine::tensor::{ComputeType, DType, Nested, Tensor, show};
 use engine::{Result, bail, ensure, error, interrupt};
 
 use crate::batches::{grid, mask_grid, span, token_grid};
@@ -135,7 +135,12 @@ fn run_for_rows(
         [batch, 1, vocabulary] | [batch, vocabulary] if batch == rows.len() && vocabulary > 0 => vocabulary,
         _ => bail!(Model, "`{logits}` has shape {}, for {} sequences", show(all.shape()), rows.len()),
     };
-    ensure!(all.dtype().lane() == Lane::F32, Unsupported, "`{logits}` has the type {}", all.dtype());
+    ensure!(
+        all.dtype().compute_type() == ComputeType::F32,
+        Unsupported,
+        "`{logits}` has the type {}",
+        all.dtype()
+    );
     let numbers: &[f32] = all.in_memory()?.as_slice();
     Ok((numbers.chunks(vocabulary).map(<[f32]>::to_vec).collect(), values.collect()))
 }

@@ -101,6 +101,9 @@ impl Fingerprint {
         let samples: [u64; SAMPLES] =
             std::array::from_fn(|index| tensor.get(index * (len - 1) / (SAMPLES - 1)).to_f64().to_bits());
         let varies = samples.iter().any(|&sample| sample != samples[0]);
-        varies.then(|| Self { hash: hash_of((len, samples)), bytes: len * tensor.dtype().lane().size() })
+        varies.then(|| Self {
+            hash: hash_of((len, samples)),
+            bytes: len * tensor.dtype().compute_type().size(),
+        })
     }
 }
