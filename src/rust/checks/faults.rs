@@ -34,8 +34,8 @@ fn scaled(len: usize) -> Nested {
 
 /// With timers and a kept output, which take the calls that a plain run does not.
 fn run(session: &mut Session, len: usize) -> vulkonnx_engine::Result<Nested> {
-    let (request, mut watch) =
-        (Request { keep: vec!["y".into()], ..Request::default() }, Stopwatch::start(Timing::Steps));
+    let request = Request { keep: vec!["y".into()], ..Request::default() };
+    let mut watch = Stopwatch::start(Timing::Steps);
     let (_, output) = session.run_timed(scaling(len).inputs, &request, &mut watch)?.outputs.remove(0);
     output.leaves()[0].on_host()?;
     Ok(output)
@@ -43,8 +43,8 @@ fn run(session: &mut Session, len: usize) -> vulkonnx_engine::Result<Nested> {
 
 #[test]
 fn each_vulkan_call_may_fail_and_the_next_run_works() {
-    let (_turn, faults) =
-        (turn(), [Fault::HostMemory, Fault::DeviceMemory, Fault::Unknown, Fault::LostDevice]);
+    let _turn = turn();
+    let faults = [Fault::HostMemory, Fault::DeviceMemory, Fault::Unknown, Fault::LostDevice];
     let mut failures = 0;
     for calls in 0.. {
         // A device that was lost takes its pipelines with it, so every round makes every call.

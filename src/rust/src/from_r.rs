@@ -141,8 +141,10 @@ impl Reader<'_> {
         let tensor = Tensor::build(dtype, shape, |elements| reorder(elements, dim, self.pool, get))?;
         let index = first_misfit.into_inner();
         if index < tensor.len() {
-            let (value, (least, greatest)) = (numbers.get(index), dtype.extremes());
-            let (shown, position) = (if value.is_nan() { "NA".into() } else { value.to_string() }, index + 1);
+            let value = numbers.get(index);
+            let (least, greatest) = dtype.extremes();
+            let shown = if value.is_nan() { "NA".into() } else { value.to_string() };
+            let position = index + 1;
             bail!(
                 Input,
                 "has {shown} at position {position}, but {dtype} holds whole numbers from {least} to {greatest}"

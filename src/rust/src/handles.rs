@@ -77,8 +77,8 @@ pub fn tensor_of(handle: &Robj) -> Result<Tensor> {
 fn engine_read_tensor(handle: Robj, integer64: bool) -> Robj {
     answer(|| {
         let about = |error: Error| Error { message: format!("the tensor {}", error.message), ..error };
-        let (tensor, pool) =
-            (tensor_of(&handle).map_err(about)?, Pool::shared(Options::default().threads.min(2)));
+        let tensor = tensor_of(&handle).map_err(about)?;
+        let pool = Pool::shared(Options::default().threads.min(2));
         tensor.on_host()?;
         Style { flat: false, integer64, pool: &pool }.value(&tensor.into()).map_err(about)
     })

@@ -36,7 +36,8 @@ fn engine_images(paths: List, frame: List, mean: &[f64], sd: &[f64], threads: Ro
         let pictures: Vec<Picture> =
             interrupt::map(&pool, paths.len(), read)?.into_iter().collect::<Result<_>>()?;
 
-        let ([height, width], place_len) = (frame.size, 3 * pictures.len());
+        let [height, width] = frame.size;
+        let place_len = 3 * pictures.len();
         let mut pixels = vectors::allocate(Rtype::Doubles, place_len * height * width)?;
         pool.for_chunks(
             pixels.as_real_slice_mut().unwrap_or_default(),

@@ -130,8 +130,10 @@ fn engine_load(
             Some(path) => snapshot::from_path(&path_from(path), copies.as_deref())?,
             None => snapshot::from_files(&source.as_list().unwrap_or_default(), copies.as_deref())?,
         };
-        let (pool, session) = (Pool::shared(options.threads), Session::new(model, options)?);
-        let (facts, threads) = (tables::model(&session), session.threads() as i32);
+        let pool = Pool::shared(options.threads);
+        let session = Session::new(model, options)?;
+        let facts = tables::model(&session);
+        let threads = session.threads() as i32;
         let gpu = session.gpu_name().map(String::from);
         let gpu_failure = session.gpu_failure().map_or(().into(), cause_and_advice);
         let handle = ExternalPtr::new(Model { session, log: PerfLog::default(), pool });

@@ -40,16 +40,20 @@ fn operand(value: &Robj, pool: &Pool) -> Result<Option<Tensor>> {
 #[extendr]
 fn engine_region_conv(pass: &str, operands: List, window: List, device: Robj, threads: Robj) -> Robj {
     answer(|| {
-        let (options, window) = (options(&device, &threads)?, Vec::from_iter(window.values()));
+        let options = options(&device, &threads)?;
+        let window = Vec::from_iter(window.values());
         let conv = || {
             let [groups, kernel, pads, strides, dilations] = &window[..] else { return None };
-            let (kernel, strides, dilations) = (sizes(kernel)?, sizes(strides)?, sizes(dilations)?);
+            let kernel = sizes(kernel)?;
+            let strides = sizes(strides)?;
+            let dilations = sizes(dilations)?;
             Some(RegionConv { groups: sizes::<1>(groups)?[0], kernel, pads: sizes(pads), strides, dilations })
         };
         let known = conv().zip(Pass::ALL.into_iter().find(|known| known.name() == pass));
         let (conv, pass) = known.ok_or_else(|| error!(Input, "the pass or its window is not valid"))?;
 
-        let (pool, mut tensors) = (Pool::shared(options.threads), [const { None }; 5]);
+        let pool = Pool::shared(options.threads);
+        let mut tensors = [const { None }; 5];
         for (tensor, value) in tensors.iter_mut().zip(operands.values()) {
             *tensor = operand(&value, &pool)?;
         }
@@ -71,7 +75,8 @@ fn engine_region_conv(pass: &str, operands: List, window: List, device: Robj, th
 #[extendr]
 fn engine_region_benchmark(shape: Robj, filters: &[i32], runs: i32, device: Robj, threads: Robj) -> Robj {
     answer(|| {
-        let (benchmark, mut rows) = (Benchmark::new(options(&device, &threads)?, sizes(&shape))?, Vec::new());
+        let benchmark = Benchmark::new(options(&device, &threads)?, sizes(&shape))?;
+        let mut rows = Vec::new();
         for (&filter, pass) in filters.iter().flat_map(|filter| Pass::ALL.map(|pass| (filter, pass))) {
             rows.extend(benchmark.measure(filter as usize, pass, runs as usize, false)?);
         }
@@ -85,8 +90,8 @@ fn engine_region_benchmark(shape: Robj, filters: &[i32], runs: i32, device: Robj
             gb_per_s = numbers(|row| row.gigabytes_a_second),
             ratio = numbers(|row| row.ratio)
         );
-        let (device, shape) =
-            (to_r::text(&benchmark.device), benchmark.shape.map(|size| size as i32).to_vec());
+        let device = to_r::text(&benchmark.device);
+        let shape = benchmark.shape.map(|size| size as i32).to_vec();
         Ok(list!(columns = columns, device = device, shape = shape, reduced = benchmark.is_reduced).into())
     })
 }

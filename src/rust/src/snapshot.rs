@@ -42,8 +42,8 @@ pub fn from_path(path: &Path, copies: Option<&Path>) -> Result<(Model, Robj)> {
 pub fn from_files(files: &List, copies: Option<&Path>) -> Result<(Model, Robj)> {
     let snapshot = Snapshot { copies, files: RefCell::default() };
     let take = |(index, (location, file)): (usize, (&'static str, Robj))| {
-        let (location, bytes) =
-            (if index == 0 { "" } else { location }, file.as_raw_slice().unwrap_or_default());
+        let location = if index == 0 { "" } else { location };
+        let bytes = file.as_raw_slice().unwrap_or_default();
         let taken = snapshot.take(location, bytes, bytes.len() as u64);
         Ok((location, taken.map_err(|cause| error!(File, "cannot load the model: {cause}"))?))
     };
@@ -122,7 +122,8 @@ fn map_copy(source: impl Read, len: u64, folder: &Path) -> io::Result<(Mmap, Mma
 }
 
 fn as_raw(mut map: MmapMut) -> Robj {
-    let (data, len) = (map.as_mut_ptr(), map.len());
+    let data = map.as_mut_ptr();
+    let len = map.len();
     let owner = ExternalPtr::new(map);
     // SAFETY: the vector keeps the owner alive, and a map's pages never move. Writes stay in this process.
     unsafe { Robj::from_sexp(vulkonnx_borrowed_raw(data, len, owner.get().cast()).cast()) }

@@ -17,7 +17,8 @@ pub fn column<T, U>(rows: &[T], cell: impl Fn(&T) -> U) -> Vec<U> {
 
 /// What never changes about a loaded model.
 pub fn model(session: &Session) -> Robj {
-    let (model, graph) = (session.model(), &session.model().graph);
+    let model = session.model();
+    let graph = &session.model().graph;
     let ops: BTreeSet<&str> = graph.all_nodes().iter().map(|node| node.origin.op.as_str()).collect();
     let summary = list!(
         ir_version = model.ir_version as i32,

@@ -59,7 +59,8 @@ fn engine_encode(
 ) -> Robj {
     with_tokenizer(handle, |tokenizer| {
         set_cut(tokenizer, &max_length, &cuts_left, special, false)?;
-        let (texts, tokenizer): (Vec<&str>, _) = (texts.iter().map(AsRef::as_ref).collect(), &*tokenizer);
+        let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
+        let tokenizer = &*tokenizer;
         let all = interrupt::map(&pool_of(&threads), texts.len(), |at| tokenizer.encode(texts[at], special))?;
         let to_r = |(ids, number): (media::Result<Vec<u32>>, &i32)| {
             let ids = ids.map_err(|cause| error!(Input, "text {number} cannot be tokenized: {cause}"))?;

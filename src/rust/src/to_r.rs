@@ -167,7 +167,8 @@ fn as_table(items: &[Nested]) -> Option<Result<Nested>> {
         Nested::Map { keys: own, values } if own == keys && values.shape() == keys.shape() => Some(values),
         _ => None,
     });
-    let (rows, shape) = (rows.collect::<Option<Vec<_>>>()?, [items.len(), keys.len()]);
+    let rows = rows.collect::<Option<Vec<_>>>()?;
+    let shape = [items.len(), keys.len()];
     let values = match first.dtype() {
         DType::Str => {
             Tensor::from_texts(&shape, || rows.iter().flat_map(|row| row.strings()).map(String::as_str))

@@ -83,7 +83,9 @@ fn tables(about: About, value: &Robj) -> Option<Trace> {
     let [kind, name, op, label] = columns(&steps, ["kind", "name", "op", "label"], strings)?;
     let nodes = part(&steps, "nodes").as_list().filter(|nodes| nodes.len() == kind.len())?;
     let step = |(at, nodes): (usize, Robj)| {
-        let (name, op, label) = (name[at].clone(), op[at].clone(), label[at].clone());
+        let name = name[at].clone();
+        let op = op[at].clone();
+        let label = label[at].clone();
         Some(Step { kind: Kind::named(&kind[at])?, name, op, label, nodes: strings(&nodes)? })
     };
     let steps = nodes.values().enumerate().map(step).collect::<Option<_>>()?;
@@ -92,9 +94,15 @@ fn tables(about: About, value: &Robj) -> Option<Trace> {
     let [start, duration, flops, bytes, calls] =
         columns(&spans, ["start_us", "duration_us", "flops", "bytes", "calls"], numbers)?;
     let spans = table(run.len(), start.len(), |at| {
-        let (start_us, duration_us, flops, bytes, calls) =
-            (start[at], duration[at], flops[at], bytes[at], calls[at]);
-        let (run, parent, step, worker) = (run[at]?, parent[at], step[at]?, worker[at]?);
+        let start_us = start[at];
+        let duration_us = duration[at];
+        let flops = flops[at];
+        let bytes = bytes[at];
+        let calls = calls[at];
+        let run = run[at]?;
+        let parent = parent[at];
+        let step = step[at]?;
+        let worker = worker[at]?;
         Some(Span { run, parent, step, worker, start_us, duration_us, flops, bytes, calls })
     })?;
 
@@ -107,8 +115,8 @@ fn tables(about: About, value: &Robj) -> Option<Trace> {
     let [from, to] = columns(&links, ["from", "to"], rows)?;
     let links = table(from.len(), to.len(), |at| Some(Link { from: from[at]?, to: to[at]? }))?;
 
-    let ([send, recv], bytes) =
-        (columns(&transfers, ["send", "recv"], sides)?, numbers(&part(&transfers, "bytes"))?);
+    let [send, recv] = columns(&transfers, ["send", "recv"], sides)?;
+    let bytes = numbers(&part(&transfers, "bytes"))?;
     let transfers = table(send.len(), bytes.len(), |at| {
         Some(Transfer { send: send[at], recv: recv[at], bytes: bytes[at] })
     })?;
@@ -116,7 +124,8 @@ fn tables(about: About, value: &Robj) -> Option<Trace> {
 }
 
 fn sides(value: &Robj) -> Option<Vec<Side>> {
-    let (times, handles) = (numbers(&part(value, "time_us"))?, rows(&part(value, "handle"))?);
+    let times = numbers(&part(value, "time_us"))?;
+    let handles = rows(&part(value, "handle"))?;
     let ranks = part(value, "rank").as_integer_vector()?;
     table(times.len(), handles.len(), |at| {
         Some(Side { rank: *ranks.get(at)?, time_us: times[at], handle: handles[at]? })

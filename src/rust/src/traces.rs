@@ -57,7 +57,8 @@ fn engine_advice(trace: Robj) -> Robj {
 #[extendr]
 fn engine_overview(trace: Robj) -> Robj {
     with_trace(&trace, |trace| {
-        let (runs, subjects) = (&trace.about.runs, &trace.about.subjects);
+        let runs = &trace.about.runs;
+        let subjects = &trace.about.subjects;
         let peaks = column(runs, |run| subjects[run.subject].peaks);
         let overview = list!(
             source = trace.about.source.name(),
@@ -94,7 +95,8 @@ fn engine_summary(trace: Robj, by: &str, runs: &[i32]) -> Robj {
             _ => By::Label,
         };
         let runs = column(runs, |&run| run as usize - 1);
-        let (groups, schedule) = (analysis::summary(trace, by, &runs), Schedule::of(trace, &runs));
+        let groups = analysis::summary(trace, by, &runs);
+        let schedule = Schedule::of(trace, &runs);
         let columns = list!(
             key = texts(groups.iter().map(|group| group.key)),
             calls = column(&groups, |group| group.calls),

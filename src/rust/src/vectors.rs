@@ -27,7 +27,8 @@ unsafe extern "C" {
 
 /// Numbers are left as R allocated them, so that the threads that fill them are the first to touch their pages.
 pub fn allocate(kind: Rtype, len: usize) -> Result<Robj> {
-    let (kind, mut pointer) = (extendr_api::rtype_to_sxp(kind) as c_uint, std::ptr::null_mut());
+    let kind = extendr_api::rtype_to_sxp(kind) as c_uint;
+    let mut pointer = std::ptr::null_mut();
     holding(|| {
         // SAFETY: this is R's thread, and the function always returns.
         pointer = unsafe { vulkonnx_new_vector(kind, len) };

@@ -81,7 +81,9 @@ fn windows_limit_how_far_a_query_sees() {
 
 #[test]
 fn causal_queries_are_the_last_tokens_of_a_padded_cache() {
-    let (q, k, v) = (wave(&[2, 1, 2, 2], 1), wave(&[2, 1, 4, 2], 2), wave(&[2, 1, 4, 1], 3));
+    let q = wave(&[2, 1, 2, 2], 1);
+    let k = wave(&[2, 1, 4, 2], 2);
+    let v = wave(&[2, 1, 4, 1], 3);
     let inputs = [q, k, v, None, None, None, whole(I64, &[2], &[3, 1])];
     check(
         "Attention",
@@ -93,7 +95,8 @@ fn causal_queries_are_the_last_tokens_of_a_padded_cache() {
 
 #[test]
 fn a_mask_does_not_turn_nan_into_zero() {
-    let (q, mask) = (real(&[1, 2, 1, 2], &[f64::NAN, 0., 1., 0.]), whole(Bool, &[1, 2, 1, 2], &[1, 1, 0, 0]));
+    let q = real(&[1, 2, 1, 2], &[f64::NAN, 0., 1., 0.]);
+    let mask = whole(Bool, &[1, 2, 1, 2], &[1, 1, 0, 0]);
     let inputs = [q, wave(&[1, 2, 2, 2], 2), wave(&[1, 2, 2, 1], 3), mask];
     check("Attention", &[], &inputs, &[real(&[1, 2, 1, 1], &[f64::NAN, 0.])]);
 }

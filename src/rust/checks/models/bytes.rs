@@ -66,7 +66,9 @@ fn convolutions_of_bytes_are_exact() {
         CONVS.iter().filter(is_small).chain(more).enumerate()
     {
         let axes = input.len() - 2;
-        let (strides, dilations, pads) = (vec![stride; axes], vec![dilation; axes], vec![pad; 2 * axes]);
+        let strides = vec![stride; axes];
+        let dilations = vec![dilation; axes];
+        let pads = vec![pad; 2 * axes];
         let attributes = [
             ("group", Int((input[1] / weights[1]) as i64)),
             ("strides", Ints(&strides)),
@@ -93,7 +95,9 @@ fn products_of_bytes_are_exact() {
 /// Sums in int16 must hold for the largest weights, wherever the activations lie and however far their outliers.
 #[test]
 fn extreme_bytes_never_saturate() {
-    let (rows, depth, columns) = (40, 136, 200);
+    let rows = 40;
+    let depth = 136;
+    let columns = 200;
     let random = &mut fastrand::Rng::with_seed(5);
     for (zero, usual) in
         [(0, 0..=30), (0, 0..=63), (0, 60..=127), (0, 255..=255), (200, 190..=210), (255, 230..=255)]

@@ -37,8 +37,8 @@ impl Case<'_> {
 
     /// In a network, the first input has its channels last in memory, and the others are weights.
     fn sketch(&self, outputs: usize, as_in_a_network: bool) -> Sketch {
-        let (inputs, outputs) =
-            (&["a", "b", "c", "d", "e"][..self.inputs.len()], &["w", "x", "y", "z"][..outputs]);
+        let inputs = &["a", "b", "c", "d", "e"][..self.inputs.len()];
+        let outputs = &["w", "x", "y", "z"][..outputs];
         let mut sketch = Sketch::new(self.opset);
         for (index, (name, x)) in inputs.iter().zip(self.inputs).enumerate() {
             let rank = x.shape().len();

@@ -110,7 +110,8 @@ fn linear_scores_are_transformed() {
             ("intercepts", Attr::Floats(&[0.0, -1.0, -1.0])),
             ("post_transform", Attr::Text(transform)),
         ];
-        let (x, scores) = ([ints(&[2, 1])], floats(&[1, 3], scores));
+        let x = [ints(&[2, 1])];
+        let scores = floats(&[1, 3], scores);
         with_outputs(ml("LinearClassifier", &attributes, &x), &["z"])
             .expect(&[words(&[1], &["c"]), scores.clone()]);
         attributes[0] = ("targets", Attr::Int(3));

@@ -108,7 +108,8 @@ fn loops_past_65535_steps_run_to_their_end() {
 
 #[test]
 fn relu_keeps_nan_alone_and_in_an_epilogue() {
-    let (x, expected) = (floats(&[3, 1], [f32::NAN, -1.0, 2.0]), [floats(&[3, 1], [f32::NAN, 0.0, 2.0])]);
+    let x = floats(&[3, 1], [f32::NAN, -1.0, 2.0]);
+    let expected = [floats(&[3, 1], [f32::NAN, 0.0, 2.0])];
     Sketch::single("Relu", 14, &[], std::slice::from_ref(&x)).expect(&expected);
     let product = Sketch::new(14).input("x", x).weight("w", floats(&[1, 1], [1])).node(
         "MatMul",

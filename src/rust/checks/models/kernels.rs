@@ -34,8 +34,11 @@ pub const PRODUCTS: &[(&[usize], &[usize])] = &[
 
 /// `relu(conv(x) + bias + residual)`, with weights that are constant or else an input.
 pub fn conv(&(input, weights, stride, dilation, pad): &Conv, is_constant: bool) -> Sketch {
-    let (random, axes) = (&mut fastrand::Rng::with_seed(3), input.len() - 2);
-    let (strides, dilations, pads) = (vec![stride; axes], vec![dilation; axes], vec![pad; 2 * axes]);
+    let random = &mut fastrand::Rng::with_seed(3);
+    let axes = input.len() - 2;
+    let strides = vec![stride; axes];
+    let dilations = vec![dilation; axes];
+    let pads = vec![pad; 2 * axes];
     let attributes = [
         ("group", Attr::Int((input[1] / weights[1]) as i64)),
         ("strides", Attr::Ints(&strides)),
@@ -56,7 +59,8 @@ pub fn conv(&(input, weights, stride, dilation, pad): &Conv, is_constant: bool) 
 
 pub fn product(&(left, right): &(&[usize], &[usize]), is_constant: bool) -> Sketch {
     let random = &mut fastrand::Rng::with_seed(4);
-    let (sketch, w) = (Sketch::new(18).input("x", noise(left, random)), noise(right, random));
+    let sketch = Sketch::new(18).input("x", noise(left, random));
+    let w = noise(right, random);
     let sketch = if is_constant { sketch.weight("w", w) } else { sketch.input("w", w) };
     sketch.node("MatMul", &["x", "w"], &["y"], &[]).output("y")
 }
@@ -221,7 +225,8 @@ fn leaving_out_zeros_changes_no_bit() {
         sparse[len / 2] = f32::NAN;
         let both = sparse.iter().copied().chain(std::iter::repeat_n(0.5, 3 * len));
         let attributes = [("strides", Attr::Ints(&[stride; 2])), ("pads", Attr::Ints(&[pad; 4]))];
-        let (w, b) = (noise(weights, random), noise(&weights[..1], random));
+        let w = noise(weights, random);
+        let b = noise(&weights[..1], random);
         let [alone, in_batch] = [floats(input, sparse.clone()), floats(&[&[4], &input[1..]].concat(), both)]
             .map(|x| {
                 let sketch = Sketch::new(18).input("x", x).weight("w", w.clone()).weight("b", b.clone());
@@ -338,7 +343,8 @@ fn reductions_and_rows_are_right() {
     for (shape, axis) in
         [(&[3, 1000][..], 1), (&[130, 36], 0), (&[5, 7, 3], 1), (&[2, 301, 1043], 1), (&[2, 40_001], 1)]
     {
-        let (x, axes) = ([noise(shape, random)], [axis]);
+        let x = [noise(shape, random)];
+        let axes = [axis];
         for op in ["ReduceMean", "ReduceMax", "ReduceMin"] {
             agree(&Sketch::single(op, 13, &[("axes", Attr::Ints(&axes))], &x), each_kernel_family());
         }
@@ -383,7 +389,8 @@ fn the_log_probability_of_a_sure_class_keeps_its_digits() {
 fn pools_are_right() {
     let random = &mut fastrand::Rng::with_seed(6);
     for (channels, side, pad) in [(70, 3, 1), (8, 6, 0), (3, 7, 3)] {
-        let (window, pads) = ([side, side], [pad; 4]);
+        let window = [side, side];
+        let pads = [pad; 4];
         let attributes = [
             ("kernel_shape", Attr::Ints(&window)),
             ("pads", Attr::Ints(&pads)),
@@ -434,7 +441,8 @@ fn functions_are_right_at_the_edges_of_their_range() {
 fn integers_wrap_and_divide_alike_everywhere() {
     for dtype in [DType::I8, DType::U8, DType::I32, DType::U32, DType::I64, DType::U64] {
         let values = [0, 1, -1, 7, -7, 100, i64::from(i32::MIN), i64::MAX, i64::MIN];
-        let (a, b) = (tensor(dtype, &[9], values), tensor(dtype, &[9, 1], values));
+        let a = tensor(dtype, &[9], values);
+        let b = tensor(dtype, &[9, 1], values);
         for op in ["Add", "Sub", "Mul", "Div", "Mod", "Max", "Less", "Equal", "LessOrEqual"] {
             agree(
                 &Sketch::single(op, 18, &[], &[a.clone(), b.clone()]),

@@ -42,7 +42,8 @@ fn pick<'a, T>(items: &'a mut [T], random: &mut Rng) -> Option<&'a mut T> {
 
 /// One change to a node, a weight, the opset or an input. `None` if there was no such thing to change.
 fn mutate(sketch: &mut Sketch, other: &Sketch, random: &mut Rng) -> Option<()> {
-    let (number, graph) = (AWKWARD[random.usize(..AWKWARD.len())], sketch.proto.graph.as_mut()?);
+    let number = AWKWARD[random.usize(..AWKWARD.len())];
+    let graph = sketch.proto.graph.as_mut()?;
     let theirs = random.choice(&other.proto.graph.as_ref()?.node)?;
     let name = random
         .choice(graph.node.iter().flat_map(|node| node.input.iter().chain(&node.output)).collect::<Vec<_>>())?
@@ -61,7 +62,8 @@ fn mutate(sketch: &mut Sketch, other: &Sketch, random: &mut Rng) -> Option<()> {
         kind => {
             graph.input.iter_mut().for_each(|port| port.r#type = None);
             let Nested::Tensor(x) = &mut pick(&mut sketch.inputs, random)?.1 else { return None };
-            let (mut shape, mut values) = (x.shape().to_vec(), Vec::from_iter(x.values()));
+            let mut shape = x.shape().to_vec();
+            let mut values = Vec::from_iter(x.values());
             match kind {
                 7 => *pick(&mut values, random)? = number.into(),
                 8 => *pick(&mut shape, random)? = random.usize(..4),
@@ -122,7 +124,8 @@ fn a_damaged_model_is_refused_or_answered_rightly() {
         }
     };
     limit_blocks(MEMORY_CAP);
-    let (mut answered, mut failed) = (0, Vec::new());
+    let mut answered = 0;
+    let mut failed = Vec::new();
     for seed in 0..count {
         let random = &mut Rng::with_seed(seed);
         let [original, other] = [(); 2].map(|()| &originals[random.usize(..originals.len())]);

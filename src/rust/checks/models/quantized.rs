@@ -181,7 +181,8 @@ fn weights_of_a_few_bits_are_unpacked() {
 fn layers_work_between_quantised_values() {
     let scaling = |scale, zero| vec![real(&[], &[scale]), whole(U8, &[], &[zero])];
     let operand = |shape: &[usize], seed| [vec![bytes(shape, seed)], scaling(0.03, 100)].concat();
-    let (to, condition) = (|| scaling(0.07, 90), vec![whole(Bool, &[2], &[1, 0])]);
+    let to = || scaling(0.07, 90);
+    let condition = vec![whole(Bool, &[2], &[1, 0])];
     let layer = |op: &str, attributes: &[(&str, Attr)], inputs: &[Vec<_>], shape: &[usize], y: &[i64]| {
         check(&format!("com.microsoft:QLinear{op}"), attributes, &inputs.concat(), &[whole(U8, shape, y)]);
     };

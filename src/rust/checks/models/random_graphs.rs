@@ -45,17 +45,23 @@ impl Growth {
     }
 
     fn propose(&mut self, y: &str) -> Sketch {
-        let ((x, shape), (other, _), random) = (self.pick(), self.pick(), &mut self.random);
-        let (sketch, x, rank) = (self.sketch.clone(), x.as_str(), shape.len());
+        let (x, shape) = self.pick();
+        let (other, _) = self.pick();
+        let random = &mut self.random;
+        let sketch = self.sketch.clone();
+        let x = x.as_str();
+        let rank = shape.len();
         let axis = random.usize(..rank);
-        let (size, on_axis) = (shape[axis] as i64, [("axis", Attr::Int(axis as i64))]);
+        let size = shape[axis] as i64;
+        let on_axis = [("axis", Attr::Int(axis as i64))];
         let [a, b, c, d] = ["a", "b", "c", "d"].map(|suffix| format!("{y}{suffix}"));
         let mut order: Vec<i64> = (0..rank as i64).collect();
         random.shuffle(&mut order);
         let mut one_of = |ops: &[&'static str]| ops[random.usize(..ops.len())];
-        let (unary, binary) =
-            (one_of(&["Relu", "Sigmoid", "Tanh", "Neg", "HardSwish"]), one_of(&["Add", "Mul", "Sub", "Max"]));
-        let (reduce, pool) = (one_of(&["ReduceMean", "ReduceMax"]), one_of(&["MaxPool", "AveragePool"]));
+        let unary = one_of(&["Relu", "Sigmoid", "Tanh", "Neg", "HardSwish"]);
+        let binary = one_of(&["Add", "Mul", "Sub", "Max"]);
+        let reduce = one_of(&["ReduceMean", "ReduceMax"]);
+        let pool = one_of(&["MaxPool", "AveragePool"]);
         let spatial = rank.saturating_sub(2);
         match random.u8(..17) {
             0 | 1 => sketch.node(unary, &[x], &[y], &[]),
@@ -124,7 +130,8 @@ impl Growth {
 pub fn graph(seed: u64) -> Sketch {
     let mut growth = Growth::new(seed);
     (0..14).for_each(|_| growth.grow());
-    let (last, other) = (growth.tensors.len() - 1, growth.random.usize(..growth.tensors.len()));
+    let last = growth.tensors.len() - 1;
+    let other = growth.random.usize(..growth.tensors.len());
     growth.sketch.output(&growth.tensors[last].0).output(&growth.tensors[other].0)
 }
 

@@ -15,7 +15,9 @@ fn wave(shape: &[usize]) -> Tensor {
 /// Both directions, over rows of lengths 3 and 2, with every input given. It gives the last hidden state.
 fn both_ways(op: &str, gates: usize, own: Vec<(&str, Attr)>) -> Sketch {
     let lengths = tensor(DType::I32, &[2], [3, 2]);
-    let (w, r, bias) = (wave(&[2, gates * 2, 1]), wave(&[2, gates * 2, 2]), wave(&[2, gates * 4]));
+    let w = wave(&[2, gates * 2, 1]);
+    let r = wave(&[2, gates * 2, 2]);
+    let bias = wave(&[2, gates * 4]);
     let mut inputs = vec![wave(&[3, 2, 1]), w, r, bias, lengths, wave(&[2, 2, 2])];
     if op == "LSTM" {
         inputs.extend([wave(&[2, 2, 2]), wave(&[2, 6])]);

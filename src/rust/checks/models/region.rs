@@ -71,10 +71,11 @@ impl Case {
             panic!("the operands have four axes")
         };
         let RegionConv { groups, strides, dilations, pads, .. } = self.conv;
-        let (pads, labels) =
-            (pads.unwrap(), self.labels.as_ref().map(|all| all.each_ref().map(Tensor::to_i64s)));
+        let pads = pads.unwrap();
+        let labels = self.labels.as_ref().map(|all| all.each_ref().map(Tensor::to_i64s));
         for pixel in 0..batch * rows * columns {
-            let (n, p) = (pixel / (rows * columns), pixel % (rows * columns));
+            let n = pixel / (rows * columns);
+            let p = pixel % (rows * columns);
             for tap in 0..lines * points {
                 let row = (p / columns * strides[0] + tap / points * dilations[0]).wrapping_sub(pads[0]);
                 let column = (p % columns * strides[1] + tap % points * dilations[1]).wrapping_sub(pads[1]);
@@ -89,8 +90,8 @@ impl Case {
                 for m in 0..filters {
                     for c in 0..depth {
                         let input = (n * channels + m / (filters / groups) * depth + c) * height * width + q;
-                        let (weight, output) =
-                            ((m * depth + c) * lines * points + tap, (n * filters + m) * rows * columns + p);
+                        let weight = (m * depth + c) * lines * points + tap;
+                        let output = (n * filters + m) * rows * columns + p;
                         y[output] += f64::from(x[input] * w[weight]);
                         dx[input] += f64::from(grad[output] * w[weight]);
                         dw[weight] += f64::from(grad[output] * x[input]);
@@ -213,8 +214,9 @@ fn spoiled(case: Case) -> Case {
         values[clean.len() - 1 - 2 * at] = f64::INFINITY;
         floats(clean.shape(), values)
     };
-    let (x, w, grad) =
-        (spoil(&case.x, 1, f64::NAN), spoil(&case.w, 0, f64::NAN), spoil(&case.grad, 2, f64::NAN));
+    let x = spoil(&case.x, 1, f64::NAN);
+    let w = spoil(&case.w, 0, f64::NAN);
+    let grad = spoil(&case.grad, 2, f64::NAN);
     Case { x, w, grad, ..case }
 }
 
@@ -299,7 +301,8 @@ fn gradients_agree_with_finite_differences() {
 #[test]
 fn the_filters_gradient_has_the_same_bits_at_every_run_and_with_any_threads() {
     let random = &mut fastrand::Rng::with_seed(8);
-    let (x, grad) = (noise(&[16, 8, 20, 20], random), noise(&[16, 8, 20, 20], random));
+    let x = noise(&[16, 8, 20, 20], random);
+    let grad = noise(&[16, 8, 20, 20], random);
     let case = Case { x, grad, ..Case::new([16, 8, 20, 20], 8, depthwise(8, 5, 2)) };
     for options in both() {
         let [first, others @ ..] =

@@ -230,7 +230,8 @@ pub fn assert_close(got: &Tensor, expected: &Tensor, place: &str) {
         "{place}"
     );
     for (position, (a, b)) in got.values().zip(expected.values()).enumerate() {
-        let (x, y) = (a.to_f64(), b.to_f64());
+        let x = a.to_f64();
+        let y = b.to_f64();
         let is_near =
             (x.is_nan() && y.is_nan()) || (y.is_finite() && (x - y).abs() <= 1e-4 * y.abs().max(1.0));
         assert!(a == b || (got.dtype().is_float() && is_near), "{a} for {b} at position {position}\n{place}");

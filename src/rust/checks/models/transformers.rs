@@ -38,7 +38,8 @@ fn mask(queries: usize, keys: usize, random: &mut fastrand::Rng) -> Tensor {
 
 #[test]
 fn attention_is_one_step_in_each_variant() {
-    let (random, mut seen) = (&mut fastrand::Rng::with_seed(1), Vec::new());
+    let random = &mut fastrand::Rng::with_seed(1);
+    let mut seen = Vec::new();
     for (queries, keys, depth, width) in [(70, 45, 16, 40), (20, 33, 64, 64), (9, 5, 4, 8), (2, 150, 32, 32)]
     {
         let sketch = (Sketch::new(18).input("q", noise(&[2, queries, depth], random)))

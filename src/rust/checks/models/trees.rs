@@ -18,7 +18,9 @@ fn stump<'a>(modes: &'a [&'a str; 3], yes: &'a [i64; 3]) -> Vec<(&'a str, Attr<'
 }
 
 fn regressor(mode: &str, yes: i64, nan_passes: i64, x: Tensor) -> Sketch {
-    let (modes, yes, nan_passes) = ([mode, "LEAF", "LEAF"], [yes, 0, 0], [nan_passes, 0, 0]);
+    let modes = [mode, "LEAF", "LEAF"];
+    let yes = [yes, 0, 0];
+    let nan_passes = [nan_passes, 0, 0];
     let mut attributes = stump(&modes, &yes);
     attributes.extend([
         ("nodes_missing_value_tracks_true", Attr::Ints(&nan_passes)),

@@ -56,7 +56,9 @@ impl Check {
         let cases: Vec<PathBuf> = find_cases(&self.folder).into_iter().filter(is_chosen).collect();
         ensure!(!cases.is_empty(), File, "there is no such case under `{}`", self.folder.display());
 
-        let (mut right, mut placed, mut wrong) = (0, 0, 0);
+        let mut right = 0;
+        let mut placed = 0;
+        let mut wrong = 0;
         for case in &cases {
             match self.judge(case) {
                 Ok(Verdict::Right(cpu_nodes, error)) => {
@@ -88,8 +90,8 @@ impl Check {
         let mut greatest_error = 0.0;
         for data in data_sets {
             let graph = &session.model().graph;
-            let (inputs, expected) =
-                (read_all(&data, "input", &graph.inputs)?, read_all(&data, "output", &graph.outputs)?);
+            let inputs = read_all(&data, "input", &graph.inputs)?;
+            let expected = read_all(&data, "output", &graph.outputs)?;
             for ((name, got), (_, expected)) in
                 session.run(inputs, &Request::default())?.outputs.iter().zip(&expected)
             {
@@ -106,7 +108,8 @@ impl Check {
     }
 
     fn difference(&self, got: &Nested, expected: &Nested) -> Option<String> {
-        let (ours, theirs) = (got.leaves(), expected.leaves());
+        let ours = got.leaves();
+        let theirs = expected.leaves();
         if got.kind() != expected.kind() || ours.len() != theirs.len() {
             let describe = |value: &Nested| format!("{} of {} tensor(s)", value.kind(), value.leaves().len());
             return Some(format!("is {}, not {}", describe(got), describe(expected)));
@@ -186,7 +189,8 @@ mod tests {
 
     #[test]
     fn only_a_matched_nan_or_infinity_is_left_out() {
-        let (nan, infinity) = (f64::NAN, f64::INFINITY);
+        let nan = f64::NAN;
+        let infinity = f64::INFINITY;
         assert_eq!(relative_error([(5.0, 4.0), (nan, nan), (infinity, infinity)].into_iter()), 0.25);
         for pair in [(nan, 1.0), (1.0, nan), (infinity, 1.0), (-infinity, infinity)] {
             assert!(!relative_error([(1.0, 1.0), pair].into_iter()).is_finite(), "{pair:?}");

@@ -9,7 +9,8 @@ use engine::tensor::{Nested, show};
 pub fn devices() -> Result<()> {
     println!("cpu       {} threads, {}", Options::default().threads, Simd::chosen()?.name());
     for (row, device) in (1..).zip(engine::gpu::devices().unwrap_or_default()) {
-        let (kind, gibibytes) = (device.kind.name(), device.memory as f64 / f64::from(1 << 30));
+        let kind = device.kind.name();
+        let gibibytes = device.memory as f64 / f64::from(1 << 30);
         println!("vulkan:{row}  {} ({kind}, {gibibytes:.1} GiB, {})", device.name, device.driver);
         println!("          f16: {}", f16_abilities(&device));
     }

@@ -34,7 +34,8 @@ fn check_tells_right_from_wrong_and_run_writes_what_it_reads() {
     std::fs::copy(MODEL, case.path().join("model.onnx")).unwrap();
     write_floats(&data.join("input_0.pb"), &[1, 3, 64, 64], (1..=3 * 64 * 64).map(|i| f64::from(i).sin()));
     write_floats(&data.join("output_0.pb"), &[1, 10], LOGITS);
-    let (case, folder) = (case.path().to_str().unwrap(), data.to_str().unwrap());
+    let case = case.path().to_str().unwrap();
+    let folder = data.to_str().unwrap();
     expect(&["check", case, "--device", "cpu"], 0, "1/1 right");
     expect(&["check", case, "--device", "vulkan"], 0, "1/1 right (1 with no node on the CPU)");
 
@@ -56,7 +57,8 @@ fn the_other_commands_report() {
 #[test]
 fn a_profile_is_written_and_read_back() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, folder) = (folder.path().join("trace.json"), folder.path().to_str().unwrap());
+    let file = folder.path().join("trace.json");
+    let folder = folder.path().to_str().unwrap();
     let file = file.to_str().unwrap();
     let arguments =
         ["profile", MODEL, "--device", "cpu", "--runs", "3", "--chrome", file, "--starpu", folder];
@@ -68,7 +70,8 @@ fn a_profile_is_written_and_read_back() {
 
 #[test]
 fn a_damaged_or_unwritable_cache_does_no_harm() {
-    let (folder, model) = (tempfile::tempdir().unwrap(), MODEL.replace("bat_tiny", "shapes_tiny/model"));
+    let folder = tempfile::tempdir().unwrap();
+    let model = MODEL.replace("bat_tiny", "shapes_tiny/model");
     let start = |cache: &Path, verb: &[&str]| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_vulkonnx"));
         command.args(verb).args([&model, "--device", "vulkan"]).env("VULKONNX_CACHE_DIR", cache);

@@ -134,7 +134,9 @@ impl Trace {
 
     /// Whether the tables fit together, as one that was stored or edited may not.
     pub fn is_sound(&self) -> bool {
-        let (about, spans, handles) = (&self.about, self.spans.len(), self.handles.len());
+        let about = &self.about;
+        let spans = self.spans.len();
+        let handles = self.handles.len();
         let is_span = |(index, span): (usize, &Span)| {
             (span.run < about.runs.len() && span.worker < about.workers.len() && span.step < self.steps.len())
                 && span.parent.is_none_or(|parent| parent < index)
@@ -196,7 +198,8 @@ impl Step {
 impl Span {
     /// One call of unknown size, in the first run and with no parent.
     pub(crate) fn new(step: usize, worker: usize, start_us: f64, duration_us: f64) -> Self {
-        let (flops, bytes) = (f64::NAN, f64::NAN);
+        let flops = f64::NAN;
+        let bytes = f64::NAN;
         Self { run: 0, parent: None, step, worker, start_us, duration_us, flops, bytes, calls: 1.0 }
     }
 

@@ -42,7 +42,8 @@ fn exercise(trace: &Trace, folder: &Path) {
         let delays = analysis::delays(trace, direction);
         assert!(delays.iter().all(|delay| trace.spans[delay.span].start_us >= delay.side.time_us));
     }
-    let (file, records) = (folder.join("copy.json"), folder.join("copy"));
+    let file = folder.join("copy.json");
+    let records = folder.join("copy");
     formats::write_chrome(trace, &file).unwrap();
     formats::write_starpu(trace, &records).unwrap();
     for copy in [file, records] {
@@ -58,8 +59,10 @@ fn exercise(trace: &Trace, folder: &Path) {
 /// The first of `files` is the one to read, and any of them is damaged.
 fn survives(files: &[&str]) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (count, seed) = (setting("VULKONNX_MUTATIONS", 200), setting("VULKONNX_SEED", 0));
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+    let count = setting("VULKONNX_MUTATIONS", 200);
+    let seed = setting("VULKONNX_SEED", 0);
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(seed);
     let place = |file: &str| folder.path().join(Path::new(file).file_name().unwrap());
     let samples: Vec<Vec<u8>> =
         files.iter().map(|file| std::fs::read(Path::new(SAMPLES).join(file)).unwrap()).collect();

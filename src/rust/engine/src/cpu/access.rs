@@ -32,8 +32,8 @@ impl Access {
         let mut rows = [grid.row_layouts[view].clone()];
         coalesce(&mut rows);
         let [rows] = rows.map(|rows| if rows.rank() == 0 { rows.insert_axis(0, 1, 0) } else { rows });
-        let (last, whole) =
-            (rows.rank() - 1, rows.insert_axis(rows.rank(), grid.columns, grid.column_strides[view]));
+        let last = rows.rank() - 1;
+        let whole = rows.insert_axis(rows.rank(), grid.columns, grid.column_strides[view]);
         let len_from = |axis: usize| whole.shape[axis..].iter().product::<usize>();
         let mut pattern = Vec::new();
         if last > 0 && len_from(last) < SHORT_RUN {
@@ -41,7 +41,8 @@ impl Access {
             let first = (first..last).rfind(|&axis| len_from(axis) >= 2 * SHORT_RUN).unwrap_or(first);
             pattern.extend(Layout { offset: 0, ..whole.axes(first..last + 2) }.offsets().map(|at| at as i32));
         }
-        let (run, column_stride) = ((rows.shape[last], rows.strides[last]), grid.column_strides[view]);
+        let run = (rows.shape[last], rows.strides[last]);
+        let column_stride = grid.column_strides[view];
         Self { rows, run, column_stride, storage, is_one_run: last == 0, pattern }
     }
 
@@ -175,7 +176,8 @@ impl Access {
     /// For a block of whole rows, and a dense `near`.
     #[inline(never)]
     unsafe fn by_pattern<T: Copy>(&self, block: Region, far: *mut T, mut near: *mut T, loads: bool) {
-        let (mut at, end) = (block.row * block.columns, (block.row + block.rows) * block.columns);
+        let mut at = block.row * block.columns;
+        let end = (block.row + block.rows) * block.columns;
         while at < end {
             let within = at % self.pattern.len();
             let offsets = &self.pattern[within..self.pattern.len().min(within + end - at)];

@@ -32,7 +32,8 @@ macro_rules! each {
     ($out:expr, $size:expr, ($($name:ident: $type:ty = $arg:expr),*) -> $result:ty $body:block) => {{
         $(let $name = $arg;)*
         for row in 0..$size[0] {
-            let (out, mut at) = ($out.at::<$result>(row, 0), 0);
+let out = $out.at::<$result>(row, 0);
+let mut at = 0;
             while at < $size[1] {
                 $(let $name = $name.at::<$type>(row, at).cast::<[$type; CHUNK]>().read();)*
                 let mut chunk = [<$result>::default(); CHUNK];
@@ -191,18 +192,15 @@ unsafe fn by_call(a: Values, b: Values, out: Values, size: [usize; 2], f: fn(f32
 #[inline(never)]
 unsafe fn one_at_a_time(expr: &Expr, at: Reg, values: &[Values], out: Values, size: [usize; 2]) {
     for (row, column) in (0..size[0]).flat_map(|row| (0..size[1]).map(move |column| (row, column))) {
-        let place = |values: Values, compute_type: ComputeType| {
-            std::ptr::slice_from_raw_parts_mut(
-                values.at::<u8>(row, column * compute_type.size()),
-                compute_type.size(),
-            )
+        let type_of = |reg: Reg| expr.code[reg].compute_type;
+        let place = |values: Values, reg: Reg| {
+            let bytes = type_of(reg).size();
+            std::ptr::slice_from_raw_parts_mut(values.at::<u8>(row, column * bytes), bytes)
         };
         // SAFETY: the element is within the room that the caller promised.
-        let argument = |reg: Reg| {
-            expr.code[reg].compute_type.read(unsafe { &*place(values[reg], expr.code[reg].compute_type) }, 0)
-        };
+        let argument = |reg: Reg| type_of(reg).read(unsafe { &*place(values[reg], reg) }, 0);
         let value = expr.eval(at, argument, |_| Scalar::Int(0));
         // SAFETY: as above, and the arguments have been read.
-        expr.code[at].compute_type.write(unsafe { &mut *place(out, expr.code[at].compute_type) }, 0, value);
+        type_of(at).write(unsafe { &mut *place(out, at) }, 0, value);
     }
 }

@@ -89,7 +89,8 @@ impl Epilogue {
     /// For a kernel that does the first part of the step's formula itself.
     pub fn with_formula(step: &Step, grid: Grid, expr: Expr, simd: Simd) -> Self {
         let len = expr.code.len();
-        let (mut last_uses, mut fusions) = (vec![None; len], vec![None; len]);
+        let mut last_uses = vec![None; len];
+        let mut fusions = vec![None; len];
         last_uses[len - 1] = Some(len - 1);
         for at in (0..len).rev() {
             if last_uses[at].is_some() {
@@ -99,7 +100,8 @@ impl Epilogue {
             }
         }
         // For each register, the instruction after which it is free again.
-        let (mut busy_until, mut literals) = (Vec::<usize>::new(), Vec::new());
+        let mut busy_until = Vec::<usize>::new();
+        let mut literals = Vec::new();
         let mut home = |at: usize| {
             let last_use = last_uses[at]?;
             if let Op::Literal(value) = expr.code[at].op {
@@ -160,8 +162,8 @@ impl Epilogue {
                         true => (index % down * rows, index / down * columns),
                         false => (index / across * rows, index % across * columns),
                     };
-                    let (rows, columns) =
-                        (rows.min(self.grid.rows - row), columns.min(self.grid.columns - column));
+                    let rows = rows.min(self.grid.rows - row);
+                    let columns = columns.min(self.grid.columns - column);
                     task(Region { row, rows, column, columns }, results);
                 }
             });
@@ -235,14 +237,16 @@ impl Routine for Pass<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         let Epilogue { expr, homes, fusions, literals, first_operand, accesses, .. } = self.epilogue;
-        let (last, block) = (expr.code.len() - 1, self.block);
+        let last = expr.code.len() - 1;
+        let block = self.block;
         // Rows of whole chunks can be used where they lie. Any others are gathered into one long row.
         let size =
             if block.columns.is_multiple_of(CHUNK) { [block.rows, block.columns] } else { [1, block.len()] };
         let mut is_stored = false;
         self.values.clear();
         for (at, instr) in expr.code.iter().enumerate() {
-            let (home, bytes) = (homes[at].unwrap_or(0), instr.compute_type.size());
+            let home = homes[at].unwrap_or(0);
+            let bytes = instr.compute_type.size();
             let dense = |start: *mut u8| Values { start, pitch: (size[1] * bytes) as isize, advances: !0 };
             let number = |start: *mut u8| Values { start, pitch: 0, advances: 0 };
             let mut own = dense(self.registers.wrapping_add(home * (BLOCK / CHUNK + 1)).cast());
@@ -280,7 +284,8 @@ impl Routine for Pass<'_> {
                         let mut own_size = size;
                         if at < last {
                             // What is the same for all rows, or for all columns, is worked out once.
-                            let (mut pitch, mut advances) = (0, 0);
+                            let mut pitch = 0;
+                            let mut advances = 0;
                             fusions[at].map_or(instr.op, |fusion| Op::Convert(fusion.x)).map_args(|arg| {
                                 (pitch, advances) =
                                     (pitch | self.values[arg].pitch, advances | self.values[arg].advances);
@@ -315,7 +320,8 @@ impl Pass<'_> {
     /// The block in a view's own memory, if it has rows of `size` there that are made of whole chunks.
     #[inline(always)]
     fn in_place(&self, view: usize, bytes: usize, size: [usize; 2]) -> Option<Values> {
-        let (access, Region { rows, columns, .. }) = (&self.epilogue.accesses[view], self.block);
+        let access = &self.epilogue.accesses[view];
+        let Region { rows, columns, .. } = self.block;
         let (offset, stride) = access.even(self.block).filter(|_| access.storage == Storage::Full)?;
         let has_rows = rows == size[0] || stride == columns as isize;
         (access.column_stride == 1 && has_rows && size[1].is_multiple_of(CHUNK)).then(|| Values {
@@ -360,8 +366,8 @@ impl Pass<'_> {
     #[inline(always)]
     unsafe fn store(&self, value: Values, size: [usize; 2]) {
         let Epilogue { expr, grid, .. } = self.epilogue;
-        let (bytes, Region { rows, columns, .. }) =
-            (expr.code[expr.code.len() - 1].compute_type.size(), self.block);
+        let bytes = expr.code[expr.code.len() - 1].compute_type.size();
+        let Region { rows, columns, .. } = self.block;
         let row_stride = match value.advances != 0 {
             true if rows == size[0] => value.pitch / bytes as isize,
             true => columns as isize,
@@ -381,8 +387,9 @@ impl Pass<'_> {
     /// Loads the block from a view into `near`, whose strides count elements of `bytes`, or stores it from there.
     #[inline(always)]
     unsafe fn transfer(&self, view: usize, bytes: usize, near: Strided<u8>, loads: bool) {
-        let (access, grid, far) =
-            (&self.epilogue.accesses[view], &self.epilogue.grid, self.context.pointer::<u8>(view));
+        let access = &self.epilogue.accesses[view];
+        let grid = &self.epilogue.grid;
+        let far = self.context.pointer::<u8>(view);
         // SAFETY: `bytes` is the size of the view's compute type, and the caller vouches for `near`.
         unsafe {
             match bytes {

@@ -86,7 +86,8 @@ impl Formula<'_> {
 
     /// A cast whose bounds make each narrowing after it needless.
     fn saturation(self, mut reg: Reg) -> Option<Fused> {
-        let (mut less, mut narrowings) = (0.0, Vec::new());
+        let mut less = 0.0;
+        let mut narrowings = Vec::new();
         let capped = loop {
             reg = match self.op(reg) {
                 Op::Narrow(dtype, x) if self.0.code[reg].compute_type == ComputeType::I32 => {
@@ -115,7 +116,9 @@ impl Formula<'_> {
 
     /// `reg` as a number times a few values. `whole` is not taken apart.
     fn factors(self, reg: Reg, whole: Option<Reg>) -> (f64, Vec<Reg>) {
-        let (mut number, mut values, mut waiting) = (1.0, Vec::new(), vec![reg]);
+        let mut number = 1.0;
+        let mut values = Vec::new();
+        let mut waiting = vec![reg];
         while let Some(reg) = waiting.pop() {
             match self.op(reg) {
                 _ if Some(reg) == whole || values.len() + waiting.len() > 8 => values.push(reg),

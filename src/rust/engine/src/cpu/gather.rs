@@ -52,7 +52,8 @@ impl Gather {
         context: &Context,
         read: impl Fn(usize, &mut [T]) + Sync,
     ) -> Result<()> {
-        let (grid, failure) = (&self.epilogue.grid, OnceLock::<Error>::new());
+        let grid = &self.epilogue.grid;
+        let failure = OnceLock::<Error>::new();
 
         // Where no index moves along a row and the data does, as in an embedding, a row is one copy.
         let strides = &grid.column_strides[..self.sources.len()];

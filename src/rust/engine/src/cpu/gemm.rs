@@ -122,8 +122,9 @@ impl Gemm {
     }
 
     fn narrow_left(&self, context: &Context) {
-        let (wide, size, simd) =
-            (context.source::<i32>(0, self.left_len), self.left_size(), self.ending.rest.simd);
+        let wide = context.source::<i32>(0, self.left_len);
+        let size = self.left_size();
+        let simd = self.ending.rest.simd;
         // SAFETY: `scratch_bytes` has this room, after the right matrix's.
         let narrow =
             unsafe { std::slice::from_raw_parts_mut(self.left(context).cast::<u8>(), wide.len() * size) };
@@ -328,9 +329,11 @@ fn stretches<'a>(
     let parts = if whole.rows > 2 { run_len.div_ceil(shape.deepest()) } else { 1 };
     let groups = runs.div_ceil((shape.deepest() / run_len).max(1));
     (0..groups * parts).map(move |index| {
-        let (group, part) = (index / parts, index % parts);
+        let group = index / parts;
+        let part = index % parts;
         let taken = group * runs / groups..(group + 1) * runs / groups;
-        let (skipped, end) = (part * run_len / parts, (part + 1) * run_len / parts);
+        let skipped = part * run_len / parts;
+        let end = (part + 1) * run_len / parts;
         let right = whole.right.below(taken.start * run_len + skipped);
         let next = right.at(taken.len() * (end - skipped), 0);
         let mut tile = Tile { right, skipped, run_len: end - skipped, ..*whole }.fetching(next, shape);

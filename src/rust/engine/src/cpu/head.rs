@@ -25,7 +25,8 @@ impl Plain {
     fn of(grid: &Grid, view: usize) -> Option<Self> {
         let mut rows = [grid.row_layouts[view].clone()];
         coalesce(&mut rows);
-        let (offset, stride) = (rows[0].offset, rows[0].strides.first().copied().unwrap_or(0));
+        let offset = rows[0].offset;
+        let stride = rows[0].strides.first().copied().unwrap_or(0);
         (grid.column_strides[view] == 1 && rows[0].rank() <= 1).then_some(Self { view, offset, stride })
     }
 

@@ -142,7 +142,8 @@ pub fn choose(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>>
 }
 
 fn for_product(step: &Step, resources: &mut Resources) -> Result<Box<dyn Kernel>> {
-    let (product, is_f32) = (Product::new(step), step.inputs[0].compute_type() == ComputeType::F32);
+    let product = Product::new(step);
+    let is_f32 = step.inputs[0].compute_type() == ComputeType::F32;
     if let Some(right) = compressed::Compressed::of(step, &product, resources)? {
         return Ok(compressed::kernel(step, product, right, resources));
     }

@@ -71,7 +71,9 @@ fn grouped_weights(step: &Step, product: &Product, pitch: usize) -> Result<Vec<f
     dense.with_bytes(|bytes| {
         let weights: &[[u8; 4]] = bytemuck::cast_slice(bytes);
         let weight = |index: usize| {
-            let (pass, tap, channel) = (index / pitch / taps, index / pitch % taps, index % pitch);
+            let pass = index / pitch / taps;
+            let tap = index / pitch % taps;
+            let channel = index % pitch;
             let row = (channel / group * taps + tap) * group + channel % group;
             weights
                 .get(row * group + (channel + pass + 1) % group)
@@ -126,8 +128,8 @@ impl Kernel for Lines {
         let [down, across] = self.window;
         let widest = self.ending.rest.even_width(CHANNELS, context.pool.threads());
         let line = self.width * self.ending.rest.grid.columns.min(widest);
-        let (largest, work) =
-            (line * (4096 / line).max(1), (self.group * down.taps * across.taps).div_ceil(4));
+        let largest = line * (4096 / line).max(1);
+        let work = (self.group * down.taps * across.taps).div_ceil(4);
         self.ending.rest.for_regions(context, widest, largest, work, |region, results: &mut [f32]| {
             let finish = self.ending.at(context, region.row, region.column);
             let direct = finish.destination.filter(|_| self.ending.is_direct);
@@ -179,14 +181,19 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Sized<'_, POINTS, STR
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         let Slide { lines, region, input, weights, .. } = self.0;
-        let (Layout { shape, strides, offset }, [down, across]) = (&lines.input, lines.window);
-        let (size, strides) = ([shape[1], shape[2]], [strides[0], strides[1], strides[2]]);
-        let (whole, ahead) = (region.columns / V::LANES * V::LANES, down.stride as isize * strides[1]);
+        let Layout { shape, strides, offset } = &lines.input;
+        let [down, across] = lines.window;
+        let size = [shape[1], shape[2]];
+        let strides = [strides[0], strides[1], strides[2]];
+        let whole = region.columns / V::LANES * V::LANES;
+        let ahead = down.stride as isize * strides[1];
         let mut table: [Line; TAPS] = [(weights, [ZEROS.as_ptr(); REACH]); TAPS];
         for done in (0..region.rows).step_by(lines.width) {
             let line = (region.row + done) / lines.width;
-            let (image, y) = (line / lines.height, line % lines.height);
-            let (mut starts, mut count) = ([input; TAPS], 0);
+            let image = line / lines.height;
+            let y = line % lines.height;
+            let mut starts = [input; TAPS];
+            let mut count = 0;
             for tap in (0..down.taps).filter(|&tap| (down.position(y, tap) as usize) < size[0]) {
                 starts[count] = input.wrapping_offset(
                     offset + image as isize * strides[0] + down.position(y, tap) * strides[1],

@@ -154,7 +154,8 @@ mod tests {
         let sweep = (-20_000..20_000).map(|i| i as f32 / 191.0);
         for x in sweep.chain([1e-20, -1e-6, 1e30, -1e30, f32::INFINITY, f32::NEG_INFINITY]) {
             for (fast, exact) in cases {
-                let (got, expected) = (fast(x), exact(x.into()) as f32);
+                let got = fast(x);
+                let expected = exact(x.into()) as f32;
                 assert!(
                     got == expected || (got - expected).abs() <= 2e-6 * expected.abs() + 1e-37,
                     "{x}: {got}"

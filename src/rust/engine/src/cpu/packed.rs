@@ -62,7 +62,8 @@ impl Packed {
             Self { panels, width, arithmetic, run, source_len: source_len(&step.inputs[1]), constant: None };
         let Some(tensor) = step.inputs[1].constant() else { return Ok(packed) };
         let Resources { weights, pool, simd, .. } = resources;
-        let (panels, form) = (packed.panels.clone(), (run << 32 | width) << 2 | arithmetic as usize);
+        let panels = packed.panels.clone();
+        let form = (run << 32 | width) << 2 | arithmetic as usize;
         let weights = weights.get(tensor, Some((&panels, form)), || {
             if arithmetic == Arithmetic::Quads {
                 if let Some(quads) = skipping_tasks(|| packed.quads(pool, tensor, simd.has_dots()))? {
@@ -175,7 +176,8 @@ impl Packed {
             return Ok(None);
         }
         let mut block = Block::lasting(made.iter().map(|panel| 4 * panel.0.len()).sum())?;
-        let (mut uneven, mut start) = (Vec::new(), 0);
+        let mut uneven = Vec::new();
+        let mut start = 0;
         for (words, repeated) in made {
             bytemuck::cast_slice_mut(&mut block)[start..][..words.len()].copy_from_slice(&words);
             uneven.push((start, repeated));
@@ -190,10 +192,13 @@ impl Packed {
 /// Without dot products, the processor adds each two neighbouring products in an int16, and saturates. So a row in
 /// which that could happen keeps only its even bytes, and is repeated at the end with the odd ones.
 fn panel_of_quads(wide: &[i32], width: usize, has_dots: bool) -> (Vec<i32>, Vec<u32>) {
-    let (mut words, mut repeats, mut repeated) = (vec![0i32; width + wide.len() / 4], Vec::new(), Vec::new());
+    let mut words = vec![0i32; width + wide.len() / 4];
+    let mut repeats = Vec::new();
+    let mut repeated = Vec::new();
     let (starts, rows) = words.split_at_mut(width);
     for (index, (row, four)) in rows.chunks_mut(width).zip(wide.chunks(4 * width)).enumerate() {
-        let ([a, b, c, d], mut may_saturate) = ([0, 1, 2, 3].map(|i| &four[i * width..][..width]), false);
+        let [a, b, c, d] = [0, 1, 2, 3].map(|i| &four[i * width..][..width]);
+        let mut may_saturate = false;
         for j in 0..width {
             starts[j] = starts[j].wrapping_sub(i32::from(LEFT_BYTE_OFFSET) * (a[j] + b[j] + c[j] + d[j]));
             row[j] = a[j] & 255 | (b[j] & 255) << 8 | (c[j] & 255) << 16 | d[j] << 24;

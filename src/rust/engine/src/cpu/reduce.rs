@@ -50,7 +50,8 @@ impl Reduce {
 
 impl Kernel for Reduce {
     fn run(&self, context: &Context) -> Result<()> {
-        let (source, work) = (context.source(0, self.source_len), self.runs.len() * self.run_len);
+        let source = context.source(0, self.source_len);
+        let work = self.runs.len() * self.run_len;
         let largest = (64 * BLOCK / work).next_multiple_of(64).clamp(64, BLOCK);
         self.epilogue.for_regions(context, largest, largest, work.div_ceil(4), |region, results| {
             // SAFETY: the routine checks all its accesses.
@@ -70,7 +71,8 @@ pub fn fold(
     combine: impl Fn(f32, f32) -> f32,
 ) -> f32 {
     let (chunks, rest) = values.as_chunks::<16>();
-    let (mut partial, (pairs, odd)) = ([[identity; 16]; 2], chunks.as_chunks::<2>());
+    let mut partial = [[identity; 16]; 2];
+    let (pairs, odd) = chunks.as_chunks::<2>();
     for pair in pairs {
         for half in 0..2 {
             for lane in 0..16 {
@@ -128,7 +130,8 @@ impl Pass<'_> {
         let Reduce { ref runs, run_len, step, epilogue: Epilogue { ref grid, .. }, .. } = *reduce;
         let is_it = |value: f32, extreme: f32| (value == extreme) | value.is_nan();
         for (row, extremes) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
-            let (start, mut positions) = (grid.offset(0, row, region.column), [0u32; BLOCK]);
+            let start = grid.offset(0, row, region.column);
+            let mut positions = [0u32; BLOCK];
             let offsets =
                 runs.iter().flat_map(|run| (0..run_len as isize).map(move |i| start + run + i * step));
             if grid.column_strides[0] == 1 && extremes.len() >= 8 {
@@ -154,7 +157,8 @@ impl Pass<'_> {
     fn combine(&mut self, combine: impl Fn(f32, f32) -> f32 + Copy) {
         let Self { reduce, source, region, ref mut results } = *self;
         let Reduce { ref runs, run_len, step, .. } = *reduce;
-        let (grid, identity) = (&reduce.epilogue.grid, reduce.op.identity(DType::F32).to_f64() as f32);
+        let grid = &reduce.epilogue.grid;
+        let identity = reduce.op.identity(DType::F32).to_f64() as f32;
         let column_stride = grid.column_strides[0];
         for (row, totals) in (region.row..).zip(results[..region.len()].chunks_mut(region.columns)) {
             totals.fill(identity);

@@ -26,7 +26,8 @@ pub struct Sliding {
 
 impl Sliding {
     pub fn pool(step: &Step, op: Reduction, window: &[WindowAxis], simd: Simd) -> Self {
-        let (windows, epilogue) = (Windows::new(step, window), Epilogue::new(step, simd));
+        let windows = Windows::new(step, window);
+        let epilogue = Epilogue::new(step, simd);
         Self { windows, epilogue, weights: None, takes_max: op == Reduction::Max }
     }
 
@@ -91,7 +92,8 @@ impl<const HOW: u8> Routine for Combining<'_, HOW> {
         let Slide { windows, region, .. } = self.0;
         let mut cursor = windows.cursor(region.row);
         for row in 0..region.rows {
-            let (window, mut column) = (windows.next(&mut cursor), 0);
+            let window = windows.next(&mut cursor);
+            let mut column = 0;
             while column < region.columns {
                 // SAFETY: each call stays within the region's columns.
                 column += unsafe {
@@ -117,7 +119,8 @@ impl<const HOW: u8> Combining<'_, HOW> {
         len: usize,
     ) -> usize {
         let Slide { windows, region, input, weights, results } = self.0;
-        let (taps, strides) = (windows.taps(), windows.tap_strides());
+        let taps = windows.taps();
+        let strides = windows.tap_strides();
         // SAFETY: see `Sliding::run`.
         unsafe {
             let mut totals = [V::splat(if HOW == MAX { f32::NEG_INFINITY } else { 0.0 }); N];

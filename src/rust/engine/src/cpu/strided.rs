@@ -51,8 +51,8 @@ pub unsafe fn copy<T: Copy>(mut from: Strided<T>, mut to: Strided<T>, mut rows: 
     for row in 0..rows as isize {
         // SAFETY: every access is to one of the `rows x columns` elements.
         unsafe {
-            let (source, target) =
-                (from.start.offset(row * from.row_stride), to.start.offset(row * to.row_stride));
+            let source = from.start.offset(row * from.row_stride);
+            let target = to.start.offset(row * to.row_stride);
             match (from.column_stride, to.column_stride) {
                 (1, 1) if columns == 8 => target.copy_from_nonoverlapping(source, 8),
                 (1, 1) if columns == 16 => target.copy_from_nonoverlapping(source, 16),

@@ -139,7 +139,8 @@ impl Shape {
     pub fn choose(simd: Simd, columns: usize) -> Self {
         // The relative cost of a row of a tile, by its vectors. Narrow tiles load more for each multiply-add.
         const COSTS: [usize; 5] = [0, 160, 235, 303, 400];
-        let (all, widest) = (columns.div_ceil(simd.lanes()), if simd.registers() >= 32 { 4 } else { 2 });
+        let all = columns.div_ceil(simd.lanes());
+        let widest = if simd.registers() >= 32 { 4 } else { 2 };
         let cost = |&vectors: &usize| all / vectors * COSTS[vectors] + COSTS[all % vectors];
         Self::of((1..=widest.min(all)).rev().min_by_key(cost).unwrap_or(1), simd)
     }
@@ -388,7 +389,8 @@ impl<const ROWS: usize, const VECTORS: usize, const HOW: u8, const DOTS: bool>
         for row in 0..ROWS {
             let value = V::splat(left[row].offset(at).read_unaligned());
             for vector in 0..VECTORS {
-                let (sum, weight) = (sums[row][vector], weights[vector]);
+                let sum = sums[row][vector];
+                let weight = weights[vector];
                 sums[row][vector] = match HOW {
                     PAIRS => sum.add_pair_products::<DOTS>(value, weight),
                     QUADS => sum.add_quad_products::<DOTS>(value, weight),

@@ -56,7 +56,8 @@ impl Window {
 
 impl Windows {
     pub fn new(step: &Step, window: &[WindowAxis]) -> Self {
-        let (input, mut origin) = (&step.inputs[0].layout, 0);
+        let input = &step.inputs[0].layout;
+        let mut origin = 0;
         let axes = std::array::from_fn(|padded| {
             let Some(index) = (padded + window.len()).checked_sub(AXES) else {
                 return Axis {
@@ -67,8 +68,9 @@ impl Windows {
                     whole: 0..1,
                 };
             };
-            let (axis, size, stride) =
-                (window[index], input.shape[index + 1] as isize, input.strides[index + 1]);
+            let axis = window[index];
+            let size = input.shape[index + 1] as isize;
+            let stride = input.strides[index + 1];
             origin -= axis.before * stride;
             let first_from = |output, bound: isize| {
                 ((bound - axis.position(output, 0)).max(0) as usize).div_ceil(axis.dilation).min(axis.taps)
@@ -112,7 +114,8 @@ impl Windows {
 
     /// How many pixels of the line, from the cursor on, have no padding along it in their windows.
     pub fn whole_along_line(&self, cursor: &Cursor) -> usize {
-        let (whole, at) = (&self.axes[AXES - 1].whole, cursor.at[AXES - 1]);
+        let whole = &self.axes[AXES - 1].whole;
+        let at = cursor.at[AXES - 1];
         if whole.contains(&at) { whole.end - at } else { 0 }
     }
 
@@ -137,7 +140,8 @@ impl Windows {
     /// The window at the cursor, which moves on to the next pixel.
     #[inline(always)]
     pub fn next(&self, cursor: &mut Cursor) -> Window {
-        let (Cursor { image, at }, [a, b, c]) = (*cursor, &self.axes);
+        let Cursor { image, at } = *cursor;
+        let [a, b, c] = &self.axes;
         let within = at[0] as isize * a.pixel_stride
             + at[1] as isize * b.pixel_stride
             + at[2] as isize * c.pixel_stride;

@@ -36,12 +36,14 @@ impl Builder<'_> {
 
         let draft = RefCell::new(Draft::default());
         let root = formula(leaves.map(|(op, dtype)| Term::new(&draft, op, dtype)));
-        let (dtype, root) = (root.dtype(), root.reg);
+        let dtype = root.dtype();
+        let root = root.reg;
         let Draft { expr: whole, error } = draft.into_inner();
         error.map_or(Ok(()), Err)?;
 
         // Only the operands that the formula used are kept.
-        let (mut expr, mut operands) = (Expr::default(), Vec::with_capacity(views.len()));
+        let mut expr = Expr::default();
+        let mut operands = Vec::with_capacity(views.len());
         expr.append(&whole.finish(root), |expr, index, compute_type| {
             operands.push(views[index].clone());
             expr.push(Op::Operand(operands.len() - 1), compute_type)
@@ -129,7 +131,8 @@ impl Builder<'_> {
 
     fn reduce_in_rounds(&mut self, op: Reduction, x: &Value, axes: &[usize]) -> Result<Value> {
         let axis = axes.iter().copied().max_by_key(|&axis| x.shape()[axis]).unwrap_or(0);
-        let (size, stride) = (x.shape()[axis], x.layout().strides[axis]);
+        let size = x.shape()[axis];
+        let stride = x.layout().strides[axis];
         if size <= LONGEST_REDUCTION {
             let partial = self.reduce(op, x, &[axis])?;
             return self.reduce(op, &partial, axes);
@@ -197,7 +200,8 @@ impl Builder<'_> {
 
     /// For matrices, with both their zero points or neither.
     pub(super) fn matmul_with(&mut self, a: &Value, b: &Value, zeros: &[Value]) -> Result<Value> {
-        let ((left, &[m, k]), (right, &[depth, n])) = (last_two(a), last_two(b));
+        let (left, &[m, k]) = last_two(a);
+        let (right, &[depth, n]) = last_two(b);
         ensure!(k == depth, Model, "it cannot multiply shapes {} and {}", show(a.shape()), show(b.shape()));
         require_numbers_of_one_type(a, b)?;
         let batch = broadcast_shapes([left, right].into_iter())?;
@@ -338,7 +342,8 @@ fn last_two(matrix: &Value) -> (&[usize], &[usize; 2]) {
 }
 
 fn require_numbers_of_one_type(a: &Value, b: &Value) -> Result<()> {
-    let (a, b) = (a.dtype(), b.dtype());
+    let a = a.dtype();
+    let b = b.dtype();
     ensure!(a.compute_type() == b.compute_type(), Model, "it mixes the types {a} and {b}");
     ensure!(a != DType::Str && b != DType::Str, Model, "it cannot take strings");
     Ok(())

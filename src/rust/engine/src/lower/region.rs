@@ -72,7 +72,8 @@ impl Builder<'_> {
         window: &[WindowAxis],
         outputs: &[usize],
     ) -> Option<Result<Value>> {
-        let (axes, outputs): ([WindowAxis; 2], _) = (window.try_into().ok()?, outputs.try_into().ok()?);
+        let axes: [WindowAxis; 2] = window.try_into().ok()?;
+        let outputs = outputs.try_into().ok()?;
         let suits = w.shape()[..2] == [groups, 1]
             && x.dtype().compute_type() == ComputeType::F32
             && x.layout().strides[1] != 1
@@ -89,7 +90,8 @@ impl Builder<'_> {
         labels: Option<[&Value; 2]>,
         [rows, columns]: [usize; 2],
     ) -> Result<Value> {
-        let (batch, depth) = (data.shape()[0], data.shape()[4]);
+        let batch = data.shape()[0];
+        let depth = data.shape()[4];
         let shape = [batch, rows, columns, weights.shape()[2]];
         if data.is_empty() || weights.is_empty() {
             return Value::filled(data.dtype(), &shape, 0);

@@ -55,7 +55,8 @@ impl<'a> Term<'a> {
     }
 
     fn require_same_type(self, other: Self) {
-        let (a, b) = (self.dtype, other.dtype);
+        let a = self.dtype;
+        let b = other.dtype;
         let agree = a.compute_type() == b.compute_type() && (a == DType::Str) == (b == DType::Str);
         self.require(agree, || error!(Model, "it mixes the types {a} and {b}"));
     }

@@ -20,7 +20,8 @@ pub struct Value {
 
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Self {
-        let (layout, dtype) = (Layout::dense(tensor.shape()), tensor.dtype());
+        let layout = Layout::dense(tensor.shape());
+        let dtype = tensor.dtype();
         Self { view: View { source: Source::Constant(tensor), layout, dtype }, alive: None, unrounded: false }
     }
 }

@@ -71,7 +71,8 @@ pub fn read(tensor: &TensorProto, len: usize, folder: Option<&dyn Folder>) -> Re
         let parse = |text: &str| text.parse().map_err(|_| error!(Model, "its external {key} is `{text}`"));
         entry(tensor, key).map_or(Ok(default), parse)
     };
-    let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", len)?);
+    let offset: usize = number("offset", 0)?;
+    let length: usize = number("length", len)?;
     ensure!(length >= len, Model, "its external data has {length} bytes, but its shape needs {len}");
 
     let part = |file: Bytes| match offset.checked_add(len) {

@@ -176,7 +176,8 @@ impl<'a> Reader<'a> {
         let mut resolve_all = |names: &[String]| -> Result<Vec<_>> {
             names.iter().map(|name| (!name.is_empty()).then(|| self.resolve(name)).transpose()).collect()
         };
-        let (inputs, outputs) = (resolve_all(&proto.input)?, resolve_all(&proto.output)?);
+        let inputs = resolve_all(&proto.input)?;
+        let outputs = resolve_all(&proto.output)?;
         let domain = domain_name(proto.domain()).to_owned();
         let mut node = Node { origin, domain, opset: 1, inputs, outputs, attributes: Vec::new() };
         if let Some(function) = self.functions.called_by(&proto) {
@@ -194,7 +195,8 @@ impl<'a> Reader<'a> {
     fn inline(&mut self, function: &'a FunctionProto, call: &Node, given: &[AttributeProto]) -> Result<()> {
         let is_recursive = self.calls.iter().any(|call| std::ptr::eq(call.0, function));
         ensure!(!is_recursive, Model, "the function `{}` calls itself", function.name());
-        let (inputs, outputs) = (function.input.len(), function.output.len());
+        let inputs = function.input.len();
+        let outputs = function.output.len();
         let fits = call.inputs.len() <= inputs && call.outputs.len() <= outputs;
         ensure!(fits, Model, "its function has only {inputs} input(s) and {outputs} output(s)");
         for graph in given.iter().filter_map(|attribute| attribute.g.clone()) {
@@ -229,7 +231,8 @@ impl<'a> Reader<'a> {
 
         for (source, target) in function::splice(self.innermost(), body, call) {
             let origin = self.new_origin(call.origin.name.clone(), "Identity");
-            let (inputs, outputs) = (vec![Some(source)], vec![Some(target)]);
+            let inputs = vec![Some(source)];
+            let outputs = vec![Some(target)];
             let node =
                 Node { origin, domain: String::new(), opset: 1, inputs, outputs, attributes: Vec::new() };
             self.innermost().nodes.push(node);
@@ -280,7 +283,8 @@ fn in_order(nodes: Vec<Node>, values: usize) -> Result<Vec<Node>> {
     for (index, node) in nodes.iter().enumerate() {
         node.outputs.iter().flatten().for_each(|id| producers[id.0] = Some(index));
     }
-    let (mut waiting, mut readers) = (vec![0; nodes.len()], vec![Vec::new(); nodes.len()]);
+    let mut waiting = vec![0; nodes.len()];
+    let mut readers = vec![Vec::new(); nodes.len()];
     for (index, node) in nodes.iter().enumerate() {
         for producer in node.reads().filter_map(|id| producers[id.0]) {
             waiting[index] += 1;

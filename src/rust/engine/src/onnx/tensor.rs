@@ -51,7 +51,8 @@ pub fn decode_sparse(proto: &SparseTensorProto, folder: Option<&dyn Folder>) -> 
     let part = |part: &Option<TensorProto>| {
         decode_tensor(part.as_ref().ok_or_else(|| error!(Model, "a sparse tensor is incomplete"))?, folder)
     };
-    let (values, indices) = (part(&proto.values)?, part(&proto.indices)?);
+    let values = part(&proto.values)?;
+    let indices = part(&proto.indices)?;
     ensure!(values.dtype() != DType::Str, Unsupported, "sparse tensors of strings are not supported");
     let shape = decode_shape(&proto.dims)?;
     // An index is either one position in the flattened tensor, or a row of coordinates.
@@ -128,7 +129,8 @@ fn packed(codes: impl ExactSizeIterator<Item = u64>, bits: usize) -> Vec<u8> {
 /// Widens little-endian elements, packed low bits first where they are under a byte, to their compute type.
 pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
     const { assert!(cfg!(target_endian = "little")) };
-    let (bits, compute_type) = (dtype.bits(), dtype.compute_type());
+    let bits = dtype.bits();
+    let compute_type = dtype.compute_type();
     Tensor::build(dtype, shape, |out: &mut [u8]| {
         if dtype == compute_type.dtype() {
             for (out, bytes) in out.chunks_mut(STRETCH).zip(bytes.chunks(STRETCH)) {
@@ -172,7 +174,8 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
 }
 
 pub fn to_file_bytes(tensor: &Tensor) -> Vec<u8> {
-    let (dtype, bits) = (tensor.dtype(), tensor.dtype().bits());
+    let dtype = tensor.dtype();
+    let bits = tensor.dtype().bits();
     if dtype == dtype.compute_type().dtype() {
         return tensor.bytes().to_vec();
     }

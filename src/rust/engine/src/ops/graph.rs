@@ -169,7 +169,8 @@ impl Lowering<'_> {
         is_fixed: bool,
     ) -> Result<(Outputs, bool)> {
         let operator = operator.ok_or_else(|| error!(Unsupported, "its operator is not supported"))?;
-        let (node, first_new) = (seen.node, b.next_id());
+        let node = seen.node;
+        let first_new = b.next_id();
         let outputs = operator.lower(seen, b)?;
         let named = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         ensure!(outputs.len() >= named, Model, "it names {named} outputs, but has {}", outputs.len());

@@ -155,7 +155,8 @@ impl<'a> Node<'a> {
 
     /// Lowers one call of a subgraph, which sees the values around this node.
     pub fn call(&self, b: &mut Builder, graph: &Graph, inputs: Vec<Item>) -> Result<Vec<Item>> {
-        let (given, needed) = (inputs.len(), graph.inputs.len());
+        let given = inputs.len();
+        let needed = graph.inputs.len();
         ensure!(given == needed, Model, "its subgraph takes {needed} inputs, but is given {given}");
         let inputs = graph.inputs.iter().map(|port| port.value).zip(inputs).collect();
         let outputs: Vec<ValueId> = graph.outputs.iter().map(|port| port.value).collect();
@@ -176,7 +177,8 @@ impl<'a> Node<'a> {
 
     /// The node's one table for work on the host, which depends on attributes alone and is made once for a model.
     pub fn prepared<T: Send + Sync + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let (cache, key) = (&self.lowering.folded.prepared, self.node.origin.id);
+        let cache = &self.lowering.folded.prepared;
+        let key = self.node.origin.id;
         if let Some(known) = cache.borrow().get(&key).and_then(|known| known.clone().downcast().ok()) {
             return Ok(known);
         }

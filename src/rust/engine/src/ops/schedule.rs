@@ -31,7 +31,8 @@ pub struct Visit {
 
 impl Schedule {
     pub fn new(graph: &Graph, wanted: &[ValueId]) -> Self {
-        let (mut visits, mut is_used) = (Vec::new(), vec![false; graph.names.len()]);
+        let mut visits = Vec::new();
+        let mut is_used = vec![false; graph.names.len()];
         wanted.iter().for_each(|id| is_used[id.0] = true);
         for (index, node) in graph.nodes.iter().enumerate().rev() {
             let used = |(place, id): (usize, &Option<ValueId>)| Some((place, id.filter(|id| is_used[id.0])?));

@@ -15,7 +15,8 @@ use crate::tensor::Remap;
 type Place = SmallVec<[Step; 1]>;
 
 pub fn fuse_epilogues(program: Program) -> Program {
-    let (usage, count) = (Usage::of(&program), program.steps.len());
+    let usage = Usage::of(&program);
+    let count = program.steps.len();
     // The longest chain of steps that leads to each buffer.
     let mut depths = FxHashMap::<Buffer, usize>::with_capacity_and_hasher(count, FxBuildHasher);
     // What has become of each step so far. Producers move to their reader's place, where its operands exist.

@@ -70,7 +70,8 @@ impl Joiner {
         steps: &mut [Step],
     ) -> Result<bool> {
         let members = || group.iter().map(|member| &steps[member.position]);
-        let (first, last) = (&steps[group[0].position], steps[group[0].position].output.layout.rank() - 1);
+        let first = &steps[group[0].position];
+        let last = steps[group[0].position].output.layout.rank() - 1;
         let mut shape = first.output.shape().to_vec();
         shape[last] = members().map(|step| step.output.shape()[last]).sum();
         let whole = Layout::dense(&shape);
@@ -81,7 +82,8 @@ impl Joiner {
             return Ok(false);
         }
 
-        let (mut readers, mut start) = (FxHashMap::<usize, Step>::default(), 0);
+        let mut readers = FxHashMap::<usize, Step>::default();
+        let mut start = 0;
         for member in members() {
             let part = whole.slice(last, start, member.output.shape()[last], 1);
             start += part.shape[last];
@@ -114,7 +116,8 @@ impl Joiner {
         let weights = constant(0, &[&first.inputs[1].shape()[..last], &shape[last..]].concat())?;
         let mut expr = Expr::of(Op::Result, ComputeType::F32);
         for (index, f) in [Binary::Add, Binary::Mul].into_iter().enumerate() {
-            let (value, operand) = (expr.code.len() - 1, expr.push(Op::Operand(index), ComputeType::F32));
+            let value = expr.code.len() - 1;
+            let operand = expr.push(Op::Operand(index), ComputeType::F32);
             expr.push(Op::Binary(f, value, operand), ComputeType::F32);
         }
         steps[group[0].position] = Step {
@@ -150,7 +153,8 @@ impl Joiner {
 
 fn parts_of(step: &Step) -> Option<[Part; 3]> {
     let (Prim::MatMul, [_, right]) = (&step.prim, &step.inputs[..]) else { return None };
-    let (rank, op) = (right.layout.rank(), |reg: usize| step.expr.code[reg].op);
+    let rank = right.layout.rank();
+    let op = |reg: usize| step.expr.code[reg].op;
     let columns = right.shape()[rank - 1];
     // A constant that is the same for all indices of the axes before its last `own`.
     let shared = |view: &View, own: usize| {
@@ -180,7 +184,8 @@ fn parts_of(step: &Step) -> Option<[Part; 3]> {
             _ => None,
         }
     };
-    let (scale, bias) = (peel(Binary::Mul, 1.0)?, peel(Binary::Add, -0.0)?);
+    let scale = peel(Binary::Mul, 1.0)?;
+    let bias = peel(Binary::Add, -0.0)?;
     let suits = op(root) == Op::Result && step.output.dtype == DType::F32 && step.output.covers_buffer();
     Some([shared(right, 2).filter(|_| suits && columns.is_multiple_of(4))?, bias, scale])
 }
@@ -196,7 +201,8 @@ impl Part {
     fn copy_row(&self, row: usize, to: &mut [u32]) {
         match self {
             Self::Of(tensor, Layout { strides, offset, .. }) => {
-                let (from, start) = (tensor.as_slice::<u32>(), offset + row as isize * strides[0]);
+                let from = tensor.as_slice::<u32>();
+                let start = offset + row as isize * strides[0];
                 (0..).zip(to).for_each(|(column, to)| *to = from[(start + column * strides[1]) as usize]);
             }
             Self::Filled(_, bits) => to.fill(*bits),

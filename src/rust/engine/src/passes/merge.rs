@@ -36,7 +36,8 @@ pub fn merge(producer: &Step, map: &Step, index: usize) -> Option<Step> {
 
     let nodes = joined_nodes([&producer.nodes[..], &map.nodes]);
     let lead = if map.prim == Prim::Map { producer } else { map };
-    let (prim, inputs) = (lead.prim.clone(), lead.inputs.clone());
+    let prim = lead.prim.clone();
+    let inputs = lead.inputs.clone();
     Some(Step { prim, inputs, expr: expr.finish(root), operands, output: map.output.clone(), nodes })
 }
 

@@ -64,7 +64,8 @@ impl<'a> Origins<'a> {
     pub fn summands(&mut self, term: &Term, axis: usize) -> Option<Term> {
         let Term::View(view) = term else { return None };
         let step = self.writer(view).filter(|step| step.prim == Prim::Reduce(Reduction::Sum))?;
-        let (input, kept) = (&step.inputs[0], step.output.layout.rank());
+        let input = &step.inputs[0];
+        let kept = step.output.layout.rank();
         let &[(len, stride)] =
             &Vec::from_iter(input.layout.axes(kept..input.layout.rank()).moving_axes())[..]
         else {

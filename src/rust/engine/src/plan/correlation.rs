@@ -25,8 +25,8 @@ pub struct Correlation {
 impl Correlation {
     /// `None` for other steps, and for other types than float32.
     pub fn of(step: &Step) -> Option<Self> {
-        let (x, w) =
-            (step.inputs.first().filter(|x| x.compute_type() == ComputeType::F32)?, step.inputs.get(1)?);
+        let x = step.inputs.first().filter(|x| x.compute_type() == ComputeType::F32)?;
+        let w = step.inputs.get(1)?;
         let (window, data, weights) = match (&step.prim, w.shape()) {
             (Prim::RegionConv(window), _) => (*window, x.clone(), w.clone()),
             (Prim::Conv(axes), [_, _, _, 1, 1]) => (
@@ -36,7 +36,8 @@ impl Correlation {
             ),
             _ => return None,
         };
-        let (input, output) = (data.shape(), step.output.shape());
+        let input = data.shape();
+        let output = step.output.shape();
         Some(Self {
             labels: step.inputs.get(2..4).map(|labels| [labels[0].clone(), labels[1].clone()]),
             batch: output[0],

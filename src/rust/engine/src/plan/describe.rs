@@ -137,7 +137,8 @@ impl StepInfo {
 
     /// What takes the place of that trip for a tensor that stays on the device.
     pub(crate) fn resident(buffer: Buffer) -> Self {
-        let (compute_type, len) = (buffer.dtype.compute_type().name(), buffer.len);
+        let compute_type = buffer.dtype.compute_type().name();
+        let len = buffer.len;
         let label =
             format!("CPY {compute_type}->{compute_type} src({len},1,1,1,1) dst({len},1,1,1,1) [contig]");
         Self { label, bytes: 2.0 * buffer.bytes() as f64, ..Self::transfer(StepKind::Copy, buffer) }
@@ -150,7 +151,9 @@ impl StepInfo {
     }
 
     fn bare(shape: Vec<usize>) -> Self {
-        let (kind, label, nodes) = (StepKind::Compute, String::new(), Vec::new());
+        let kind = StepKind::Compute;
+        let label = String::new();
+        let nodes = Vec::new();
         Self {
             kind,
             label,
@@ -193,7 +196,8 @@ fn axes(view: &View) -> String {
 }
 
 fn copy_label(step: &Step) -> String {
-    let (from, to) = (step.operands.first().unwrap_or(&step.output), &step.output);
+    let from = step.operands.first().unwrap_or(&step.output);
+    let to = &step.output;
     let name = match from.layout.is_broadcast() {
         _ if !to.covers_buffer() || step.expr.code.len() > 1 => "CPY",
         true => "DUP",
@@ -232,8 +236,10 @@ fn compute_label(step: &Step) -> String {
             format!("{} keys={}", plain("FLASH_ATTN"), step.inputs[1].shape()[step.output.layout.rank() - 1])
         }
         Prim::RegionConv(window) => {
-            let (data, filters) = (step.inputs[0].shape(), step.output.shape()[3]);
-            let (pixels, depth) = (step.output.layout.len() / filters, step.inputs[1].layout.len() / filters);
+            let data = step.inputs[0].shape();
+            let filters = step.output.shape()[3];
+            let pixels = step.output.layout.len() / filters;
+            let depth = step.inputs[1].layout.len() / filters;
             let region = if step.inputs.len() > 2 { "REGION_" } else { "" };
             let depthwise = if data[3] == filters && window.group_channels(data) == 1 { "_DW" } else { "" };
             let pass = match window.pass {

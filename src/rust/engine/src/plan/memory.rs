@@ -56,7 +56,8 @@ impl Memory {
             ports.for_each(|index| lifetimes[index].bytes = 0);
         }
 
-        let (live, (mut offsets, mut size)) = (most_alive(&lifetimes), place_by_birth(&lifetimes));
+        let live = most_alive(&lifetimes);
+        let (mut offsets, mut size) = place_by_birth(&lifetimes);
         if size - live > live / 16 && lifetimes.len() <= MOST_BY_SIZE {
             (offsets, size) =
                 std::cmp::min_by_key((offsets, size), place_by_size(&lifetimes), |placed| placed.1);
@@ -95,11 +96,13 @@ fn most_alive(lifetimes: &[Lifetime]) -> usize {
 fn place_by_size(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     let mut order: Vec<usize> = (0..lifetimes.len()).filter(|&index| lifetimes[index].bytes > 0).collect();
     order.sort_by_key(|&index| Reverse(lifetimes[index].bytes));
-    let (mut offsets, mut size) = (vec![0; lifetimes.len()], 0);
+    let mut offsets = vec![0; lifetimes.len()];
+    let mut size = 0;
     // From the lowest offset.
     let mut placed: Vec<(usize, &Lifetime)> = Vec::new();
     for index in order {
-        let (life, mut offset) = (&lifetimes[index], 0);
+        let life = &lifetimes[index];
+        let mut offset = 0;
         for &(start, other) in &placed {
             if other.first_wave <= life.last_wave
                 && life.first_wave <= other.last_wave
@@ -117,7 +120,9 @@ fn place_by_size(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
 
 /// In order of birth, each takes the tightest gap between those still alive, or else goes after them.
 fn place_by_birth(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
-    let (mut offsets, mut size, mut gaps) = (vec![0; lifetimes.len()], 0, Gaps::default());
+    let mut offsets = vec![0; lifetimes.len()];
+    let mut size = 0;
+    let mut gaps = Gaps::default();
     for (_, dies, Reverse(bytes), index) in events(lifetimes) {
         let bytes = bytes.next_multiple_of(ALIGNMENT);
         if dies {

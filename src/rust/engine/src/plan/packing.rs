@@ -17,7 +17,8 @@ pub fn packed(pool: &Pool, constant: &Tensor, panels: &Panels, width: usize) -> 
 }
 
 pub fn pack(pool: &Pool, source: Elements, panels: &Panels, width: usize, packed: &mut [u8]) {
-    let (packer, len) = (Packer::new(panels, width), panels.depth() * width);
+    let packer = Packer::new(panels, width);
+    let len = panels.depth() * width;
     if let Elements::Wide(source) = source {
         let fill = |index, panel: &mut [[u8; 8]]| packer.fill_with(source, |x| x, index, panel);
         pool.for_chunks(bytemuck::cast_slice_mut(packed), len, fill);
@@ -47,7 +48,8 @@ pub struct Packer<'a> {
 impl<'a> Packer<'a> {
     pub fn new(panels: &'a Panels, width: usize) -> Self {
         let order = panels.depths.order();
-        let (from, to) = (panels.depths.permute(&order), Layout::dense(&panels.depths.shape).permute(&order));
+        let from = panels.depths.permute(&order);
+        let to = Layout::dense(&panels.depths.shape).permute(&order);
         let rows = from.offsets().zip(to.offsets()).map(|(from, to)| (from as isize, to * width));
         Self { panels, width, rows: listed(from.len(), rows) }
     }
@@ -74,7 +76,8 @@ impl<'a> Packer<'a> {
         // Columns that are read side by side. More would evict one another from the first-level cache.
         const TOGETHER: usize = 8;
         let Self { panels, width, ref rows } = *self;
-        let (per_batch, stride) = (panels.columns.div_ceil(width), panels.column_stride);
+        let per_batch = panels.columns.div_ceil(width);
+        let stride = panels.column_stride;
         let first = index % per_batch * width;
         let start = panels.batches.offset_of(index / per_batch) + first as isize * stride;
         let columns = width.min(panels.columns - first);
@@ -109,7 +112,8 @@ impl<'a> Packer<'a> {
 fn transform(pool: &Pool, source: Elements, packer: &Packer, packed: &mut [f32]) {
     const STRETCH: usize = 256;
     let Packer { panels, width, .. } = *packer;
-    let (per_batch, len) = (panels.columns.div_ceil(width), panels.depth() * width);
+    let per_batch = panels.columns.div_ceil(width);
+    let len = panels.depth() * width;
     let mut targets: Vec<Vec<&mut [f32]>> =
         (0..panels.batches.len() * per_batch).map(|_| Vec::new()).collect();
     for (index, panel) in packed.chunks_mut(len).enumerate() {
@@ -117,11 +121,12 @@ fn transform(pool: &Pool, source: Elements, packer: &Packer, packed: &mut [f32])
     }
     let targets: Vec<_> = targets.into_iter().map(Mutex::new).collect();
     pool.run(targets.len(), &|index| {
-        let (mut targets, mut taps) =
-            (targets[index].lock().unwrap_or_else(PoisonError::into_inner), zeros(9 * len));
+        let mut targets = targets[index].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taps = zeros(9 * len);
         packer.fill(source, index, &mut taps);
-        let (taps, points, mut lines) =
-            (bytemuck::cast_slice::<_, f32>(&taps), filter_points(), [[0.0; STRETCH]; 3]);
+        let taps = bytemuck::cast_slice::<_, f32>(&taps);
+        let points = filter_points();
+        let mut lines = [[0.0; STRETCH]; 3];
         for start in (0..len).step_by(STRETCH) {
             let end = len.min(start + STRETCH);
             for (j, &across) in points.iter().enumerate() {

@@ -22,7 +22,8 @@ impl Panels {
         let last = right.rank() - 1;
         let mut batches = [right.axes(0..batch_end)];
         coalesce(&mut batches);
-        let ([batches], depths) = (batches, Layout { offset: 0, ..right.axes(depth_start..last) });
+        let [batches] = batches;
+        let depths = Layout { offset: 0, ..right.axes(depth_start..last) };
         Self {
             batches,
             depths,
@@ -64,7 +65,8 @@ impl Panels {
 
     /// Where the columns start among those of quantised weights, if they are whole neighbouring columns.
     pub fn first_column(&self, matrix: &Quantized) -> Option<usize> {
-        let (offset, depth) = (self.batches.offset as usize, matrix.depth);
+        let offset = self.batches.offset as usize;
+        let depth = matrix.depth;
         let is_whole = self.batches.len() == 1
             && self.depths.is_dense()
             && self.depths.len() == depth

@@ -27,7 +27,9 @@ pub struct Product {
 impl Product {
     /// `step` is a `MatMul` or a `Conv`.
     pub fn new(step: &Step) -> Self {
-        let (left, right, shape) = (&step.inputs[0].layout, &step.inputs[1].layout, step.output.shape());
+        let left = &step.inputs[0].layout;
+        let right = &step.inputs[1].layout;
+        let shape = step.output.shape();
         let last = shape.len() - 1;
         let all_rows: usize = shape[..last].iter().product();
         let mut left_rows = [left.axes(0..last)];
@@ -50,7 +52,8 @@ impl Product {
             }
         };
         coalesce(&mut left_rows);
-        let ([left_rows], is_grouped) = (left_rows, matches!(step.prim, Prim::Conv(_)));
+        let [left_rows] = left_rows;
+        let is_grouped = matches!(step.prim, Prim::Conv(_));
         let batches = right.batches.len();
         Self {
             batches,

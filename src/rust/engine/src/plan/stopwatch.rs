@@ -185,7 +185,8 @@ impl Stopwatch {
         self.device_us +=
             rows.iter().zip(micros).filter_map(|(row, micros)| row.and(Some(micros))).sum::<f64>();
         let Some(since) = self.laps.last().map(|wait| wait.start_us) else { return };
-        let (waited, worked) = (self.now() - since, micros.iter().sum::<f64>());
+        let waited = self.now() - since;
+        let worked = micros.iter().sum::<f64>();
         // A device's stated tick is approximate, and its work must not seem to outlast the wait.
         let scale = (waited / worked).min(1.0);
         let mut time = since + (waited - worked * scale) / 2.0;

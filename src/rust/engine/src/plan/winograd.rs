@@ -65,7 +65,8 @@ pub fn share_of_work(shape: &[usize]) -> f64 {
 
 /// What each of a filter's three taps along an axis adds to its value at each point.
 pub fn filter_points() -> [[f32; 3]; 6] {
-    let (a, b) = (f64::from(POINTS.0), f64::from(POINTS.1));
+    let a = f64::from(POINTS.0);
+    let b = f64::from(POINTS.1);
     let at =
         |x: f64, other: f64| [1.0, x, x * x].map(|power| power / (2.0 * x * x * (x * x - other * other)));
     let axis = [[1.0 / (a * a * b * b), 0.0, 0.0], at(a, b), at(-a, b), at(b, a), at(-b, a), [0.0, 0.0, 1.0]];

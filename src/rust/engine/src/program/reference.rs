@@ -15,7 +15,8 @@ use crate::{Error, Result, error, interrupt};
 
 /// Runs a whole program, taking its imports from `slots` and leaving its exports there.
 pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
-    let (mut strings, mut written) = (Strings::default(), FxHashMap::<Buffer, Block>::default());
+    let mut strings = Strings::default();
+    let mut written = FxHashMap::<Buffer, Block>::default();
     for step in &program.steps {
         let target = step.target();
         let mut output = written.remove(&target).map_or_else(|| Block::zeroed(target.bytes()), Ok)?;
@@ -94,7 +95,8 @@ type Kernel<'a> = Box<dyn FnMut(usize) -> Result<Scalar> + 'a>;
 fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<'a> {
     let len: usize = shape.iter().product();
     let Some(x) = inputs.first() else { return Box::new(|_| Ok(Scalar::Int(0))) };
-    let (compute_type, columns) = (x.view.compute_type(), shape.last().copied().unwrap_or(1));
+    let compute_type = x.view.compute_type();
+    let columns = shape.last().copied().unwrap_or(1);
     match prim {
         Prim::Reduce(op) => {
             let n = x.view.layout.len() / len;
@@ -114,9 +116,12 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             })
         }
         Prim::MatMul => {
-            let (y, rank) = (&inputs[1], shape.len());
-            let (a, b) = (&x.view.layout, &y.view.layout);
-            let (rows, depth) = (shape[rank - 2], a.shape[rank - 1]);
+            let y = &inputs[1];
+            let rank = shape.len();
+            let a = &x.view.layout;
+            let b = &y.view.layout;
+            let rows = shape[rank - 2];
+            let depth = a.shape[rank - 1];
             Box::new(move |position| {
                 let row = position / columns;
                 let left = a.offset_of(row * depth);
@@ -141,10 +146,12 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
         Prim::Attention { score, blind, has_spans } => attention(inputs, shape, score, *blind, *has_spans),
         Prim::Conv(window) => {
             let w = &inputs[1];
-            let (depth, filters) = (w.view.shape()[shape.len() - 1], w.view.shape()[shape.len()]);
+            let depth = w.view.shape()[shape.len() - 1];
+            let filters = w.view.shape()[shape.len()];
             let taps: usize = window.iter().map(|axis| axis.taps).product();
             Box::new(move |position| {
-                let (group, filter) = (position % columns / filters, position % filters);
+                let group = position % columns / filters;
+                let filter = position % filters;
                 let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
                 let pairs = pixels.flat_map(|(tap, pixel)| (0..depth).map(move |c| (tap, pixel, c)));
                 let pairs = pairs.map(|(tap, pixel, c)| {
@@ -155,16 +162,22 @@ fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<
             })
         }
         Prim::RegionConv(window) => {
-            let (w, labels) = (&inputs[1], &inputs[2..]);
-            let (sizes, [lines, points]) = (x.view.shape(), window.axes.map(|axis| axis.taps));
+            let w = &inputs[1];
+            let labels = &inputs[2..];
+            let sizes = x.view.shape();
+            let [lines, points] = window.axes.map(|axis| axis.taps);
             Box::new(move |position| {
-                let (pixel, filter) = (position / columns, position % columns);
-                let (image, at) =
-                    (pixel / shape[2] / shape[1], [pixel / shape[2] % shape[1], pixel % shape[2]]);
+                let pixel = position / columns;
+                let filter = position % columns;
+                let image = pixel / shape[2] / shape[1];
+                let at = [pixel / shape[2] % shape[1], pixel % shape[2]];
                 let pair = |index: usize| {
-                    let (tap, d) = ([index / points % lines, index % points], index / points / lines);
+                    let tap = [index / points % lines, index % points];
+                    let d = index / points / lines;
                     let [row, column] = [0, 1].map(|a| window.source(a, at[a], tap[a], sizes[a + 1]));
-                    let (row, column, own) = (row?, column?, window.label_at(at, tap));
+                    let row = row?;
+                    let column = column?;
+                    let own = window.label_at(at, tap);
                     let counts = labels.is_empty()
                         || labels[0].of([image, row, column, d]) == labels[1].of([image, own[0], own[1], d]);
                     let group = filter / (columns / sizes[3]);
@@ -242,7 +255,8 @@ fn attention_weights(scores: Vec<Scalar>, compute_type: ComputeType, blind: Blin
 }
 
 fn reduce(op: Reduction, view: &View, values: impl Iterator<Item = Scalar>) -> Scalar {
-    let (mut total, mut best) = (op.identity(view.dtype), 0);
+    let mut total = op.identity(view.dtype);
+    let mut best = 0;
     for (position, value) in values.enumerate() {
         let next =
             op.combiner().apply(view.compute_type(), total, value).convert(accumulator(view.compute_type()));
@@ -300,9 +314,13 @@ fn window_pixels<'a>(
     pixel: usize,
 ) -> impl Iterator<Item = (usize, usize)> + 'a {
     interrupt::heeding(0..window.iter().map(|axis| axis.taps).product()).filter_map(move |tap: usize| {
-        let (mut taps, mut pixels, mut found, mut scale) = (tap, pixel, 0, 1);
+        let mut taps = tap;
+        let mut pixels = pixel;
+        let mut found = 0;
+        let mut scale = 1;
         for (index, axis) in window.iter().enumerate().rev() {
-            let (size, outputs) = (input[index + 1], output[index + 1]);
+            let size = input[index + 1];
+            let outputs = output[index + 1];
             let at = usize::try_from(axis.position(pixels % outputs, taps % axis.taps))
                 .ok()
                 .filter(|&at| at < size)?;
@@ -317,7 +335,8 @@ fn window_pixels<'a>(
 fn indexed(layout: &Layout, outer: &Layout, indices: &[Data], position: usize) -> Result<isize> {
     let mut offset = outer.offset_of(position);
     for (axis, index) in (outer.rank()..).zip(indices) {
-        let (index, size) = (index.at(position).to_i64(), layout.shape[axis]);
+        let index = index.at(position).to_i64();
+        let size = layout.shape[axis];
         if !(-(size as i64)..size as i64).contains(&index) {
             return Err(index_error(index, size));
         }
@@ -327,7 +346,8 @@ fn indexed(layout: &Layout, outer: &Layout, indices: &[Data], position: usize) -
 }
 
 fn scatter(combine: Option<Binary>, inputs: &[Data], view: &View, output: &mut [u8]) -> Result<()> {
-    let (compute_type, outer) = (view.compute_type(), view.layout.axes(0..inputs[0].view.layout.rank()));
+    let compute_type = view.compute_type();
+    let outer = view.layout.axes(0..inputs[0].view.layout.rank());
     for position in 0..outer.len() {
         let offset = indexed(&view.layout, &outer, &inputs[1..], position)? as usize;
         let update = inputs[0].at(position);

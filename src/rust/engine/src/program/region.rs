@@ -29,8 +29,8 @@ impl RegionWindow {
     /// The index that a tap of an output reads along an axis of `size`, unless it falls on padding.
     #[inline]
     pub fn source(&self, axis: usize, output: usize, tap: usize, size: usize) -> Option<usize> {
-        let (position, spread) =
-            (usize::try_from(self.axes[axis].position(output, tap)).ok()?, self.spread[axis]);
+        let position = usize::try_from(self.axes[axis].position(output, tap)).ok()?;
+        let spread = self.spread[axis];
         (position.is_multiple_of(spread) && position / spread < size).then(|| position / spread)
     }
 
@@ -65,7 +65,8 @@ impl RegionWindow {
         part: Range<usize>,
         mut cut: impl FnMut(usize, usize, usize, usize),
     ) {
-        let (size, is_masked) = (step.inputs[0].shape()[axis], step.inputs.len() > 2);
+        let size = step.inputs[0].shape()[axis];
+        let is_masked = step.inputs.len() > 2;
         let data = match axis {
             0 => part.clone(),
             3 => {
@@ -74,9 +75,10 @@ impl RegionWindow {
                 return cut(0, 3, part.start / filters, part.len().div_ceil(filters));
             }
             _ => {
-                let (window, spread) = (&mut self.axes[axis - 1], self.spread[axis - 1] as isize);
-                let (start, last) =
-                    (window.position(part.start, 0), window.position(part.end - 1, window.taps - 1));
+                let window = &mut self.axes[axis - 1];
+                let spread = self.spread[axis - 1] as isize;
+                let start = window.position(part.start, 0);
+                let last = window.position(part.end - 1, window.taps - 1);
                 let first = (start / spread).clamp(0, size as isize - 1);
                 window.before = first * spread - start;
                 first as usize..(last / spread + 1).clamp(first + 1, size as isize) as usize

@@ -76,7 +76,8 @@ impl Benchmark {
     pub fn measure(&self, filter: usize, pass: Pass, runs: usize, checks: bool) -> Result<Vec<Measurement>> {
         let [batch, groups, rows, columns] = self.shape;
         let conv = RegionConv { groups, kernel: [filter; 2], pads: None, strides: [1; 2], dilations: [1; 2] };
-        let ([x, grad], w) = (&self.images, noise(&[groups, 1, filter, filter], 4)?);
+        let [x, grad] = &self.images;
+        let w = noise(&[groups, 1, filter, filter], 4)?;
         let [first, second] = match pass {
             Pass::Forward => [x, &w],
             Pass::Input => [grad, &w],
@@ -158,7 +159,8 @@ fn noise(shape: &[usize], seed: u64) -> Result<Tensor> {
 }
 
 fn distance(got: &Tensor, expected: &Tensor) -> f64 {
-    let (mut difference, mut norm) = (0.0, f64::MIN_POSITIVE);
+    let mut difference = 0.0;
+    let mut norm = f64::MIN_POSITIVE;
     for (&a, &b) in got.as_slice::<f32>().iter().zip(expected.as_slice::<f32>()) {
         difference += f64::from(a - b).powi(2);
         norm += f64::from(b).powi(2);

@@ -71,7 +71,8 @@ impl Session {
         inputs: &[(String, Nested)],
         found: &mut BTreeMap<String, Tuning>,
     ) -> Result<bool> {
-        let (mut watches, mut spent) = (Vec::new(), 0.0);
+        let mut watches = Vec::new();
+        let mut spent = 0.0;
         while watches.len() < 2 || (watches.len() < RUNS.0 && spent < RUNS.1) {
             let mut watch = Stopwatch::start(Timing::Steps);
             self.run_timed(inputs.to_vec(), &Request::default(), &mut watch)?;

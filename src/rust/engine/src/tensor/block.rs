@@ -36,7 +36,8 @@ fn out_of_memory(len: usize) -> Error {
 /// An empty list with room for `len` items, for a length that a model decides. Without the memory it raises an
 /// error, where a plain `Vec` would abort the process.
 pub fn reserved<T>(len: usize) -> Vec<T> {
-    let (mut list, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    let mut list = Vec::new();
+    let bytes = len.saturating_mul(size_of::<T>());
     if bytes > LARGEST.get() || list.try_reserve_exact(len).is_err() {
         out_of_memory(bytes).raise();
     }

@@ -49,7 +49,8 @@ impl Layout {
 
     /// No gaps, with the axes in memory in `order`, outermost first.
     pub fn packed(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
-        let (mut strides, mut stride): (Axes<isize>, _) = (smallvec![0; shape.len()], 1isize);
+        let mut strides: Axes<isize> = smallvec![0; shape.len()];
+        let mut stride = 1isize;
         for axis in order.rev() {
             strides[axis] = stride;
             stride = stride.saturating_mul(shape[axis].max(1) as isize);
@@ -134,7 +135,8 @@ impl Layout {
 
     /// The offsets of all elements, in row-major order.
     pub fn offsets(&self) -> impl Iterator<Item = usize> + '_ {
-        let (mut index, mut next): (Axes, _) = (smallvec![0; self.rank()], self.offset);
+        let mut index: Axes = smallvec![0; self.rank()];
+        let mut next = self.offset;
         (0..self.len()).map(move |_| {
             let offset = next;
             for axis in (0..self.rank()).rev() {
@@ -203,7 +205,8 @@ impl Layout {
         let mut merged = [self.clone()];
         coalesce(&mut merged);
         let mut runs = merged[0].moving_axes().rev();
-        let (mut left, mut stride) = (1, 1);
+        let mut left = 1;
+        let mut stride = 1;
         let mut strides: Axes<isize> = smallvec![0; shape.len()];
         for (axis, &size) in shape.iter().enumerate().rev() {
             if left == 1 && size > 1 {

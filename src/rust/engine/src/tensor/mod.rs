@@ -323,7 +323,8 @@ impl Tensor {
         if dtype == DType::Str {
             return Self::from_texts(&layout.shape, || layout.offsets().map(|at| &self.strings()[at][..]));
         }
-        let (size, source) = (dtype.compute_type().size(), self.in_memory()?.bytes());
+        let size = dtype.compute_type().size();
+        let source = self.in_memory()?.bytes();
         Self::build(dtype, &layout.shape, |bytes: &mut [u8]| {
             for (to, at) in bytes.chunks_exact_mut(size).zip(interrupt::heeding(layout.offsets())) {
                 to.copy_from_slice(&source[at * size..][..size]);

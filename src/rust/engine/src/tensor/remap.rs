@@ -107,12 +107,14 @@ mod tests {
         let mut found = 0;
         for _ in 0..5000 {
             let walked = shapes[random.usize(..6)];
-            let (cover, other) = (shuffled(walked, &mut random), shuffled(walked, &mut random));
+            let cover = shuffled(walked, &mut random);
+            let other = shuffled(walked, &mut random);
             let mut table = [0; 24];
             cover.offsets().zip(other.offsets()).for_each(|(from, to)| table[from] = to);
 
             let whole = shuffled(shapes[random.usize(..6)], &mut random);
-            let (start, step) = (random.usize(..whole.shape[0]), [1, 1, 2, -1][random.usize(..4)]);
+            let start = random.usize(..whole.shape[0]);
+            let step = [1, 1, 2, -1][random.usize(..4)];
             let len = if step > 0 { (whole.shape[0] - start).div_ceil(step as usize) } else { start + 1 };
             let view = whole.slice(0, start, len, step);
 

@@ -27,7 +27,8 @@ impl AsRef<[u8]> for Shared {
 
 /// The bytes of a file that never changes. A model that is loaded from them keeps the map, and not a copy.
 pub fn lasting_bytes(map: Mmap) -> Bytes {
-    let (map, mut maps) = (Arc::new(map), MAPS.lock().unwrap_or_else(PoisonError::into_inner));
+    let map = Arc::new(map);
+    let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
     maps.retain(|known| known.strong_count() > 0);
     maps.push(Arc::downgrade(&map));
     Bytes::from_owner(Shared(map))

@@ -31,7 +31,8 @@ impl Palette {
     }
 
     pub fn paint(&self, greys: DynamicImage) -> DynamicImage {
-        let (greys, count) = (greys.into_luma8(), self.0.len() / 3);
+        let greys = greys.into_luma8();
+        let count = self.0.len() / 3;
         let colour = |x, y| {
             let index = usize::from(greys[(x, y)][0]) * (count - 1) / 255;
             Rgb([0, 1, 2].map(|channel| (self.0[channel * count + index] >> 8) as u8))

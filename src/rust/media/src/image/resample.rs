@@ -42,7 +42,8 @@ fn taps(axis: &Axis, frame_size: usize, filter: Filter) -> Vec<Taps> {
     let width = step.max(1.0);
     let at = |place: usize| {
         let index = place.checked_add_signed(-axis.offset).filter(|&index| index < axis.resized)?;
-        let (centre, reach) = ((index as f64 + 0.5) * step, filter.radius() * width);
+        let centre = (index as f64 + 0.5) * step;
+        let reach = filter.radius() * width;
         let span = (centre - reach + 0.5) as usize..((centre + reach + 0.5) as usize).min(axis.source);
         let weights = span.clone().map(|pixel| filter.weight((pixel as f64 + 0.5 - centre) / width));
         let total: f64 = weights.clone().sum();

@@ -26,7 +26,8 @@ pub fn compare<'a>(before: &'a Trace, after: &'a Trace) -> Vec<Change<'a>> {
     groups.sort_by(|a, b| b.0.quartiles_us[1].total_cmp(&a.0.quartiles_us[1]));
 
     // Each group points to an earlier one that it is joined to, or to itself.
-    let (mut joined, mut firsts) = (Vec::from_iter(0..groups.len()), FxHashMap::default());
+    let mut joined = Vec::from_iter(0..groups.len());
+    let mut firsts = FxHashMap::default();
     for (index, (group, _)) in groups.iter().enumerate() {
         for name in group.nodes.iter().chain([&group.key]) {
             let roots = [index, *firsts.entry(name).or_insert(index)].map(|group| root(&mut joined, group));
@@ -34,11 +35,14 @@ pub fn compare<'a>(before: &'a Trace, after: &'a Trace) -> Vec<Change<'a>> {
         }
     }
 
-    let (mut changes, mut rows, mut seen) = (Vec::new(), FxHashMap::default(), FxHashSet::default());
+    let mut changes = Vec::new();
+    let mut rows = FxHashMap::default();
+    let mut seen = FxHashSet::default();
     for (index, (group, side)) in groups.iter().enumerate() {
         let row = *rows.entry(root(&mut joined, index)).or_insert(changes.len());
         if row == changes.len() {
-            let (name, op) = (group.key, group.step.op.as_str());
+            let name = group.key;
+            let op = group.step.op.as_str();
             changes.push(Change { name, op, nodes: Vec::new(), medians_us: [0.0; 2], spreads_us: [0.0; 2] });
         }
         changes[row].nodes.extend(group.nodes.iter().filter(|&&node| seen.insert(node)));

@@ -71,7 +71,8 @@ fn implied_links(trace: &Trace) -> Vec<Link> {
         let before = writers.partition_point(|&writer| trace.spans[writer].start_us < send.time_us);
         links.extend(writers[..before].last().map(|&from| Link { from, to: delay.span }));
     }
-    let (end, start) = (|span: usize| trace.spans[span].end_us(), |span: usize| trace.spans[span].start_us);
+    let end = |span: usize| trace.spans[span].end_us();
+    let start = |span: usize| trace.spans[span].start_us;
     links.retain(|link| link.from < link.to && nanos(end(link.from)) <= nanos(start(link.to)));
     links
 }

@@ -58,7 +58,8 @@ fn fact(heading: &str, text: &str) -> Vec<String> {
 /// The steady runs of one subject.
 fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
     let subject_row = trace.about.runs[runs[0]].subject;
-    let (subject, walls) = (&trace.about.subjects[subject_row], trace.walls());
+    let subject = &trace.about.subjects[subject_row];
+    let walls = trace.walls();
     let mut lines = Vec::new();
     if subject.nodes > 0 {
         lines.extend(fact(
@@ -181,7 +182,8 @@ fn table(steps: &[Group]) -> Vec<String> {
             }
             false => shown_from_start(step.key, width),
         };
-        let (time, share) = (time(median(step)), percent(median(step) / all_us));
+        let time = time(median(step));
+        let share = percent(median(step) / all_us);
         lines.push(row([&title, &time, &share, &rate.unwrap_or_default(), &bound.unwrap_or_default()]));
     }
     lines

@@ -7,7 +7,8 @@ use crate::{Stage, Trace};
 /// For each subject, its runs without failures, prompts and warm-up, as far as any are left. The subject that took
 /// longest comes first.
 pub(super) fn workloads(trace: &Trace) -> Vec<Vec<usize>> {
-    let (facts, walls) = (&trace.about.runs, trace.walls());
+    let facts = &trace.about.runs;
+    let walls = trace.walls();
     let mut of_subject = BTreeMap::<usize, Vec<usize>>::new();
     facts.iter().enumerate().for_each(|(index, run)| of_subject.entry(run.subject).or_default().push(index));
     let mut all: Vec<Vec<usize>> = of_subject.into_values().collect();
@@ -37,7 +38,8 @@ pub fn typical_run(trace: &Trace) -> Option<usize> {
 }
 
 pub(super) fn median_run(trace: &Trace, runs: &[usize]) -> usize {
-    let (walls, mut runs) = (trace.walls(), runs.to_vec());
+    let walls = trace.walls();
+    let mut runs = runs.to_vec();
     runs.sort_by(|&a, &b| walls[a].total_cmp(&walls[b]));
     runs[(runs.len() - 1) / 2]
 }

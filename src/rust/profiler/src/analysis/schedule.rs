@@ -19,7 +19,8 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn of(trace: &Trace, runs: &[usize]) -> Self {
-        let (walls, whole) = (trace.walls(), &trace.about.whole_runs);
+        let walls = trace.walls();
+        let whole = &trace.about.whole_runs;
         let [mut all, mut covered, mut on_device] = [(); 3].map(|()| vec![0.0; walls.len()]);
         let mut busy_until = vec![f64::NEG_INFINITY; walls.len()];
         for span in trace.leaves() {

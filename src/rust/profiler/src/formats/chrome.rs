@@ -24,7 +24,8 @@ struct Track {
 
 /// The tracks, and the one of each span.
 fn tracks(trace: &Trace) -> (Vec<Track>, Vec<usize>) {
-    let (mut tracks, mut track_of) = (Vec::<Track>::new(), Vec::<usize>::with_capacity(trace.spans.len()));
+    let mut tracks = Vec::<Track>::new();
+    let mut track_of = Vec::<usize>::with_capacity(trace.spans.len());
     let mut of_worker = FxHashMap::<usize, Vec<usize>>::default();
     for span in &trace.spans {
         let kind = trace.step(span).kind;
@@ -101,7 +102,8 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
 
 /// Runs and spans count from 1, as they do in R.
 fn slice(trace: &Trace, index: usize, span: &Span) -> Value {
-    let (step, start) = (trace.step(span), nanos(span.start_us));
+    let step = trace.step(span);
+    let start = nanos(span.start_us);
     let mut args = json!({ "run": span.run + 1, "span": index + 1, "worker": span.worker + 1 });
     if let Some(parent) = span.parent {
         args["parent"] = (parent + 1).into();
@@ -115,7 +117,8 @@ fn slice(trace: &Trace, index: usize, span: &Span) -> Value {
         (args["needs"], args["uses"]) =
             (trace.needs_of(index).map(|need| need + 1).collect(), uses.collect());
     }
-    let (ts, dur) = (micros(start), micros(nanos(span.end_us()) - start));
+    let ts = micros(start);
+    let dur = micros(nanos(span.end_us()) - start);
     json!({ "ph": "X", "ts": ts, "dur": dur, "name": step.name, "cat": step.kind.name(), "args": args })
 }
 
@@ -132,10 +135,12 @@ impl Reader {
 
     /// Chains and arrows follow from the leaves.
     pub fn add(&mut self, event: &Value) -> Result<()> {
-        let (args, category) = (&event["args"], &event["cat"]);
+        let args = &event["args"];
+        let category = &event["cat"];
         match (phase(event)?, category.as_str().and_then(Kind::named)) {
             ("i", _) if category == "transfer" => {
-                let (send, recv) = (self.side(&args["send"])?, self.side(&args["recv"])?);
+                let send = self.side(&args["send"])?;
+                let recv = self.side(&args["recv"])?;
                 let bytes = amount(&args["bytes"], "bytes")?;
                 self.draft.builder.trace.transfers.push(Transfer { send, recv, bytes });
             }
@@ -148,7 +153,8 @@ impl Reader {
     }
 
     fn add_leaf(&mut self, event: &Value, kind: Kind) -> Result<()> {
-        let (args, builder) = (&event["args"], &mut self.draft.builder);
+        let args = &event["args"];
+        let builder = &mut self.draft.builder;
         let row_at = |key| row(&args[key], key);
         let amount_at = |key| amount(&args[key], key);
         let items_at = |key| items(&args[key], key).map(<[Value]>::iter);
@@ -169,7 +175,8 @@ impl Reader {
             ..Span::new(step, worker, start_us, duration_us)
         };
         let used = |used: &Value| {
-            let (handle, mode) = (text(&used[0], "uses")?, text(&used[1], "uses")?);
+            let handle = text(&used[0], "uses")?;
+            let mode = text(&used[1], "uses")?;
             Ok((builder.handle(handle), Mode::named(mode), amount(&used[2], "uses")?))
         };
         self.draft.tasks.push(Task {

@@ -76,7 +76,8 @@ impl Draft {
         let mut order = order.into_iter().peekable();
         for (number, Extent { worker, start_us, duration_us }) in runs {
             builder.begin_run(facts.get(number).cloned().unwrap_or_default(), worker, start_us, duration_us);
-            let (mut chains, mut spans) = (Chains::default(), FxHashMap::default());
+            let mut chains = Chains::default();
+            let mut spans = FxHashMap::default();
             while let Some(task) = order.next_if(|task| task.leaf.run == number) {
                 let to =
                     builder.leaf(task.leaf, task.leaf.parent.unwrap_or_else(|| chains.place(&task.leaf)));

@@ -41,7 +41,8 @@ pub fn read(path: &Path) -> Result<Trace> {
         Some(name) if name == COMMS => path.with_file_name(TASKS),
         _ => path.into(),
     };
-    let (path, mut warnings) = (tasks.as_path(), Vec::new());
+    let path = tasks.as_path();
+    let mut warnings = Vec::new();
     let text = read_text(path, &mut warnings)?;
     let mut trace = if perf_log::is_one(&text) {
         perf_log::read(&text).map_err(|error| in_file(path, error))?
@@ -69,7 +70,8 @@ pub fn read(path: &Path) -> Result<Trace> {
 }
 
 fn read_json(text: &str) -> Result<Trace> {
-    let (mut own, mut foreign) = (None, slices::Slices::default());
+    let mut own = None;
+    let mut foreign = slices::Slices::default();
     let is_cut = events::read(text, &mut |item| match (item, &mut own) {
         (events::Item::OtherData(data), own) => chrome::Reader::new(&data).map(|reader| *own = reader),
         (events::Item::Event(event), Some(own)) => own.add(&event),

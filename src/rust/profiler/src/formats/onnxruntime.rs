@@ -42,7 +42,9 @@ pub fn draft(slices: Slices) -> Result<Draft> {
         draft.warn("the times are those of the nodes on the host, and the GPU's kernels are left out");
     }
     if let Some(odd) = slices.all.iter().find(|slice| !is_known(slice)) {
-        let (event, category, name) = (odd.event, shown(&odd.category, 20), shown(&odd.name, 40));
+        let event = odd.event;
+        let category = shown(&odd.category, 20);
+        let name = shown(&odd.name, 40);
         draft.warn(format!("events of no known sort are left out, first event {event} with `cat` \"{category}\" and `name` \"{name}\""));
     }
     let (nodes, mut runs): (Vec<Slice>, Vec<Slice>) = slices.all.into_iter().partition(is_node);

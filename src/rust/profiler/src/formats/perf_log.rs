@@ -78,7 +78,8 @@ pub fn read(text: &str) -> Result<crate::Trace> {
 }
 
 fn blocks(text: &str) -> Result<Vec<Block<'_>>> {
-    let (mut blocks, mut block) = (Vec::new(), Block::default());
+    let mut blocks = Vec::new();
+    let mut block = Block::default();
     for (number, whole_line) in (1..).zip(text.lines()) {
         pause(number)?;
         for line in lines(whole_line) {
@@ -139,7 +140,8 @@ fn entry(line: &str) -> Option<Result<Entry<'_>>> {
 /// None unless it is one word that starts with a digit, and a unit.
 fn micros(time: &str) -> Option<Result<f64>> {
     let mut words = time.split_whitespace();
-    let (number, unit) = (words.next()?, words.next()?);
+    let number = words.next()?;
+    let unit = words.next()?;
     let (_, scale) = [("us", 1.0), ("ms", 1e3)].into_iter().find(|entry| entry.0 == unit)?;
     number.starts_with(|c: char| c.is_ascii_digit()).then(|| Ok(amount(number)? * scale))
 }

@@ -28,7 +28,8 @@ pub struct Record<'a> {
 
 /// Calls `take` with each record, and returns the first line that is neither a field nor a comment.
 pub fn read<'a>(text: &'a str, take: &mut dyn FnMut(&Record<'a>) -> Result<()>) -> Result<Option<usize>> {
-    let (mut record, mut stray) = (Record::default(), None);
+    let mut record = Record::default();
+    let mut stray = None;
     let mut end = |record: &mut Record<'a>| {
         let taken = if record.fields.is_empty() { Ok(()) } else { take(record) };
         record.fields.clear();

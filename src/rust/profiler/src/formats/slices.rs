@@ -43,11 +43,13 @@ impl Slices {
         if !["X", "B", "E"].contains(&phase) {
             return Ok(());
         }
-        let (next, start_us) = (self.threads.len(), start(&event)?);
+        let next = self.threads.len();
+        let start_us = start(&event)?;
         let key = format!("{} {}", event["pid"], event["tid"]);
         let (thread, open) = self.threads.entry(key).or_insert((next, Vec::new()));
         let word = |key| if event[key].is_null() { Ok("") } else { text(&event[key], key) };
-        let (name, category) = (word("name")?.into(), word("cat")?.into());
+        let name = word("name")?.into();
+        let category = word("cat")?.into();
         let slice =
             Slice { event: self.events, name, category, thread: *thread, start_us, duration_us: 0.0, args };
         match phase {
@@ -106,7 +108,8 @@ impl Slice {
 /// Without those that hold another, such as a loop around its body, whose time would count twice.
 pub fn innermost(mut slices: Vec<Slice>) -> Vec<Slice> {
     slices.sort_by(|a, b| a.start_us.total_cmp(&b.start_us).then(b.duration_us.total_cmp(&a.duration_us)));
-    let (mut is_outer, mut latest) = (vec![false; slices.len()], FxHashMap::default());
+    let mut is_outer = vec![false; slices.len()];
+    let mut latest = FxHashMap::default();
     // One that takes no time may as well lie beside the other.
     for (index, slice) in slices.iter().enumerate().filter(|(_, slice)| slice.duration_us > 0.0) {
         if let Some(before) = latest.insert(slice.thread, index) {

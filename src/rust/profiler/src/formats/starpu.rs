@@ -36,7 +36,9 @@ pub fn write_tasks(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "Control: Vulkonnx\nAbout: {}\n", encode(&trace.about.to_json().to_string()))?;
     for span in trace.spans.iter().filter(|span| trace.step(span).kind == Kind::Run) {
         let Worker { rank, id, .. } = trace.about.workers[span.worker];
-        let (run, start, end) = (span.run + 1, millis(span.start_us), millis(span.end_us()));
+        let run = span.run + 1;
+        let start = millis(span.start_us);
+        let end = millis(span.end_us());
         writeln!(
             out,
             "Control: Run\nRun: {run}\nWorkerId: {id}\nMPIRank: {rank}\nFrom: {start}\nTo: {end}\n"
@@ -46,8 +48,9 @@ pub fn write_tasks(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         trace.spans.iter().enumerate().filter(|(_, span)| trace.step(span).kind.is_leaf()).collect();
     leaves.sort_by(|a, b| a.1.start_us.total_cmp(&b.1.start_us));
     for (index, span) in leaves {
-        let (step, worker, uses) =
-            (trace.step(span), &trace.about.workers[span.worker], trace.uses_of(index));
+        let step = trace.step(span);
+        let worker = &trace.about.workers[span.worker];
+        let uses = trace.uses_of(index);
         let or = |list: String, none: &str| if uses.is_empty() { none.into() } else { list };
         let known = |amount: f64| if amount.is_finite() { amount.to_string() } else { String::new() };
         let fields = [
@@ -120,11 +123,12 @@ impl<'a> Reader<'a> {
         let builder = &mut self.draft.builder;
         let warnings = read_whole(comms, super::COMMS, &COMM_KEYS, &mut |record| {
             let mut side = |[rank, time, handle]: [&str; 3]| -> Result<Side> {
-                let (rank, time_us) = (record.need(rank)?.integer()?, record.need(time)?.micros()?);
+                let rank = record.need(rank)?.integer()?;
+                let time_us = record.need(time)?.micros()?;
                 Ok(Side { rank, time_us, handle: builder.handle(&decode(record.need(handle)?.value)) })
             };
-            let (send, recv) =
-                (side(["Src", "SendTime", "SendHandle"])?, side(["Dst", "RecvTime", "RecvHandle"])?);
+            let send = side(["Src", "SendTime", "SendHandle"])?;
+            let recv = side(["Dst", "RecvTime", "RecvHandle"])?;
             builder.trace.transfers.push(Transfer {
                 send,
                 recv,
@@ -178,7 +182,8 @@ impl<'a> Reader<'a> {
         };
         task.id = record.get("JobId").map(|id| job(id.value));
         task.needs = record.words("DependsOn").map(job).collect();
-        let (mut modes, mut sizes) = (record.words("Modes"), record.words("Sizes"));
+        let mut modes = record.words("Modes");
+        let mut sizes = record.words("Sizes");
         for handle in record.words("Handles").filter(|&handle| !self.is_ours || handle != NO_DATA) {
             let bytes = sizes
                 .next()
@@ -218,8 +223,8 @@ impl<'a> Reader<'a> {
     }
 
     fn extent(&mut self, record: &Record, start: &Field, end: &Field) -> Result<Extent> {
-        let (rank, id) =
-            (record.integer("MPIRank")?.unwrap_or(-1), record.integer("WorkerId")?.unwrap_or(-1));
+        let rank = record.integer("MPIRank")?.unwrap_or(-1);
+        let id = record.integer("WorkerId")?.unwrap_or(-1);
         let worker = self.draft.builder.worker(rank, id, || format!("{rank}-{id}"));
         let start_us = start.micros()?;
         match end.micros()? - start_us {
@@ -240,7 +245,8 @@ fn read_whole<'a>(
     keys: &[&str],
     take: &mut dyn FnMut(&Record<'a>) -> Result<()>,
 ) -> Result<Vec<String>> {
-    let (mut warnings, mut usual) = (Vec::new(), None);
+    let mut warnings = Vec::new();
+    let mut usual = None;
     let is_line_cut = !text.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']);
     let stray = records::read(text, &mut |record| {
         let has = keys.iter().fold(0u32, |bits, key| bits << 1 | u32::from(record.get(key).is_some()));

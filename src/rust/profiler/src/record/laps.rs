@@ -174,8 +174,8 @@ impl Transcriber {
 
         let handle = self.handle(tensor);
         let side = |is_device, time_us| Side { rank: Worker::rank_of(is_device), time_us, handle };
-        let (transfers, recv) =
-            (&mut self.builder.trace.transfers, side(to_device, lap.end_us - NANOSECOND_US));
+        let transfers = &mut self.builder.trace.transfers;
+        let recv = side(to_device, lap.end_us - NANOSECOND_US);
         if let Some((transfer, _)) = first_half {
             transfers[transfer].recv = recv;
         } else {

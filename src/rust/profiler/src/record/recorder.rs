@@ -105,7 +105,8 @@ impl Recorder {
             if !is_warm_up || error.is_some() {
                 self.laps += watch.laps().len();
                 let error = error.map(|error| error.message.clone());
-                let (subject, options) = (subject(session), session.options().clone());
+                let subject = subject(session);
+                let options = session.options().clone();
                 let usage = self.usage(watch, call, previous);
                 self.kept.push_back(Kept { watch: watch.clone(), subject, options, error, usage });
             } else if self.timed == 1 && compile_us(watch) > 0.0 {
@@ -206,7 +207,8 @@ fn usual_flops(watch: &Stopwatch) -> f64 {
 
 /// As far as it is quick to tell.
 fn subject(session: &Session) -> Subject {
-    let (graph, options) = (&session.model().graph, session.options());
+    let graph = &session.model().graph;
+    let options = session.options();
     let device = match session.gpu_name() {
         Some(name) if options.allows_halves => format!("{name}, f16"),
         Some(name) => name.into(),

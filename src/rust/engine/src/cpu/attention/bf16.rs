@@ -52,7 +52,8 @@ impl Bf16Attention {
         let queries = &step.inputs[0];
         let last = queries.layout.rank() - 1;
         let with_rows = |view: &View| {
-            let (rows, stride) = (view.shape()[last - 1], view.layout.strides[last - 1]);
+            let rows = view.shape()[last - 1];
+            let stride = view.layout.strides[last - 1];
             (view.clone(), listed(rows, (0..rows as isize).map(|row| row * stride)))
         };
         let run = (queries.shape()[last], queries.layout.strides[last]);

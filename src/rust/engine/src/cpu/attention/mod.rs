@@ -169,7 +169,8 @@ fn scale_of(score: &Expr) -> Option<f32> {
 
 /// The formula with a product in the place of each division by a number. Scores need not keep their last bit.
 fn with_products(score: &Expr) -> Expr {
-    let (mut changed, mut moved) = (Expr::default(), Vec::new());
+    let mut changed = Expr::default();
+    let mut moved = Vec::new();
     for instr in &score.code {
         let mut op = instr.op.map_args(|reg| moved[reg]);
         if let Op::Binary(Binary::Div, x, divisor) = op

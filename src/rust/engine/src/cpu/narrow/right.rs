@@ -155,7 +155,8 @@ impl Packer {
         let [panels_len, _, limits_len] = self.lens();
         let width = self.multiplier.width;
         pool.for_chunks_of(bytemuck::cast_slice_mut(limits), 1, 32, |index, limits| {
-            let (matrix, word) = (index / (limits_len / LIMIT_WORDS), index % (limits_len / LIMIT_WORDS) * 4);
+            let matrix = index / (limits_len / LIMIT_WORDS);
+            let word = index % (limits_len / LIMIT_WORDS) * 4;
             let own = panels[matrix * panels_len..][..panels_len].chunks(self.depth * width);
             let rows = own.filter_map(|panel| Some(panel.get(word * width..(word + 4) * width)?.as_ptr()));
             // SAFETY: a multiplier with limits needs AVX2, and each pointer is to four rows.

@@ -155,7 +155,8 @@ impl Kernel for NarrowSliding {
     }
 
     fn run(&self, context: &Context) -> Result<()> {
-        let (images, channels) = (self.input.shape[0], self.input.shape[3]);
+        let images = self.input.shape[0];
+        let channels = self.input.shape[3];
         let [lines, pixels] = self.outputs;
         let read =
             |view: &View| context.source::<i32>(2, source_len(view))[view.layout.offset as usize] as f32;
@@ -171,7 +172,8 @@ impl Kernel for NarrowSliding {
         context.pool.run(images * strips * across * blocks, &|task| {
             let block = task % blocks;
             let first = task / blocks % across * widest;
-            let (image, strip) = (task / blocks / across / strips, task / blocks / across % strips);
+            let image = task / blocks / across / strips;
+            let strip = task / blocks / across % strips;
             let tile = Tile {
                 image,
                 lines: strip * lines / strips..(strip + 1) * lines / strips,
@@ -297,7 +299,8 @@ impl Slide<'_, '_> {
     ) {
         let NarrowSliding { neutral, axes: [_, across], .. } = *self.kernel;
         let pitch = self.ring.pitch;
-        let (pixels, channels) = (self.tile.pixels.len(), self.tile.channels.len());
+        let pixels = self.tile.pixels.len();
+        let channels = self.tile.channels.len();
         let weights = self.kernel.weights.as_ref().map_or(std::ptr::null(), |weights| {
             weights.as_ptr().cast::<f32>().add(self.tile.channels.start * lines.len() * across.taps)
         });

@@ -252,7 +252,8 @@ impl Kernel for IntegerWinograd {
 unsafe fn to_points([a, b, c, d, e, f]: [__m256i; 6]) -> [__m256i; 6] {
     use {_mm256_add_epi16 as add, _mm256_slli_epi16 as shift, _mm256_sub_epi16 as sub};
     let (even, odd) = (sub(e, shift::<2>(c)), sub(d, shift::<2>(b)));
-    let (even_step, odd_step) = (sub(e, c), sub(d, b));
+    let even_step = sub(e, c);
+    let odd_step = sub(d, b);
     [
         add(shift::<2>(sub(a, c)), even_step),
         add(even, odd),
@@ -266,8 +267,10 @@ unsafe fn to_points([a, b, c, d, e, f]: [__m256i; 6]) -> [__m256i; 6] {
 #[inline(always)]
 unsafe fn from_points([a, b, c, d, e, f]: [__m256i; 6]) -> [__m256i; 4] {
     use {_mm256_add_epi32 as add, _mm256_slli_epi32 as shift, _mm256_sub_epi32 as sub};
-    let (near_sum, near_difference) = (add(b, c), sub(b, c));
-    let (far_sum, far_difference) = (add(d, e), sub(d, e));
+    let near_sum = add(b, c);
+    let near_difference = sub(b, c);
+    let far_sum = add(d, e);
+    let far_difference = sub(d, e);
     [
         add(add(a, near_sum), far_sum),
         add(near_difference, shift::<1>(far_difference)),

@@ -34,7 +34,8 @@ impl General {
         [image, y, filter]: [usize; 3],
         columns: Range<usize>,
     ) -> [f32; STRETCH] {
-        let (job, mut sums) = (&self.job, [0.0; STRETCH]);
+        let job = &self.job;
+        let mut sums = [0.0; STRETCH];
         let add = |depths, fixed, along, sums: &mut [f32; STRETCH]| {
             let products = Products { job, context, image, y, filter, depths, fixed, along, sums };
             // SAFETY: all the indices are inside the output and the weights, and the routine skips the padding.
@@ -48,7 +49,8 @@ impl General {
             let mut total = 0.0;
             for depth in 0..job.depth {
                 for start in (0..job.taps[1]).step_by(STRETCH) {
-                    let (taps, mut products) = (start..job.taps[1].min(start + STRETCH), [0.0; STRETCH]);
+                    let taps = start..job.taps[1].min(start + STRETCH);
+                    let mut products = [0.0; STRETCH];
                     add(depth..depth + 1, x..x + 1, taps.clone(), &mut products);
                     total += products[..taps.len()].iter().copied().map(f64::from).sum::<f64>();
                 }
@@ -62,11 +64,14 @@ impl General {
 impl Kernel for General {
     fn run(&self, context: &Context) -> Result<()> {
         let Correlation { batch, filters, outputs: [rows, width], .. } = self.job;
-        let (blocks, stretches) = (filters.div_ceil(FILTERS), width.div_ceil(STRETCH));
+        let blocks = filters.div_ceil(FILTERS);
+        let stretches = width.div_ceil(STRETCH);
         context.pool.run(batch * rows * stretches * blocks, &|task| {
-            let (line, x, column) =
-                (task / blocks / stretches, task / blocks % stretches * STRETCH, task % blocks * FILTERS);
-            let (pixels, columns) = (STRETCH.min(width - x), FILTERS.min(filters - column));
+            let line = task / blocks / stretches;
+            let x = task / blocks % stretches * STRETCH;
+            let column = task % blocks * FILTERS;
+            let pixels = STRETCH.min(width - x);
+            let columns = FILTERS.min(filters - column);
             with_results(pixels * columns, |results: &mut [f32]| {
                 for filter in 0..columns {
                     let sums = self.sums(context, [line / rows, line % rows, column + filter], x..x + pixels);
@@ -99,10 +104,13 @@ impl Routine for Products<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         let Self { job, context, image, y, filter, .. } = self;
-        let (window, group) = (job.window, filter / job.group_filters());
-        let (axis, spread) = (window.axes[1], window.spread[1]);
+        let window = job.window;
+        let group = filter / job.group_filters();
+        let axis = window.axes[1];
+        let spread = window.spread[1];
         let pace = window.label_at(axis.stride, axis.dilation);
-        let (data, weights) = (&job.data.layout, &job.weights.layout);
+        let data = &job.data.layout;
+        let weights = &job.weights.layout;
         for fixed in self.fixed {
             // The sums whose column is inside the image are evenly spaced, and so is their data.
             let position =

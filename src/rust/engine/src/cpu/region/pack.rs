@@ -24,7 +24,8 @@ impl Part<'_> {
     pub unsafe fn pack(self, simd: Simd, to: &mut [f32], margin: usize, pitch: usize, width: usize) {
         let [rows, columns, channels] = self.size;
         assert!(margin + columns <= pitch && channels <= width);
-        let (to, filled) = (&mut to[..rows * pitch * width], if channels < width { 0 } else { columns });
+        let to = &mut to[..rows * pitch * width];
+        let filled = if channels < width { 0 } else { columns };
         for row in to.chunks_exact_mut(pitch.max(1) * width) {
             row[..margin * width].fill(0.0);
             row[(margin + filled) * width..].fill(0.0);
@@ -69,7 +70,8 @@ impl Routine for Packing<'_> {
 /// # Safety
 /// They are inside the layout, whose source starts at `source`.
 pub unsafe fn copy_labels(source: *const i32, layout: &Layout, first: [usize; 4], to: &mut [i32]) {
-    let (start, stride) = (source.wrapping_offset(layout.offset_at(first)), layout.strides[2]);
+    let start = source.wrapping_offset(layout.offset_at(first));
+    let stride = layout.strides[2];
     // SAFETY: the caller's promise.
     (0..).zip(to).for_each(|(x, label)| *label = unsafe { *start.offset(x * stride) });
 }

@@ -86,7 +86,8 @@ impl Tile {
             for (i, j) in
                 self.useful_taps(0, y, 1).flat_map(|i| self.useful_taps(1, x, 1).map(move |j| (i, j)))
             {
-                let (pixel, tap) = (self.pixel(y + i, x + j), i * self.weights.pitch + j);
+                let pixel = self.pixel(y + i, x + j);
+                let tap = i * self.weights.pitch + j;
                 let own = match self.own.labels.is_null() {
                     true => self.weights.labels.wrapping_add(tap),
                     false => self.own.labels.wrapping_add(y * self.own.pitch + x),
@@ -94,8 +95,8 @@ impl Tile {
                 // SAFETY: the tap is useful, so its pixel is held.
                 unsafe {
                     if self.pixels.labels.is_null() || *self.pixels.labels.add(pixel) == *own {
-                        let (a, b) =
-                            (self.pixels.values.add(pixel * width), self.weights.values.add(tap * width));
+                        let a = self.pixels.values.add(pixel * width);
+                        let b = self.weights.values.add(tap * width);
                         sums.iter_mut().enumerate().for_each(|(c, sum)| *sum += *a.add(c) * *b.add(c));
                     }
                 }
@@ -162,11 +163,12 @@ impl<V: Vector, const R: usize, const N: usize, const MASK: u8> Run<V, R, N, MAS
             let end = lines.end.min(first + together);
             let mut x = 0;
             while x < tile.outputs[1] {
-                let (home, taps) = (sums.add(x).cast::<[[V; N]; R]>(), tile.useful_taps(1, x, R));
+                let home = sums.add(x).cast::<[[V; N]; R]>();
+                let taps = tile.useful_taps(1, x, R);
                 let mut run = Self(if first > lines.start { *home } else { [[V::splat(0.0); N]; R] });
                 for line in first..if taps.is_empty() { first } else { end } {
-                    let (pixel, tap) =
-                        (tile.pixel(y + line, x + taps.start), line * tile.weights.pitch + taps.start);
+                    let pixel = tile.pixel(y + line, x + taps.start);
+                    let tap = line * tile.weights.pitch + taps.start;
                     let cursor = Cursor {
                         pixels: tile.pixels.values.cast::<[V; N]>().add(pixel),
                         weights: tile.weights.values.cast::<[V; N]>().add(tap),
@@ -229,7 +231,8 @@ impl<V: Vector, const R: usize, const N: usize, const MASK: u8> Run<V, R, N, MAS
             if r >= R {
                 continue;
             }
-            let (mut pixels, mut labels) = (cursor.pixels, [0; 2]);
+            let mut pixels = cursor.pixels;
+            let mut labels = [0; 2];
             if MASK != PLAIN {
                 labels = [*cursor.labels.add(at), *cursor.own.add(if MASK == BY_TAP { t } else { r })];
                 if V::LANES < 16 {
@@ -237,7 +240,8 @@ impl<V: Vector, const R: usize, const N: usize, const MASK: u8> Run<V, R, N, MAS
                 }
             }
             for n in 0..N {
-                let (sum, pixel) = (self.0[r][n], (*pixels.add(at))[n]);
+                let sum = self.0[r][n];
+                let pixel = (*pixels.add(at))[n];
                 self.0[r][n] = match MASK != PLAIN && V::LANES == 16 {
                     true => sum.add_product_if_equal(labels, pixel, weights[t][n]),
                     false => sum.add_product(pixel, weights[t][n]),

@@ -99,8 +99,8 @@ impl Tiled {
     }
 
     fn with_room(&self, task: impl FnOnce(&mut Room)) {
-        let (filter, [rows, columns]) =
-            (self.job.window.label_at(self.job.taps, self.job.outputs), self.tile);
+        let filter = self.job.window.label_at(self.job.taps, self.job.outputs);
+        let [rows, columns] = self.tile;
         let pixels = (rows + filter[0] - 1).min(self.job.image[0]) * (columns + filter[1] + RUN);
         let weights = if self.job.is_of_filter() { rows * columns } else { filter[0] * filter[1] };
         // The sums come last, since the epilogue reads a little past them.
@@ -121,7 +121,8 @@ impl Tiled {
         taps: &[Range<usize>; 2],
         to: &mut [f32],
     ) {
-        let (layout, size) = (&self.job.weights.layout, [taps[0].len(), taps[1].len(), self.channels(block)]);
+        let layout = &self.job.weights.layout;
+        let size = [taps[0].len(), taps[1].len(), self.channels(block)];
         let offset = layout.offset_at([taps[0].start, taps[1].start, block * self.width, depth]);
         let from = Part { start: source.wrapping_offset(offset), strides: &layout.strides[..3], size };
         // SAFETY: the taps and the block's channels are inside the view.
@@ -138,8 +139,10 @@ impl Tiled {
         packed: Option<&[f32]>,
         room: &mut Room,
     ) -> Tile {
-        let (job, (image, part)) = (&self.job, self.place(index));
-        let (size, corner) = ([part[0].len(), part[1].len()], [part[0].start, part[1].start]);
+        let job = &self.job;
+        let (image, part) = self.place(index);
+        let size = [part[0].len(), part[1].len()];
+        let corner = [part[0].start, part[1].start];
         let ((outputs, taps), (batch, depth)) = match job.is_of_filter() {
             true => ((job.outputs, size), (0, image)),
             false => ((size, job.taps), (image, 0)),
@@ -147,7 +150,8 @@ impl Tiled {
         let origin = [0, 1].map(|axis| corner[axis] as isize - job.window.axes[axis].before);
         let inside = [0, 1].map(|axis| -origin[axis]..job.image[axis] as isize - origin[axis]);
         let held = Tile::reach(outputs, taps, &inside);
-        let (pitch, layout) = (held[1].len(), &job.data.layout);
+        let pitch = held[1].len();
+        let layout = &job.data.layout;
         let bound = |column: isize| (column - held[1].start).clamp(0, pitch as isize) as usize;
         let columns = bound(inside[1].start)..bound(inside[1].end);
         let rows = if columns.is_empty() { 0 } else { held[0].len() };
@@ -234,10 +238,13 @@ impl Tiled {
 
     /// The forward pass or the input's gradient. A task keeps one block of the filter for several tiles.
     fn run_images(&self, context: &Context) {
-        let (tiles, [rows, columns]) = (self.tiles(), self.job.outputs);
+        let tiles = self.tiles();
+        let [rows, columns] = self.job.outputs;
         let shares = (16 * context.pool.threads()).div_ceil(self.blocks()).min(tiles);
         context.pool.run(shares * self.blocks(), &|task| {
-            let (share, block, len) = (task / self.blocks(), task % self.blocks(), self.filter_len());
+            let share = task / self.blocks();
+            let block = task % self.blocks();
+            let len = self.filter_len();
             self.with_room(|room| {
                 let packed = self.packed.as_ref().map(|all| &bytemuck::cast_slice(all)[block * len..][..len]);
                 if packed.is_none() {
@@ -251,8 +258,8 @@ impl Tiled {
                 }
                 let is_finite = are_finite(self.epilogue.simd, packed.unwrap_or(&room.weights[..len]));
                 for index in share * tiles / shares..(share + 1) * tiles / shares {
-                    let ((image, part), tile) =
-                        (self.place(index), self.load(context, index, block, packed, room));
+                    let (image, part) = self.place(index);
+                    let tile = self.load(context, index, block, packed, room);
                     // Short rows that follow one another in the output go to the epilogue together.
                     let width = part[1].len();
                     let together = if width == columns { 2 * SIDE / width } else { 1 };
@@ -276,11 +283,16 @@ impl Tiled {
 
     /// Each part of the tiles leaves its sums in the scratch space, and the parts are then added in order.
     fn run_filter(&self, context: &Context) {
-        let (tiles, parts, blocks, [rows, columns]) =
-            (self.tiles(), self.parts(), self.blocks(), self.job.outputs);
-        let (len, filters) = (rows * columns * self.job.filters, self.job.filters);
+        let tiles = self.tiles();
+        let parts = self.parts();
+        let blocks = self.blocks();
+        let [rows, columns] = self.job.outputs;
+        let len = rows * columns * self.job.filters;
+        let filters = self.job.filters;
         context.pool.run(parts * blocks, &|task| {
-            let (part, block, channels) = (task / blocks, task % blocks, self.channels(task % blocks));
+            let part = task / blocks;
+            let block = task % blocks;
+            let channels = self.channels(task % blocks);
             let start = context.scratch::<f32>().wrapping_add(part * len + block * self.filter_len());
             // SAFETY: the scratch space has `len` floats for each part, and these are this block's alone.
             let totals = unsafe { std::slice::from_raw_parts_mut(start, rows * columns * channels) };

@@ -90,7 +90,8 @@ impl Simd {
 
     /// The one that `VULKONNX_SIMD` names, or else the fastest.
     pub fn chosen() -> Result<Self> {
-        let (levels, wanted) = (Self::available(), std::env::var("VULKONNX_SIMD").unwrap_or_default());
+        let levels = Self::available();
+        let wanted = std::env::var("VULKONNX_SIMD").unwrap_or_default();
         let mut known = Self::stand_ins().into_iter().chain(levels.iter().copied());
         match known.rfind(|level| wanted.is_empty() || level.name() == wanted) {
             Some(level) => Ok(level),
@@ -466,7 +467,8 @@ impl Vector for [f32; 4] {
 
     #[inline(always)]
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
-        let ([a, b], sums): ([[i16; 8]; 2], [i32; 4]) = (bytemuck::cast([a, b]), bytemuck::cast(self));
+        let [a, b]: [[i16; 8]; 2] = bytemuck::cast([a, b]);
+        let sums: [i32; 4] = bytemuck::cast(self);
         let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
         let lane = |i: usize| sums[i].wrapping_add(product(2 * i)).wrapping_add(product(2 * i + 1));
         bytemuck::cast([lane(0), lane(1), lane(2), lane(3)])

@@ -149,7 +149,9 @@ impl Vector for __m256 {
 
     #[inline(always)]
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
-        let (sums, a, b) = (_mm256_castps_si256(self), _mm256_castps_si256(a), _mm256_castps_si256(b));
+        let sums = _mm256_castps_si256(self);
+        let a = _mm256_castps_si256(a);
+        let b = _mm256_castps_si256(b);
         _mm256_castsi256_ps(match DOTS {
             true => _mm256_dpwssd_avx_epi32(sums, a, b),
             false => _mm256_add_epi32(sums, _mm256_madd_epi16(a, b)),
@@ -158,7 +160,9 @@ impl Vector for __m256 {
 
     #[inline(always)]
     unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
-        let (sums, a, b) = (_mm256_castps_si256(self), _mm256_castps_si256(a), _mm256_castps_si256(b));
+        let sums = _mm256_castps_si256(self);
+        let a = _mm256_castps_si256(a);
+        let b = _mm256_castps_si256(b);
         _mm256_castsi256_ps(match DOTS {
             true => _mm256_dpbusd_avx_epi32(sums, a, b),
             false => {
@@ -287,7 +291,9 @@ impl Vector for __m512 {
 
     #[inline(always)]
     unsafe fn add_pair_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
-        let (sums, a, b) = (_mm512_castps_si512(self), _mm512_castps_si512(a), _mm512_castps_si512(b));
+        let sums = _mm512_castps_si512(self);
+        let a = _mm512_castps_si512(a);
+        let b = _mm512_castps_si512(b);
         _mm512_castsi512_ps(match DOTS {
             true => _mm512_dpwssd_epi32(sums, a, b),
             false => _mm512_add_epi32(sums, _mm512_madd_epi16(a, b)),
@@ -296,7 +302,9 @@ impl Vector for __m512 {
 
     #[inline(always)]
     unsafe fn add_quad_products<const DOTS: bool>(self, a: Self, b: Self) -> Self {
-        let (sums, a, b) = (_mm512_castps_si512(self), _mm512_castps_si512(a), _mm512_castps_si512(b));
+        let sums = _mm512_castps_si512(self);
+        let a = _mm512_castps_si512(a);
+        let b = _mm512_castps_si512(b);
         _mm512_castsi512_ps(match DOTS {
             true => _mm512_dpbusd_epi32(sums, a, b),
             false => {

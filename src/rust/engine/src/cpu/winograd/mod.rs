@@ -256,7 +256,9 @@ impl Kernel for WinogradConv {
         let shares = threads.div_ceil(bands * groups).min(panels);
         let spoilt = Mutex::new(Vec::new());
         context.pool.run(groups * bands * shares, &|task| {
-            let (group, band, share) = (task / shares / bands, task / shares % bands, task % shares);
+            let group = task / shares / bands;
+            let band = task / shares % bands;
+            let share = task % shares;
             let own_panels = share * panels / shares..(share + 1) * panels / shares;
             let own = self.run_band(context, group, self.shape.band(tiles, band, bands), own_panels);
             if share == 0 && !own.is_empty() {

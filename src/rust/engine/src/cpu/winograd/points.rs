@@ -21,7 +21,8 @@ const fn vanishing(points: usize) -> [[f32; MOST_PAIRS + 1]; MOST_PAIRS + 1] {
     let mut all = [[1.0, 0.0, 0.0, 0.0]; MOST_PAIRS + 1];
     let mut index = 0;
     while index < all.len() * pairs.len() {
-        let (own, other) = (index / pairs.len(), index % pairs.len());
+        let own = index / pairs.len();
+        let other = index % pairs.len();
         if own != other {
             let [a, b, c, d] = all[own];
             let square = pairs[other] * pairs[other];

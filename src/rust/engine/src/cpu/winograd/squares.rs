@@ -83,7 +83,8 @@ impl Squares {
         let (image, y, x) = self.place(tile);
         let Layout { shape, strides, offset } = &self.input;
         let along = |axis: usize, first: usize| -> [Option<isize>; 6] {
-            let (size, stride) = (shape[axis + 1], strides[axis + 1]);
+            let size = shape[axis + 1];
+            let stride = strides[axis + 1];
             let first = first as isize - self.before[axis];
             std::array::from_fn(|i| {
                 Some(first + i as isize).filter(|&at| (at as usize) < size).map(|at| at * stride)

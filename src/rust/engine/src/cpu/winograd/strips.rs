@@ -374,7 +374,8 @@ fn transform_panel(
 ) {
     let [taps, others] = axes.map(|axis| axis.window.taps);
     for (index, sums) in panel.chunks_mut(tap_len).enumerate() {
-        let (point, other) = (index / others, index % others);
+        let point = index / others;
+        let other = index % others;
         for tap in 0..taps {
             let factor = filter_factor(points, point, tap, taps);
             let position = if is_across { other * taps + tap } else { tap * others + other };

@@ -25,7 +25,8 @@ fn det(node: &Node, b: &mut Builder) -> Result<Value> {
         let places = Value::constant(DType::I32, &[left, 1], 1..=left)?;
         let swap = [&matrix.slice(down, 1, left, 1), &matrix.slice(down, 0, 1, 1), &places, &chosen];
         let rest = b.map(swap, |[own, first, place, chosen]| place.equals(chosen).select(first, own))?;
-        let (column, others) = (rest.slice(across, 0, 1, 1), rest.slice(across, 1, left, 1));
+        let column = rest.slice(across, 0, 1, 1);
+        let others = rest.slice(across, 1, left, 1);
         matrix = b
             .map([&others, &column, &row.slice(across, 1, left, 1), &pivot], |[x, column, row, pivot]| {
                 pivot.equals(0).select(x, x - column / pivot * row)

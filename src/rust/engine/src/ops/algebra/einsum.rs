@@ -38,7 +38,8 @@ fn labels_of(term: &str, hidden: usize) -> Result<Vec<Label>> {
 impl Factor {
     /// A repeated label takes a diagonal, and an axis that broadcasts is dropped.
     fn new(x: &Value, labels: &[Label], sizes: &Sizes) -> Self {
-        let (mut layout, mut kept) = (x.layout().permute(&[]), Vec::new());
+        let mut layout = x.layout().permute(&[]);
+        let mut kept = Vec::new();
         for (axis, label) in
             labels.iter().enumerate().filter(|(axis, label)| x.shape()[*axis] == sizes[label])
         {
@@ -95,7 +96,8 @@ fn contract(b: &mut Builder, left: Factor, right: Factor, needed: &[Label], size
         let merged = [down, across].map(|labels| shape(labels).iter().product());
         b.reshape(&factor.arranged(&[&batch, down, across].concat()), &[&shape(&batch)[..], &merged].concat())
     };
-    let (x, y) = (matrices(&left, &rows, &depth)?, matrices(&right, &depth, &columns)?);
+    let x = matrices(&left, &rows, &depth)?;
+    let y = matrices(&right, &depth, &columns)?;
     let product = b.matmul(&x, &y)?;
     Ok(Factor { value: b.reshape(&product, &shape(&labels))?, labels })
 }
@@ -107,7 +109,8 @@ fn parse(equation: &str, inputs: &[Value]) -> Result<(Vec<Vec<Label>>, Vec<Label
     let count = terms.split(',').count();
     ensure!(count == inputs.len(), Model, "its equation has {count} terms for {} inputs", inputs.len());
 
-    let (mut operands, mut sizes) = (Vec::new(), Sizes::new());
+    let mut operands = Vec::new();
+    let mut sizes = Sizes::new();
     for (term, x) in terms.split(',').zip(inputs) {
         let labels = labels_of(term, (x.rank() + "...".len()).saturating_sub(term.len()))?;
         ensure!(labels.len() == x.rank(), Model, "`{term}` does not fit shape {}", show(x.shape()));
@@ -162,7 +165,8 @@ fn einsum(node: &Node, b: &mut Builder) -> Result<Value> {
         let pairs = (0..factors.len().min(MOST_CANDIDATES)).flat_map(|j| (0..j).map(move |i| (i, j)));
         let Some((i, j)) = pairs.min_by_key(product_len) else { break };
         let needed = needed_beside((i, j));
-        let (right, left) = (factors.remove(j), factors.remove(i));
+        let right = factors.remove(j);
+        let left = factors.remove(i);
         factors.insert(i, contract(b, left, right, &needed, &sizes)?);
     }
     Ok(factors.remove(0).keeping(b, |label| output.contains(label))?.arranged(&output))

@@ -12,8 +12,10 @@ pub fn gemm(node: &Node, b: &mut Builder) -> Result<Value> {
         let last = x.rank() - 1;
         Ok(if node.attr_or(flag, false)? { x.move_axis(last, last.saturating_sub(1)) } else { x.clone() })
     };
-    let (alpha, beta) = (node.attr_or("alpha", 1.0)?, node.attr_or("beta", 1.0)?);
-    let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let alpha = node.attr_or("alpha", 1.0)?;
+    let beta = node.attr_or("beta", 1.0)?;
+    let left = matrix(0, "transA")?;
+    let right = matrix(1, "transB")?;
     let product = match reads_codes(node) {
         true => multiply_codes(node, b, [node.attr_or("transA", false)?, node.attr_or("transB", false)?])?,
         false => b.matmul(&left, &right)?,

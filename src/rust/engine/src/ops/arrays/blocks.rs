@@ -43,7 +43,8 @@ pub fn in_memory_order(x: &Value, work: impl FnOnce(&[usize]) -> Result<Value>) 
 
 /// Opset 1 repeats one axis, and later ones all.
 fn tile(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, mut repeats) = (node.input(0)?, sizes(&node.ints(b, 1)?)?);
+    let x = node.input(0)?;
+    let mut repeats = sizes(&node.ints(b, 1)?)?;
     if node.opset() < 6 && node.item(2).is_some() {
         let (&[count], &[axis]) = (&repeats[..], &node.ints(b, 2)?[..]) else {
             bail!(Model, "it needs one count and one axis")
@@ -58,7 +59,8 @@ fn tile(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn image_and_block<'a>(node: &Node<'a>) -> Result<(&'a Value, [usize; 4], usize)> {
-    let (x, block) = (node.input(0)?, node.attr("blocksize")?);
+    let x = node.input(0)?;
+    let block = node.attr("blocksize")?;
     ensure!(block > 0, Model, "its block size is 0");
     let Ok(shape) = x.shape().try_into() else { bail!(Model, "its input has rank {}, not 4", x.rank()) };
     Ok((x, shape, block))
@@ -91,9 +93,13 @@ fn space_to_depth(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Adds up the overlapping windows of an image, an axis at a time.
 fn col2im(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, image, block) = (node.input(0)?, sizes(&node.ints(b, 1)?)?, sizes(&node.ints(b, 2)?)?);
-    let (window, space) = (Window::new(node, &image, &block)?, image.len());
-    let (taps, windows) = (checked_len(&block)?, checked_len(&window.outputs)?);
+    let x = node.input(0)?;
+    let image = sizes(&node.ints(b, 1)?)?;
+    let block = sizes(&node.ints(b, 2)?)?;
+    let window = Window::new(node, &image, &block)?;
+    let space = image.len();
+    let taps = checked_len(&block)?;
+    let windows = checked_len(&window.outputs)?;
     let fits = x.rank() == 3 && x.shape()[1].is_multiple_of(taps) && x.shape()[2] == windows;
     ensure!(fits, Model, "an input of shape {} is not {windows} blocks of {}", show(x.shape()), show(&block));
     let leading = [x.shape()[0], x.shape()[1] / taps];
@@ -108,7 +114,9 @@ fn col2im(node: &Node, b: &mut Builder) -> Result<Value> {
             Some(distance / axis.stride)
                 .filter(|&found| distance % axis.stride == 0 && found < window.outputs[index])
         };
-        let (shape, along, rank) = ([axis.taps, size], 2 + space, y.rank());
+        let shape = [axis.taps, size];
+        let along = 2 + space;
+        let rank = y.rank();
         let meetings = (0..checked_len(&shape)?).map(meeting);
         let place = |table: Value| spread(&table, 2, along, rank);
         let meets =

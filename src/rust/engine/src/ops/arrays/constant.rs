@@ -58,7 +58,8 @@ fn range(node: &Node, b: &mut Builder) -> Result<Value> {
     }
     // The count is worked out in the inputs' own precision, as exporters expect.
     let rounded = |x: f64| Scalar::Float(x).convert(dtype.compute_type()).to_f64();
-    let (start, delta) = (start.to_f64(), delta.to_f64());
+    let start = start.to_f64();
+    let delta = delta.to_f64();
     let len = rounded(rounded(limit.to_f64() - start) / delta).ceil() as usize;
     Value::constant(dtype, &[len], (0..len).map(|i| start + i as f64 * delta))
 }

@@ -21,7 +21,8 @@ fn take_as_view(b: &mut Builder, x: &Value, axis: usize, indices: &Value) -> Res
     if !indices.is_constant() || indices.rank() > 1 || !indices.dtype().is_integer() {
         return Ok(None);
     }
-    let (size, given) = (x.shape()[axis] as i64, b.read(indices)?);
+    let size = x.shape()[axis] as i64;
+    let given = b.read(indices)?;
     let positions =
         given.values().map(Scalar::to_i64).map(|index| if index < 0 { index + size } else { index });
     let inside = positions.take_while(|position| (0..size).contains(position));
@@ -32,14 +33,16 @@ fn take_as_view(b: &mut Builder, x: &Value, axis: usize, indices: &Value) -> Res
 
 fn as_slice(x: &Value, axis: usize, positions: &[usize]) -> Option<Value> {
     let mut steps = positions.windows(2).map(|pair| pair[1] as isize - pair[0] as isize);
-    let (start, step) = (*positions.first()?, steps.next().unwrap_or(1));
+    let start = *positions.first()?;
+    let step = steps.next().unwrap_or(1);
     steps.all(|next| next == step).then(|| x.slice(axis, start, positions.len(), step))
 }
 
 /// `x` with the listed positions along each of some axes, in at most one step. The result lies in memory as
 /// `x` does.
 pub fn rearrange(b: &mut Builder, x: &Value, tables: &[(usize, Vec<usize>)]) -> Result<Value> {
-    let (mut x, mut indices) = (x.clone(), Vec::new());
+    let mut x = x.clone();
+    let mut indices = Vec::new();
     for (axis, positions) in tables {
         match as_slice(&x, *axis, positions) {
             Some(view) => x = view,
@@ -95,7 +98,8 @@ fn by_elements(data: &Layout, axis: usize, shape: &[usize]) -> Layout {
 }
 
 fn gather_elements(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let indices = node.input(1)?;
     let layout = by_elements(x.layout(), element_axis(node, x, indices)?, indices.shape());
     b.gather(&x.with_layout(layout), std::slice::from_ref(indices))
 }
@@ -162,7 +166,9 @@ fn scatter(node: &Node, b: &mut Builder, target: &Layout, indices: &[Value]) -> 
 }
 
 fn scatter_elements(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    let x = node.input(0)?;
+    let indices = node.input(1)?;
+    let updates = node.input(2)?;
     let axis = element_axis(node, x, indices)?;
     require_shape("its tensor of updates", updates, indices.shape())?;
     let target = by_elements(&Layout::dense(x.shape()), axis, indices.shape());
@@ -170,7 +176,8 @@ fn scatter_elements(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn scatter_nd(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, updates) = (node.input(0)?, node.input(2)?);
+    let x = node.input(0)?;
+    let updates = node.input(2)?;
     let (layout, indices) = by_tuples(&Layout::dense(x.shape()), node.input_from_rank(1, 1)?, 0)?;
     require_shape("its tensor of updates", updates, &layout.shape[..layout.rank() - indices.len()])?;
     scatter(node, b, &layout, &indices)
@@ -180,8 +187,10 @@ fn scatter_nd(node: &Node, b: &mut Builder) -> Result<Value> {
 fn tensor_scatter(node: &Node, b: &mut Builder) -> Result<Value> {
     let cache = node.input(0)?;
     let update = &node.part_of(b, 0, node.input(1)?)?;
-    let (axis, rank) = (cache.axis(node.attr_or("axis", -2)?)?, cache.rank());
-    let (shape, size) = (update.shape(), cache.shape()[axis]);
+    let axis = cache.axis(node.attr_or("axis", -2)?)?;
+    let rank = cache.rank();
+    let shape = update.shape();
+    let size = cache.shape()[axis];
     let fits = axis > 0
         && update.rank() == rank
         && shape[axis] <= size
@@ -208,7 +217,8 @@ fn tensor_scatter(node: &Node, b: &mut Builder) -> Result<Value> {
 /// Reverses the start of each sequence, up to its own length.
 fn reverse_sequence(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = node.input_from_rank(0, 2)?;
-    let (time, batch) = (x.axis(node.attr_or("time_axis", 0)?)?, x.axis(node.attr_or("batch_axis", 1)?)?);
+    let time = x.axis(node.attr_or("time_axis", 0)?)?;
+    let batch = x.axis(node.attr_or("batch_axis", 1)?)?;
     ensure!(time != batch, Model, "its time axis is its batch axis");
     let lengths = b.reshape(node.input(1)?, &[x.shape()[batch]])?.aligned(batch, x.rank());
     let steps = Value::iota(lengths.dtype(), x.shape()[time])?.aligned(time, x.rank());

@@ -26,7 +26,8 @@ fn crop(x: &Value, margins: &[Margin]) -> Value {
 
 /// `x` with a margin for each axis, filled with the scalar `fill`. The result lies in memory as `x` does.
 pub fn pad_with(b: &mut Builder, x: &Value, margins: &[Margin], fill: &Value) -> Result<Value> {
-    let (shape, kept) = (padded_shape(x, margins)?, crop(x, margins));
+    let shape = padded_shape(x, margins)?;
+    let kept = crop(x, margins);
     if kept.shape() == shape {
         return Ok(kept);
     }
@@ -52,13 +53,15 @@ fn pad_from_itself(
     margins: &[Margin],
     source: fn(i64, i64) -> i64,
 ) -> Result<Value> {
-    let (shape, kept) = (padded_shape(x, margins)?, crop(x, margins));
+    let shape = padded_shape(x, margins)?;
+    let kept = crop(x, margins);
     if shape.contains(&0) {
         return zero(x.dtype())?.broadcast_to(&shape);
     }
     ensure!(!kept.is_empty(), Model, "it has no elements to pad with");
     let table = |axis: usize| {
-        let (before, size) = (margins[axis].0.max(0), kept.shape()[axis] as i64);
+        let before = margins[axis].0.max(0);
+        let size = kept.shape()[axis] as i64;
         (axis, listed(shape[axis], (0..shape[axis] as i64).map(|at| source(at - before, size) as usize)))
     };
     rearrange(b, &kept, &(0..x.rank()).map(table).collect::<Vec<_>>())
@@ -103,7 +106,8 @@ fn pad(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// An odd difference puts its extra element at the end, whether it is added or cut.
 fn center_crop_pad(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, target) = (node.input(0)?, sizes(&node.ints(b, 1)?)?);
+    let x = node.input(0)?;
+    let target = sizes(&node.ints(b, 1)?)?;
     let axes = distinct_axes(&node.attr_or::<Vec<i64>>("axes", (0..x.rank() as i64).collect())?, x.rank())?;
     ensure!(target.len() == axes.len(), Model, "it has {} sizes for {} axes", target.len(), axes.len());
     let mut margins = vec![(0, 0); x.rank()];

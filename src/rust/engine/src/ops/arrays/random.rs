@@ -73,16 +73,20 @@ fn outline(node: &Node) -> Result<(DType, Vec<usize>)> {
 }
 
 fn uniform(node: &Node, b: &mut Builder) -> Result<Value> {
-    let ((dtype, shape), low, high) = (outline(node)?, node.attr_or("low", 0.0)?, node.attr_or("high", 1.0)?);
+    let (dtype, shape) = outline(node)?;
+    let low = node.attr_or("low", 0.0)?;
+    let high = node.attr_or("high", 1.0)?;
     let u = fractions(node, b, dtype, &shape)?;
     b.map([&u], |[u]| (u * (high - low) + low).cast(dtype))
 }
 
 /// Box and Muller's transform. The angle stays within pi of 0, where GPUs give an accurate cosine.
 fn normal(node: &Node, b: &mut Builder) -> Result<Value> {
-    let ((dtype, shape), mean, scale) =
-        (outline(node)?, node.attr_or("mean", 0.0)?, node.attr_or("scale", 1.0)?);
-    let (u, v) = (fractions(node, b, dtype, &shape)?, fractions(node, b, dtype, &shape)?);
+    let (dtype, shape) = outline(node)?;
+    let mean = node.attr_or("mean", 0.0)?;
+    let scale = node.attr_or("scale", 1.0)?;
+    let u = fractions(node, b, dtype, &shape)?;
+    let v = fractions(node, b, dtype, &shape)?;
     b.map([&u, &v], |[u, v]| {
         let radius = ((-u + 1).ln() * -2).max(0).sqrt();
         (radius * ((v - 0.5) * std::f64::consts::TAU).unary(Unary::Cos) * scale + mean).cast(dtype)
@@ -91,7 +95,8 @@ fn normal(node: &Node, b: &mut Builder) -> Result<Value> {
 
 fn bernoulli(node: &Node, b: &mut Builder) -> Result<Value> {
     let p = node.input(0)?;
-    let (dtype, u) = (dtype_or(node, p.dtype())?, fractions(node, b, p.dtype(), p.shape())?);
+    let dtype = dtype_or(node, p.dtype())?;
+    let u = fractions(node, b, p.dtype(), p.shape())?;
     b.map([&u, p], |[u, p]| u.lt(p).cast(dtype))
 }
 
@@ -104,7 +109,8 @@ fn multinomial(node: &Node, b: &mut Builder) -> Result<Value> {
     let u = fractions(node, b, x.dtype(), &[batch, node.attr_or("sample_size", 1)?, 1])?;
     let probabilities = b.rows(RowOp::Softmax, x, 1)?;
     let running = b.rows(RowOp::Scan(Reduction::Sum), &probabilities, 1)?.unsqueeze(1);
-    let (bounds, total) = (running.slice(2, 0, classes - 1, 1), running.slice(2, classes - 1, 1, 1));
+    let bounds = running.slice(2, 0, classes - 1, 1);
+    let total = running.slice(2, classes - 1, 1, 1);
     let reached = b.map([&bounds, &u, &total], |[bound, u, total]| bound.le(u * total).cast(DType::I32))?;
     let samples = b.reduce(Reduction::Sum, &reached, &[2])?.select(2, 0);
     b.cast(&samples, dtype_or(node, DType::I32)?)

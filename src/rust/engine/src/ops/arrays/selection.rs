@@ -20,7 +20,8 @@ fn true_positions(x: &Tensor) -> Vec<usize> {
 
 fn non_zero(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let found = b.host(&[node.input(0)?], |inputs| {
-        let (shape, positions) = (inputs[0].shape(), true_positions(&inputs[0]));
+        let shape = inputs[0].shape();
+        let positions = true_positions(&inputs[0]);
         let indices = (0..shape.len()).flat_map(|axis| {
             let stride: usize = shape[axis + 1..].iter().product();
             positions.iter().map(move |position| position / stride % shape[axis])
@@ -41,7 +42,8 @@ pub fn input_and_axis(node: &Node, b: &mut Builder) -> Result<(Value, usize)> {
 
 /// The condition may be shorter than the axis.
 fn compress(node: &Node, b: &mut Builder) -> Result<Value> {
-    let ((x, axis), condition) = (input_and_axis(node, b)?, node.input(1)?);
+    let (x, axis) = input_and_axis(node, b)?;
+    let condition = node.input(1)?;
     ensure!(condition.rank() == 1, Model, "its condition has rank {}, not 1", condition.rank());
     let condition = condition.slice(0, 0, condition.len().min(x.shape()[axis]), 1);
     let kept = b.host(&[&condition], |inputs| {
@@ -53,7 +55,8 @@ fn compress(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// An index outside the depth marks nothing. Since opset 11, a negative one counts from the end.
 fn one_hot(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (indices, values) = (node.input(0)?, b.reshape(node.input(2)?, &[2])?);
+    let indices = node.input(0)?;
+    let values = b.reshape(node.input(2)?, &[2])?;
     let depth = read_size(b, node.input(1)?, "depth")?;
     let axis = Value::axis_of(node.attr_or("axis", -1)?, indices.rank() + 1)?;
     let dtype = if indices.dtype().is_float() { DType::I32 } else { indices.dtype().compute_type().dtype() };
@@ -68,11 +71,13 @@ fn one_hot(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Keeps what lies on diagonal `k` and above it, or below it.
 fn trilu(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, upper) = (node.input_from_rank(0, 2)?, node.attr_or("upper", true)?);
+    let x = node.input_from_rank(0, 2)?;
+    let upper = node.attr_or("upper", true)?;
     let (rows, columns) = (x.shape()[x.rank() - 2], x.shape()[x.rank() - 1]);
     let k = node.optional(1)?.map_or_else(|| zero(DType::I32), |k| b.reshape(k, &[]))?;
     let k = b.map([&k], |[k]| k.clamp(-(rows as i64), columns).cast(DType::I32))?;
-    let (row, column) = (Value::iota(DType::I32, rows)?.unsqueeze(1), Value::iota(DType::I32, columns)?);
+    let row = Value::iota(DType::I32, rows)?.unsqueeze(1);
+    let column = Value::iota(DType::I32, columns)?;
     b.map([x, &row, &column, &k, &zero(x.dtype())?], |[x, row, column, k, zero]| {
         (if upper { (column - row).ge(k) } else { (column - row).le(k) }).select(x, zero)
     })

@@ -85,7 +85,8 @@ fn merges_last_channels(x: &Value, shape: &[usize]) -> bool {
 }
 
 fn flatten(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, axis) = (node.input(0)?, node.attr_or("axis", 1)?);
+    let x = node.input(0)?;
+    let axis = node.attr_or("axis", 1)?;
     as_matrix(b, x, if axis == x.rank() as i64 { x.rank() } else { x.axis(axis)? })
 }
 
@@ -120,7 +121,8 @@ fn transpose(node: &Node, _: &mut Builder) -> Result<Value> {
 }
 
 fn expand(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, target) = (node.input(0)?, sizes(&node.ints(b, 1)?)?);
+    let x = node.input(0)?;
+    let target = sizes(&node.ints(b, 1)?)?;
     let shape = broadcast_shapes([x.shape(), &target].into_iter())?;
     checked_len(&shape).and_then(|_| x.broadcast_to(&shape))
 }

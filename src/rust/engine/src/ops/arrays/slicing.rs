@@ -74,7 +74,8 @@ pub fn part_sizes(parts: &[i64]) -> Result<Vec<usize>> {
 
 /// Consecutive parts of `x` with the given sizes along `axis`.
 pub fn cut(x: &Value, axis: usize, sizes: &[usize]) -> Result<Vec<Value>> {
-    let (total, size) = (sizes.iter().sum::<usize>(), x.shape()[axis]);
+    let total = sizes.iter().sum::<usize>();
+    let size = x.shape()[axis];
     ensure!(total == size, Model, "its parts add up to {total}, but the axis has {size}");
     let parts = sizes.iter().scan(0, |end, &len| {
         *end += len;
@@ -87,7 +88,8 @@ pub fn cut(x: &Value, axis: usize, sizes: &[usize]) -> Result<Vec<Value>> {
 fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = node.input(0)?;
     let axis = x.axis(node.attr_or("axis", 0)?)?;
-    let (size, count) = (x.shape()[axis], node.output_count());
+    let size = x.shape()[axis];
+    let count = node.output_count();
     let parts = match node.ints_or_attr(b, 1, "split")? {
         Some(parts) if !parts.is_empty() => part_sizes(&parts)?,
         _ => (0..count)

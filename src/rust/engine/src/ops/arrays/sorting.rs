@@ -19,7 +19,8 @@ fn compare(x: &Tensor, left: usize, right: usize) -> Ordering {
     if x.dtype() == DType::Str {
         return x.strings()[left].cmp(&x.strings()[right]);
     }
-    let (left, right) = (x.get(left), x.get(right));
+    let left = x.get(left);
+    let right = x.get(right);
     left.compare(right).unwrap_or_else(|| left.is_nan().cmp(&right.is_nan()))
 }
 
@@ -34,7 +35,8 @@ pub fn interruptible<T>(order: impl Fn(&T, &T) -> Ordering) -> impl FnMut(&T, &T
 
 /// For the distinct rows of a matrix: the first of each, which of them each row is, and their counts.
 fn distinct_rows(matrix: &Tensor, sorted: bool) -> Result<Vec<Tensor>> {
-    let (rows, width) = (matrix.shape()[0], matrix.shape()[1]);
+    let rows = matrix.shape()[0];
+    let width = matrix.shape()[1];
     let order = |a: &usize, b: &usize| {
         let mut orders = (0..width).map(|column| compare(matrix, a * width + column, b * width + column));
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
@@ -59,7 +61,8 @@ fn distinct_rows(matrix: &Tensor, sorted: bool) -> Result<Vec<Tensor>> {
 }
 
 fn unique(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let ((x, axis), sorted) = (input_and_axis(node, b)?, node.attr_or("sorted", true)?);
+    let (x, axis) = input_and_axis(node, b)?;
+    let sorted = node.attr_or("sorted", true)?;
     let matrix = as_matrix(b, &x.move_axis(axis, 0), 1)?;
     let lists = b.host(&[&matrix], move |inputs| distinct_rows(&inputs[0], sorted))?;
     Ok([take(b, &x, axis, &lists[0])?].into_iter().chain(lists).map(Item::from).collect())
@@ -106,9 +109,11 @@ fn leaders_by_sorting(x: &Tensor, k: usize, largest: bool) -> Result<Vec<Tensor>
 /// Of equal elements the earlier comes first. The result is sorted even where it need not be.
 fn top_k(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = node.input(0)?;
-    let (axis, largest) = (x.axis(node.attr_or("axis", -1)?)?, node.attr_or("largest", true)?);
+    let axis = x.axis(node.attr_or("axis", -1)?)?;
+    let largest = node.attr_or("largest", true)?;
     let k = if node.opset() < 10 { node.attr("k")? } else { read_size(b, node.input(1)?, "`k`")? };
-    let (size, last) = (x.shape()[axis], x.rank() - 1);
+    let size = x.shape()[axis];
+    let last = x.rank() - 1;
     ensure!(k <= size, Model, "it cannot take {k} from an axis of size {size}");
     let rows = x.move_axis(axis, last);
     let positions = if k == 0 || x.is_empty() {

@@ -74,7 +74,8 @@ pub fn elu(x: Term, alpha: f64) -> Term {
 
 fn selu(node: &Node, b: &mut Builder) -> Result<Value> {
     let (alpha, gamma) = if node.opset() < 6 { (1.6732, 1.0507) } else { (1.673_263_192, 1.050_701_022) };
-    let (alpha, gamma) = (node.attr_or("alpha", alpha)?, node.attr_or("gamma", gamma)?);
+    let alpha = node.attr_or("alpha", alpha)?;
+    let gamma = node.attr_or("gamma", gamma)?;
     b.map([node.input(0)?], |[x]| elu(x, alpha) * gamma)
 }
 
@@ -90,14 +91,16 @@ fn with_alpha(node: &Node, b: &mut Builder, formula: fn(Term, f64) -> Term) -> R
 
 /// Before opset 7, a vector of slopes has one for each channel.
 fn prelu(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, slope) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let slope = node.input(1)?;
     let per_channel = node.opset() < 7 && slope.rank() == 1 && x.shape().get(1) == Some(&slope.len());
     let slope = if per_channel { slope.aligned(1, x.rank()) } else { slope.clone() };
     b.map([x, &slope.broadcast_to(x.shape())?], |[x, slope]| x.lt(0).select(x * slope, x))
 }
 
 fn shrink(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (bias, limit) = (node.attr_or("bias", 0.0)?, node.attr_or("lambd", 0.5)?);
+    let bias = node.attr_or("bias", 0.0)?;
+    let limit = node.attr_or("lambd", 0.5)?;
     b.map([node.input(0)?], |[x]| {
         let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
         let y = real.lt(-limit).select(real + bias, real.gt(limit).select(real - bias, 0));

@@ -5,7 +5,8 @@ use crate::program::{Binary, Unary};
 
 /// Both inputs. Before opset 7, `axis` says where the second one lines up with the first.
 pub fn operands(node: &Node) -> Result<(Value, Value)> {
-    let (x, y) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let y = node.input(1)?;
     match node.attr_opt("axis")? {
         Some(axis) if node.attr_or("broadcast", false)? => {
             Ok((x.clone(), y.aligned(x.axis(axis)?, x.rank())))
@@ -39,7 +40,8 @@ fn mean(node: &Node, b: &mut Builder) -> Result<Value> {
 /// The result has the base's type, whatever the exponent's.
 fn pow(node: &Node, b: &mut Builder) -> Result<Value> {
     let (base, exponent) = operands(node)?;
-    let (dtype, known) = (base.dtype(), exponent.uniform().map(|exponent| exponent.to_f64()));
+    let dtype = base.dtype();
+    let known = exponent.uniform().map(|exponent| exponent.to_f64());
     b.map([&base, &exponent], |[x, y]| match known {
         Some(2.0) => x * x,
         Some(3.0) => x * x * x,

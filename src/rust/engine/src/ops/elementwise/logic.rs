@@ -36,8 +36,8 @@ fn is_inf(node: &Node, b: &mut Builder) -> Result<Value> {
     // Nothing equals NaN.
     let sought =
         |name, infinity| node.attr_or(name, true).map(|detect| if detect { infinity } else { f64::NAN });
-    let (low, high) =
-        (sought("detect_negative", f64::NEG_INFINITY)?, sought("detect_positive", f64::INFINITY)?);
+    let low = sought("detect_negative", f64::NEG_INFINITY)?;
+    let high = sought("detect_positive", f64::INFINITY)?;
     b.map([node.input(0)?], |[x]| x.equals(low) | x.equals(high))
 }
 

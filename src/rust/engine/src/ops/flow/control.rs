@@ -70,7 +70,8 @@ fn repeat(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 /// Scans the first axis of `inputs`. Returns the last states, then the scan outputs.
 fn scan_forward(node: &Node, b: &mut Builder, states: &[Value], inputs: &[Value]) -> Result<Vec<Value>> {
     let body: &Graph = node.attr("body")?;
-    let (count, len) = (states.len(), inputs[0].shape()[0]);
+    let count = states.len();
+    let len = inputs[0].shape()[0];
     ensure!(inputs.iter().all(|x| x.shape()[0] == len), Model, "its scan inputs differ in length");
     ensure!(body.outputs.len() >= count, Model, "its body does not give {count} state(s)");
     let given = count + inputs.len();
@@ -115,8 +116,8 @@ fn scan(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
         return scan_batch(node, b, states, inputs);
     }
 
-    let (axes, directions) =
-        (each(node, "scan_input_axes", count)?, each(node, "scan_input_directions", count)?);
+    let axes = each(node, "scan_input_axes", count)?;
+    let directions = each(node, "scan_input_directions", count)?;
     let arranged = |(i, x): (usize, &Value)| directed(x.move_axis(x.axis(axes[i])?, 0), directions[i]);
     let inputs: Vec<Value> = inputs.iter().enumerate().map(arranged).collect::<Result<_>>()?;
     let mut outputs = scan_forward(node, b, states, &inputs)?;

@@ -34,7 +34,8 @@ fn activations(node: &Node, defaults: &[&str], directions: usize) -> Result<Vec<
     let needed = defaults.len() * directions;
     ensure!(names.len() >= needed, Model, "it needs {needed} activations, but has {}", names.len());
     let list = |name| node.attr_or::<&[f32]>(name, &[]).map(|list| list.iter().map(|&x| f64::from(x)));
-    let (mut lists, clip) = ([list("activation_alpha")?, list("activation_beta")?], node.attr_opt("clip")?);
+    let mut lists = [list("activation_alpha")?, list("activation_beta")?];
+    let clip = node.attr_opt("clip")?;
     let activation = |name: &str| {
         let Some((function, [alpha, beta])) = find_activation(name, |index| lists[index].next()) else {
             bail!(Model, "`{name}` is not a known activation");

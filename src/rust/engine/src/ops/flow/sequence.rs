@@ -74,14 +74,16 @@ fn erase(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = node.input(0)?;
     let axis = x.axis(node.attr_or("axis", 0)?)?;
-    let (len, given) = (x.shape()[axis], node.optional(1)?);
+    let len = x.shape()[axis];
+    let given = node.optional(1)?;
     if let Some(list) = given.filter(|sizes| sizes.rank() > 0) {
         check_unrolled(list.len(), "parts")?;
         return cut(x, axis, &part_sizes(&node.ints(b, 1)?)?).map(of_tensors);
     }
     let size = given.map_or(Ok(1), |size| read_number(b, size, "size").map(Scalar::to_i64))?;
     ensure!(size > 0, Model, "it cannot make parts of size {size}");
-    let (size, keeps_axis) = (size as usize, given.is_some() || node.attr_or("keepdims", true)?);
+    let size = size as usize;
+    let keeps_axis = given.is_some() || node.attr_or("keepdims", true)?;
     check_unrolled(len.div_ceil(size), "parts")?;
     let part = |start| match keeps_axis {
         true => x.slice(axis, start, size.min(len - start), 1),
@@ -105,7 +107,8 @@ fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Each call of the body takes one element of each sequence, and the whole of each tensor.
 fn map(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (body, len) = (node.attr::<&Graph>("body")?, items(node)?.len());
+    let body = node.attr::<&Graph>("body")?;
+    let len = items(node)?.len();
     let mut outputs = vec![Vec::new(); body.outputs.len()];
     for index in 0..len {
         let element = |input| match node.required_item(input)? {

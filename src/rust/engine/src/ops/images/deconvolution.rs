@@ -25,7 +25,8 @@ fn geometry(
 ) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
     let rank = sizes.len();
     require_kernel_shape(node, taps)?;
-    let (strides, dilations) = (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
+    let strides = per_axis(node, "strides", rank, 1)?;
+    let dilations = per_axis(node, "dilations", rank, 1)?;
     let extras = per_axis(node, "output_padding", rank, 0)?;
     let auto_pad = node.attr_or("auto_pad", "NOTSET")?;
     // Some exporters list the batch and the channels too.
@@ -33,9 +34,12 @@ fn geometry(
     ensure!([0, rank, rank + 2].contains(&asked.len()), Model, "`output_shape` does not have {rank} entries");
     let asked = &asked[asked.len().saturating_sub(rank)..];
 
-    let (mut axes, mut outputs) = (Vec::new(), Vec::new());
+    let mut axes = Vec::new();
+    let mut outputs = Vec::new();
     for (axis, &size) in sizes.iter().enumerate() {
-        let (taps, stride, dilation) = (taps[axis], strides[axis], dilations[axis]);
+        let taps = taps[axis];
+        let stride = strides[axis];
+        let dilation = dilations[axis];
         let full = (size * stride + extras[axis] + (taps - 1) * dilation + 1).saturating_sub(stride);
         let centered = |output: usize| {
             let excess = full.saturating_sub(output);
@@ -72,10 +76,12 @@ struct Phase {
 /// The phases of an axis of `size` outputs that any tap reaches, in order.
 fn reached_phases(axis: WindowAxis, size: usize) -> Result<Vec<Phase>> {
     let common = greatest_common_divisor(axis.stride, axis.dilation);
-    let (spacing, stride) = (axis.stride / common, axis.stride as isize);
+    let spacing = axis.stride / common;
+    let stride = axis.stride as isize;
     check_unrolled(spacing.min(axis.taps), "phases")?;
     let phase = |last_tap: usize| {
-        let (landing, taps) = (axis.position(0, last_tap), last_tap / spacing + 1);
+        let landing = axis.position(0, last_tap);
+        let taps = last_tap / spacing + 1;
         let dilation = if taps > 1 { axis.dilation / common } else { 1 };
         let window = WindowAxis { taps, stride: 1, dilation, before: landing.div_euclid(stride) };
         Phase { start: landing.rem_euclid(stride) as usize, last_tap, spacing, window }
@@ -103,20 +109,25 @@ fn with_dynamic_pads(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn transposed_convolution(node: &Node, b: &mut Builder, pads: &[usize], bias_input: usize) -> Result<Value> {
-    let (x, w) = (node.input_from_rank(0, 3)?, node.input(1)?);
-    let (rank, groups, channels) = (x.rank(), node.attr_or("group", 1usize)?, x.shape()[1]);
+    let x = node.input_from_rank(0, 3)?;
+    let w = node.input(1)?;
+    let rank = x.rank();
+    let groups = node.attr_or("group", 1usize)?;
+    let channels = x.shape()[1];
     let fits = w.rank() == rank
         && w.shape()[0] == channels
         && groups > 0
         && channels.is_multiple_of(groups)
         && !w.shape()[2..].contains(&0);
-    let (input, filter) = (show(x.shape()), show(w.shape()));
+    let input = show(x.shape());
+    let filter = show(w.shape());
     ensure!(
         fits,
         Model,
         "weights of shape {filter} in {groups} group(s) do not fit an input of shape {input}"
     );
-    let (taps, filters) = (&w.shape()[2..], groups * w.shape()[1]);
+    let taps = &w.shape()[2..];
+    let filters = groups * w.shape()[1];
     let (axes, outputs) = geometry(node, &x.shape()[2..], taps, pads)?;
     let shape = [&[x.shape()[0], filters], &outputs[..]].concat();
     if checked_len(&shape)? == 0 {
@@ -149,11 +160,13 @@ fn phases_together(
     b: &mut Builder,
     Transposed { node, bias_input, w, axes, shape }: Transposed,
 ) -> Result<Value> {
-    let (groups, filters, space) = (w.shape()[0], w.shape()[1], axes.len());
+    let groups = w.shape()[0];
+    let filters = w.shape()[1];
+    let space = axes.len();
     let strides: Vec<usize> = axes.iter().map(|axis| axis.stride).collect();
     let taps: Vec<usize> = axes.iter().map(|axis| axis.taps / axis.stride).collect();
-    let (channels, all_filters) =
-        ([&[groups], &strides[..], &[filters]].concat(), strides.iter().product::<usize>() * shape[1]);
+    let channels = [&[groups], &strides[..], &[filters]].concat();
+    let all_filters = strides.iter().product::<usize>() * shape[1];
     let w = node.derived(b, 0, &[1], |b| {
         let mut split = w.layout().clone();
         for (index, &stride) in strides.iter().enumerate() {
@@ -199,8 +212,11 @@ fn phases_apart(
     b: &mut Builder,
     Transposed { node, bias_input, w, axes, shape }: Transposed,
 ) -> Result<Value> {
-    let (x, bias) = (node.input(0)?, node.optional(bias_input)?);
-    let (rank, groups, filters) = (x.rank(), w.shape()[0], shape[1]);
+    let x = node.input(0)?;
+    let bias = node.optional(bias_input)?;
+    let rank = x.rank();
+    let groups = w.shape()[0];
+    let filters = shape[1];
     let w = node.derived(b, 0, &[1], |b| b.reshape(w, &[&[filters], &w.shape()[2..]].concat()))?;
     // All phases share one copy with the channels last.
     let is_ready = x.shape()[1] == 1 || x.layout().strides[1] == 1;
@@ -210,7 +226,8 @@ fn phases_apart(
     let mut phases = vec![(w, Vec::new(), whole.clone())];
     let mut has_gaps = false;
     for (index, (&axis, &size)) in (2..).zip(axes.iter().zip(&shape[2..])) {
-        let (reached, mut finer) = (reached_phases(axis, size)?, Vec::new());
+        let reached = reached_phases(axis, size)?;
+        let mut finer = Vec::new();
         check_unrolled(phases.len() * reached.len(), "phases")?;
         has_gaps |= reached.len() < axis.stride.min(size);
         for Phase { start, last_tap, spacing, window } in reached {

@@ -19,7 +19,8 @@ const SAMPLE_AXES: [usize; 2] = [2, 4];
 
 /// The node's image in the shape for pooling, and its regions, which have `width` numbers each.
 fn image_and_regions(node: &Node, b: &mut Builder, width: usize) -> Result<(Value, Value)> {
-    let (x, regions) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let regions = node.input(1)?;
     ensure!(x.rank() == 4, Model, "its input has rank {}, not 4", x.rank());
     let fits = regions.rank() == 2 && regions.shape()[1] == width;
     ensure!(fits, Model, "its regions have shape {}, not n x {width}", show(regions.shape()));
@@ -60,10 +61,12 @@ fn in_lots(
 /// In `max` mode, a sample is the greatest of its four weighted neighbours, not their sum.
 fn roi_align(node: &Node, b: &mut Builder) -> Result<Value> {
     let (image, regions) = image_and_regions(node, b, 4)?;
-    let (count, real) = (regions.shape()[0], regions.dtype());
+    let count = regions.shape()[0];
+    let real = regions.dtype();
     let images = b.reshape(node.input(2)?, &[count])?.aligned(0, RANK);
     let bins = [node.attr_or("output_height", 1usize)?, node.attr_or("output_width", 1)?];
-    let (scale, ratio) = (node.attr_or("spatial_scale", 1.0)?, node.attr_or("sampling_ratio", 0usize)?);
+    let scale = node.attr_or("spatial_scale", 1.0)?;
+    let ratio = node.attr_or("sampling_ratio", 0usize)?;
     let default = if node.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
     let (shift, least_size) = match node.attr_or("coordinate_transformation_mode", default)? {
         "half_pixel" => (0.5, f64::NEG_INFINITY),
@@ -79,7 +82,8 @@ fn roi_align(node: &Node, b: &mut Builder) -> Result<Value> {
     let mut samples = [count, bins[0], 1, bins[1], 1, image.shape()[RANK - 1]];
     let mut axes = Vec::new();
     for (side, (bin_axis, sample_axis)) in BIN_AXES.into_iter().zip(SAMPLE_AXES).enumerate() {
-        let (size, bins) = (image.shape()[bin_axis], bins[side]);
+        let size = image.shape()[bin_axis];
+        let bins = bins[side];
         let mut edge =
             |column| b.map([&regions.select(1, column).aligned(0, RANK)], |[at]| at * scale - shift);
         let (start, end) = (edge(1 - side)?, edge(3 - side)?);
@@ -123,15 +127,18 @@ fn roi_align(node: &Node, b: &mut Builder) -> Result<Value> {
 /// A region is an image's index and two corners, which are rounded to pixels. An empty bin gives 0.
 fn max_roi_pool(node: &Node, b: &mut Builder) -> Result<Value> {
     let (image, regions) = image_and_regions(node, b, 5)?;
-    let (scale, real) = (node.attr_or("spatial_scale", 1.0)?, regions.dtype());
+    let scale = node.attr_or("spatial_scale", 1.0)?;
+    let real = regions.dtype();
     let bins: Vec<usize> = node.attr("pooled_shape")?;
     ensure!(bins.len() == 2 && !bins.contains(&0), Model, "it cannot pool to {}", show(&bins));
     let column = |index| regions.select(1, index).aligned(0, RANK);
 
     let mut samples = [regions.shape()[0], bins[0], 1, bins[1], 1, image.shape()[RANK - 1]];
-    let (mut indices, mut counts) = (vec![(0, b.cast(&column(0), DType::I32)?)], Vec::new());
+    let mut indices = vec![(0, b.cast(&column(0), DType::I32)?)];
+    let mut counts = Vec::new();
     for (side, (bin_axis, sample_axis)) in BIN_AXES.into_iter().zip(SAMPLE_AXES).enumerate() {
-        let (size, bins) = (image.shape()[bin_axis], bins[side]);
+        let size = image.shape()[bin_axis];
+        let bins = bins[side];
         let mut corner = |index| b.map([&column(index)], |[at]| round_away(at * scale));
         let (first, last) = (corner(2 - side)?, corner(4 - side)?);
         let bin = Value::iota(real, bins)?.aligned(bin_axis, RANK);

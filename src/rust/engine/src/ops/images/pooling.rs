@@ -27,7 +27,8 @@ fn max_pool(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 /// `[outputs, taps]`: the position that each tap reads. One in the padding repeats its window's nearest tap
 /// that is not, so that it can win no maximum for itself.
 fn tap_positions(axis: WindowAxis, size: usize, outputs: usize) -> Result<Value> {
-    let (last, dilation) = (size as isize - 1, axis.dilation as isize);
+    let last = size as isize - 1;
+    let dilation = axis.dilation as isize;
     let position = |at: usize| match axis.position(at / axis.taps, at % axis.taps) {
         at @ ..0 => at.rem_euclid(dilation).min(last),
         at if at > last => (last - (last - at).rem_euclid(dilation)).max(0),
@@ -39,11 +40,13 @@ fn tap_positions(axis: WindowAxis, size: usize, outputs: usize) -> Result<Value>
 
 /// Where in all of `x` the first maximum of each window lies. `column_major` applies within an image.
 fn max_positions(b: &mut Builder, x: &Value, window: &Window, column_major: bool) -> Result<Value> {
-    let (rank, sizes) = (x.rank(), &x.shape()[2..]);
+    let rank = x.rank();
+    let sizes = &x.shape()[2..];
     if x.is_empty() {
         return Value::filled(DType::I64, &[&x.shape()[..2], &window.outputs].concat(), 0);
     }
-    let (mut tables, mut indices) = (Vec::new(), Vec::new());
+    let mut tables = Vec::new();
+    let mut indices = Vec::new();
     for (index, &axis) in window.axes.iter().enumerate() {
         let table = tap_positions(axis, sizes[index], window.outputs[index])?;
         indices.push((index + 2, spread(&table, index + 2, rank + index, 2 * rank - 2)));
@@ -69,7 +72,8 @@ fn max_positions(b: &mut Builder, x: &Value, window: &Window, column_major: bool
 
 /// The indices count through `output_shape`, or else through the shape that the window implies.
 fn max_unpool(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, indices) = (node.input_from_rank(0, 3)?, node.input(1)?);
+    let x = node.input_from_rank(0, 3)?;
+    let indices = node.input(1)?;
     ensure!(
         indices.shape() == x.shape(),
         Model,
@@ -78,7 +82,8 @@ fn max_unpool(node: &Node, b: &mut Builder) -> Result<Value> {
         show(x.shape())
     );
     let space = x.rank() - 2;
-    let (taps, strides) = (per_axis(node, "kernel_shape", space, 1)?, per_axis(node, "strides", space, 1)?);
+    let taps = per_axis(node, "kernel_shape", space, 1)?;
+    let strides = per_axis(node, "strides", space, 1)?;
     let pads = per_axis(node, "pads", 2 * space, 0)?;
     let size = |axis: usize| {
         (x.shape()[axis + 2] * strides[axis] + taps[axis])

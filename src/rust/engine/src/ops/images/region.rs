@@ -40,9 +40,11 @@ fn filter_gradient(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn operands<'a>(node: &Node<'a>) -> Result<[&'a Value; 2]> {
-    let (first, second) = (node.input(0)?, node.input(1)?);
+    let first = node.input(0)?;
+    let second = node.input(1)?;
     ensure!(first.rank() == 4 && second.rank() == 4, Model, "its first two inputs need four axes each");
-    let (a, b) = (first.dtype(), second.dtype());
+    let a = first.dtype();
+    let b = second.dtype();
     ensure!(a.is_float() && a == b, Model, "its first two inputs are {a} and {b}, not floats of one type");
     Ok([first, second])
 }
@@ -76,7 +78,8 @@ fn convolution<'a>(
 }
 
 fn labels<'a>(labels: &'a Value, name: &str, images: &[usize]) -> Result<&'a Value> {
-    let (dtype, shape) = (labels.dtype(), [images[0], images[2], images[3]]);
+    let dtype = labels.dtype();
+    let shape = [images[0], images[2], images[3]];
     ensure!(
         dtype.is_integer() && dtype.compute_type() == ComputeType::I32,
         Model,
@@ -87,8 +90,10 @@ fn labels<'a>(labels: &'a Value, name: &str, images: &[usize]) -> Result<&'a Val
 }
 
 fn smallest_input(node: &Node, outputs: &[usize], taps: &[usize]) -> Result<[usize; 2]> {
-    let (strides, dilations) = (per_axis(node, "strides", 2, 1)?, per_axis(node, "dilations", 2, 1)?);
-    let (pads, auto_pad) = (per_axis(node, "pads", 4, 0)?, node.attr_or("auto_pad", "NOTSET")?);
+    let strides = per_axis(node, "strides", 2, 1)?;
+    let dilations = per_axis(node, "dilations", 2, 1)?;
+    let pads = per_axis(node, "pads", 4, 0)?;
+    let auto_pad = node.attr_or("auto_pad", "NOTSET")?;
     Ok([0, 1].map(|axis| {
         let overhang = taps[axis].saturating_sub(1) * dilations[axis];
         let padding = match auto_pad {

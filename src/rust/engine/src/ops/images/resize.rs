@@ -25,8 +25,8 @@ struct Filter {
 
 impl Filter {
     fn new(node: &Node, is_cubic: bool, axis: ResizeAxis, sources: &[f64]) -> Result<Self> {
-        let (a, exclude_outside) =
-            (node.attr_or("cubic_coeff_a", -0.75)?, node.attr_or("exclude_outside", false)?);
+        let a = node.attr_or("cubic_coeff_a", -0.75)?;
+        let exclude_outside = node.attr_or("exclude_outside", false)?;
         let kernel = |d: f64| match d {
             _ if !is_cubic => (1.0 - d).max(0.0),
             ..=1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
@@ -35,7 +35,8 @@ impl Filter {
         };
         let squeeze = if node.attr_or("antialias", false)? { axis.scale().min(1.0) } else { 1.0 };
         let reach = (if is_cubic { 2.0 } else { 1.0 } / squeeze).ceil() as usize;
-        let (outputs, taps) = (sources.len(), 2 * reach);
+        let outputs = sources.len();
+        let taps = 2 * reach;
         let weights = reserved(checked_len(&[outputs, taps])?);
         let mut filter = Self { starts: reserved(outputs), taps, weights };
         for &source in heeding(sources.iter()) {
@@ -55,7 +56,8 @@ impl Filter {
     /// period, and how many outputs the first start lacks.
     fn rhythm(&self) -> Option<(usize, usize)> {
         let mut runs = self.starts.chunk_by(|a, b| a == b).map(<[i64]>::len);
-        let (first, period) = (runs.next()?, runs.next()?);
+        let first = runs.next()?;
+        let period = runs.next()?;
         let lacking = period.checked_sub(first)?;
         let fits = |(at, &start): (usize, &i64)| start == self.starts[0] + ((at + lacking) / period) as i64;
         (period > 1 && self.starts.iter().enumerate().all(fits)).then_some((period, lacking))
@@ -63,7 +65,8 @@ impl Filter {
 
     /// Unless it `is_last`, the result may be a part of a larger tensor.
     fn apply(&self, b: &mut Builder, x: &Value, axis: usize, is_last: bool) -> Result<Value> {
-        let (outputs, rank) = (self.starts.len(), x.rank());
+        let outputs = self.starts.len();
+        let rank = x.rank();
         let inside = |at: i64| at.clamp(0, x.shape()[axis] as i64 - 1) as usize;
         let weights = Value::constant(x.dtype(), &[outputs, self.taps], self.weights.iter().copied())?;
         if self.taps > MOST_SEPARATE_TAPS {
@@ -81,7 +84,8 @@ impl Filter {
         };
 
         // Once the edges are repeated, each tap is a view, and the large result is written by one map.
-        let (first, runs) = (self.starts[0], (lacking + outputs).div_ceil(period));
+        let first = self.starts[0];
+        let runs = (lacking + outputs).div_ceil(period);
         let len = runs + self.taps - 1;
         let positions = listed(len, (first..first + len as i64).map(inside));
         let padded = rearrange(b, x, &[(axis, positions)])?;
@@ -178,8 +182,11 @@ fn nearest(b: &mut Builder, x: &Value, mut tables: Vec<(usize, Vec<usize>)>) -> 
 
 /// `x` with each of its axes resized as `axes` says.
 fn resample(node: &Node, b: &mut Builder, x: &Value, axes: &[ResizeAxis]) -> Result<Value> {
-    let (mode, transformation) = (node.attr_or("mode", "nearest")?, transformation(node)?);
-    let (mut tables, mut filters, mut outside) = (Vec::new(), Vec::new(), Vec::new());
+    let mode = node.attr_or("mode", "nearest")?;
+    let transformation = transformation(node)?;
+    let mut tables = Vec::new();
+    let mut filters = Vec::new();
+    let mut outside = Vec::new();
     for (index, &axis) in axes.iter().enumerate() {
         let mut sources = axis.sources(transformation)?;
         if axis.input == axis.output && sources.iter().enumerate().all(|(at, &source)| source == at as f64) {

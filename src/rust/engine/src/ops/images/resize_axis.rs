@@ -75,7 +75,8 @@ impl ResizeAxis {
 
     /// The position in the input of each output.
     pub fn sources(self, transformation: &str) -> Result<Vec<f64>> {
-        let (input, last) = (self.input as f64, self.input as f64 - 1.0);
+        let input = self.input as f64;
+        let last = self.input as f64 - 1.0;
         // Either way, a quotient that should be whole is whole, which decides what the nearest element is.
         let unscale = |at: f64| match self.given_scale {
             Some(scale) if scale != 1.0 => single(at / scale),

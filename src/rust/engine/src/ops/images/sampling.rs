@@ -67,7 +67,8 @@ impl Kernel {
                 folded.min(-folded + (2 * last + gap)).clamp(0, last)
             })?;
             let weight = b.map([places, &pixel], |[at, pixel]| {
-                let (weight, pixel) = (self.weight(at - at.floor(), offset), pixel + offset);
+                let weight = self.weight(at - at.floor(), offset);
+                let pixel = pixel + offset;
                 if outside == Outside::Zeros {
                     (pixel.ge(0) & pixel.le(last)).select(weight, 0)
                 } else {
@@ -117,8 +118,10 @@ pub fn pixels(b: &mut Builder, x: &Value) -> Result<Value> {
 
 /// The grid gives places from -1 to 1, with the last axis of the image first.
 fn grid_sample(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, grid) = (node.input_from_rank(0, 3)?, node.input(1)?);
-    let (rank, dtype) = (x.rank(), x.dtype());
+    let x = node.input_from_rank(0, 3)?;
+    let grid = node.input(1)?;
+    let rank = x.rank();
+    let dtype = x.dtype();
     let fits = grid.rank() == rank && grid.shape()[0] == x.shape()[0] && grid.shape()[rank - 1] == rank - 2;
     ensure!(fits, Model, "a grid of shape {} does not fit {}", show(grid.shape()), show(x.shape()));
     ensure!(dtype.is_float() || dtype.is_integer(), Unsupported, "it cannot sample {dtype}");
@@ -151,8 +154,10 @@ fn grid_sample(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Each sample's matrix, applied to the places of a regular grid from -1 to 1.
 fn affine_grid(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (theta, shape) = (node.input(0)?, sizes(&node.ints(b, 1)?)?);
-    let (rank, space) = (shape.len(), shape.len().saturating_sub(2));
+    let theta = node.input(0)?;
+    let shape = sizes(&node.ints(b, 1)?)?;
+    let rank = shape.len();
+    let space = shape.len().saturating_sub(2);
     let fits = space > 0 && theta.shape() == [shape[0], space, space + 1];
     ensure!(fits, Model, "matrices of shape {} do not fit {}", show(theta.shape()), show(&shape));
     let on_pixels = node.attr_or("align_corners", false)?;
@@ -172,24 +177,30 @@ fn affine_grid(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Samples each tap at its shifted place, and convolves what it found.
 fn deform_conv(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, w) = (node.input_from_rank(0, 3)?, node.input_from_rank(1, 3)?);
+    let x = node.input_from_rank(0, 3)?;
+    let w = node.input_from_rank(1, 3)?;
     let window = Window::new(node, &x.shape()[2..], &w.shape()[2..])?;
-    let (batch, channels, space) = (x.shape()[0], x.shape()[1], x.rank() - 2);
-    let (groups, taps) = (node.attr_or("offset_group", 1usize)?, w.shape()[2..].iter().product::<usize>());
+    let batch = x.shape()[0];
+    let channels = x.shape()[1];
+    let space = x.rank() - 2;
+    let groups = node.attr_or("offset_group", 1usize)?;
+    let taps = w.shape()[2..].iter().product::<usize>();
     ensure!(groups > 0 && channels % groups == 0, Model, "{channels} channels do not make {groups} groups");
 
     // Everything is laid out as `[batch, space.., taps, groups, channels of a group]`.
     let per_tap = |b: &mut Builder, index: usize, entries: usize| -> Result<Value> {
-        let (value, shape) =
-            (node.input(index)?, [&[batch, groups * taps * entries], &window.outputs[..]].concat());
+        let value = node.input(index)?;
+        let shape = [&[batch, groups * taps * entries], &window.outputs[..]].concat();
         require_shape(format_args!("input {index}"), value, &shape)?;
         let split = b.reshape(value, &[&[batch, groups, taps, entries], &window.outputs[..]].concat())?;
         Ok(split.permute(&[0].into_iter().chain(4..4 + space).chain([2, 1, 3]).collect::<Vec<_>>()))
     };
-    let (offsets, rank) = (per_tap(b, 2, space)?, space + 4);
+    let offsets = per_tap(b, 2, space)?;
+    let rank = space + 4;
     let mut axes = Vec::new();
     for (index, axis) in window.axes.iter().enumerate() {
-        let (outputs, inner) = (window.outputs[index], w.shape()[index + 3..].iter().product::<usize>());
+        let outputs = window.outputs[index];
+        let inner = w.shape()[index + 3..].iter().product::<usize>();
         let regular =
             (0..outputs * taps).map(|at| axis.position(at / taps, at % taps / inner % axis.taps) as i64);
         let regular = Value::constant(x.dtype().compute_type().dtype(), &[outputs, taps], regular)?;

@@ -30,16 +30,20 @@ impl Bounds {
 
 /// Takes boxes, scores, the most to keep of a class, the greatest overlap and, if any, the score to exceed.
 fn suppress(inputs: &[Tensor], is_centered: bool) -> Result<Vec<Tensor>> {
-    let (classes, count) = (inputs[1].shape()[1], inputs[1].shape()[2]);
-    let (most, overlap) = (inputs[2].get(0).to_i64(), inputs[3].as_slice::<f32>()[0]);
+    let classes = inputs[1].shape()[1];
+    let count = inputs[1].shape()[2];
+    let most = inputs[2].get(0).to_i64();
+    let overlap = inputs[3].as_slice::<f32>()[0];
     let least_score = inputs.get(4).map(|score| score.as_slice::<f32>()[0]);
     let bounds = inputs[0].as_slice().chunks(4).map(|numbers| Bounds::new(numbers, is_centered));
-    let (boxes, most) = (listed(bounds.len(), bounds), most.clamp(0, count as i64) as usize);
+    let boxes = listed(bounds.len(), bounds);
+    let most = most.clamp(0, count as i64) as usize;
     let rows = inputs[1].as_slice::<f32>().chunks(count.max(1));
     let mut chosen: Vec<(usize, usize)> = reserved(rows.len() * most);
     for (row, scores) in rows.enumerate() {
         heed();
-        let (boxes, first) = (&boxes[row / classes * count..], chosen.len());
+        let boxes = &boxes[row / classes * count..];
+        let first = chosen.len();
         let mut ranked =
             listed(count, (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)));
         // A box whose score is NaN comes last, so that it hides no other.
@@ -60,7 +64,8 @@ fn suppress(inputs: &[Tensor], is_centered: bool) -> Result<Vec<Tensor>> {
 }
 
 fn non_max_suppression(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (boxes, scores) = (node.input(0)?, node.input(1)?);
+    let boxes = node.input(0)?;
+    let scores = node.input(1)?;
     let fits = matches!(*scores.shape(), [batch, _, count] if boxes.shape() == [batch, count, 4]);
     ensure!(
         fits,

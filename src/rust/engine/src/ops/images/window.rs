@@ -39,14 +39,17 @@ impl Window {
             show(sizes)
         );
         require_kernel_shape(node, taps)?;
-        let (strides, dilations) =
-            (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
+        let strides = per_axis(node, "strides", rank, 1)?;
+        let dilations = per_axis(node, "dilations", rank, 1)?;
         let pads = per_axis(node, "pads", 2 * rank, 0)?;
-        let (auto_pad, ceil_mode) = (node.attr_or("auto_pad", "NOTSET")?, node.attr_or("ceil_mode", false)?);
+        let auto_pad = node.attr_or("auto_pad", "NOTSET")?;
+        let ceil_mode = node.attr_or("ceil_mode", false)?;
 
         let mut window = Self { axes: Vec::new(), after: Vec::new(), outputs: Vec::new() };
         for (axis, &size) in sizes.iter().enumerate() {
-            let (taps, stride, dilation) = (taps[axis], strides[axis], dilations[axis]);
+            let taps = taps[axis];
+            let stride = strides[axis];
+            let dilation = dilations[axis];
             let span = (taps - 1) * dilation + 1;
             let same = (size.div_ceil(stride) * stride + span).saturating_sub(stride + size);
             let (before, after) = match auto_pad {

@@ -11,7 +11,8 @@ fn per_feature(list: Value, x: &Value) -> Result<Value> {
 }
 
 fn scaler(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, dtype) = (node.input(0)?, precision(node)?);
+    let x = node.input(0)?;
+    let dtype = precision(node)?;
     let list = |name, neutral: i32| match floats(node, name, dtype)? {
         list if list.is_empty() => Value::filled(dtype, &[], neutral),
         list => per_feature(list, x),
@@ -44,8 +45,8 @@ fn imputer(node: &Node, b: &mut Builder) -> Result<Value> {
     } else {
         ("imputed_value_int64s", Value::filled(DType::I64, &[], node.attr_or("replaced_value_int64", 0i64)?)?)
     };
-    let (missing, imputed) =
-        (b.cast(&missing, x.dtype())?, b.cast(&attribute_list(node, &[name])?.into(), x.dtype())?);
+    let missing = b.cast(&missing, x.dtype())?;
+    let imputed = b.cast(&attribute_list(node, &[name])?.into(), x.dtype())?;
     let is_nan = missing.uniform().is_some_and(|missing| missing.is_nan());
     b.map([x, &missing, &per_feature(imputed, x)?], |[x, missing, imputed]| {
         if is_nan { x.is_nan() } else { x.equals(missing) }.select(imputed, x)
@@ -53,14 +54,16 @@ fn imputer(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn binarizer(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, threshold) = (node.input(0)?, node.attr_or::<f64>("threshold", 0.0)?);
+    let x = node.input(0)?;
+    let threshold = node.attr_or::<f64>("threshold", 0.0)?;
     let threshold = if x.dtype().is_float() { threshold } else { threshold.floor() };
     b.map([x], |[x]| x.gt(threshold).cast(x.dtype()))
 }
 
 /// Picks along the last axis. A vector is one row.
 fn array_feature_extractor(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, indices) = (node.input_from_rank(0, 1)?, node.input(1)?);
+    let x = node.input_from_rank(0, 1)?;
+    let indices = node.input(1)?;
     let x = if x.rank() == 1 { x.unsqueeze(0) } else { x.clone() };
     let indices = b.reshape(indices, &[indices.len()])?;
     b.gather(&x.unsqueeze(x.rank() - 1), &[indices])
@@ -68,7 +71,8 @@ fn array_feature_extractor(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Joins the rows of its inputs, each cut or padded with zeros to its stated width.
 fn feature_vectorizer(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (inputs, widths) = (node.inputs()?, node.attr::<Vec<usize>>("inputdimensions")?);
+    let inputs = node.inputs()?;
+    let widths = node.attr::<Vec<usize>>("inputdimensions")?;
     ensure!(
         inputs.len() == widths.len(),
         Model,

@@ -170,13 +170,15 @@ fn part<'a, T>(list: &'a [T], range: &Range<u32>) -> &'a [T] {
 impl<T: Real> Forest<T> {
     pub fn new(trees: &Trees) -> Result<Self> {
         trees.check()?;
-        let (mut votes, mut members) = (Vec::new(), Vec::new());
+        let mut votes = Vec::new();
+        let mut members = Vec::new();
         let vote = |&(target, weight): &(usize, f64)| (target as u32, T::nearest(weight));
         let leaves: Vec<_> =
             trees.leaves.iter().map(|leaf| append(&mut votes, leaf.iter().map(vote))).collect();
 
         // Each test becomes `<=` or membership, with the two ways swapped where it is the opposite.
-        let (mut branches, mut links) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut links = Vec::new();
         for branch in &trees.branches {
             let below = |x: f64| if x == f64::NEG_INFINITY { f64::NAN } else { x.next_down() };
             let (threshold, mut set, is_swapped) = match branch.test {
@@ -224,7 +226,8 @@ impl<T: Real> Forest<T> {
 
     /// `[rows, features]` to `[rows, targets]`. A target that no leaf votes for scores 0.
     pub fn scores(&self, x: &Tensor, workers: &Workers) -> Result<Tensor> {
-        let (rows, width) = (x.shape()[0], x.shape()[1]);
+        let rows = x.shape()[0];
+        let width = x.shape()[1];
         let [least, most] = BLOCK_WALKS.map(|walks| walks / self.roots.len().max(1));
         let cached = BLOCK_BYTES / size_of::<T>() / (width + self.targets);
         let size = (rows / BLOCKS).max(least).min(most).min(cached).max(1).next_multiple_of(LANES);
@@ -310,7 +313,8 @@ impl<T: Real> Forest<T> {
                 let is_nan = x.partial_cmp(&x).is_none();
                 let mut goes_first = (x <= slot.threshold) | (is_nan & (slot.feature & NAN_GOES_FIRST != 0));
                 if SETS && slot.feature & TESTS_SET != 0 {
-                    let (set, x) = (part(&self.members, &self.parts[*at]), x.into());
+                    let set = part(&self.members, &self.parts[*at]);
+                    let x = x.into();
                     goes_first |= set.get(set.partition_point(|&member| member < x)) == Some(&x);
                 }
                 let next = slot.first as usize + usize::from(!goes_first);

@@ -102,8 +102,8 @@ fn label_encoder(node: &Node, b: &mut Builder) -> Result<Value> {
     // Opset 1 has only the strings, and their positions are the integers.
     let x = node.input(0)?;
     if x.dtype() == DType::Str {
-        let ((found, len), default) =
-            (positions(node, b, x, &["classes_strings"], false)?, node.attr_or("default_int64", -1i64)?);
+        let (found, len) = positions(node, b, x, &["classes_strings"], false)?;
+        let default = node.attr_or("default_int64", -1i64)?;
         return b.map([&found], |[found]| found.lt(len).select(found.cast(DType::I64), default));
     }
     let classes = with_default(node, b, attribute_list(node, &["classes_strings"])?.into())?;
@@ -113,7 +113,8 @@ fn label_encoder(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn category_mapper(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (texts, numbers) = (&["cats_strings"], &["cats_int64s"]);
+    let texts = &["cats_strings"];
+    let numbers = &["cats_int64s"];
     let (keys, values) =
         if node.input(0)?.dtype() == DType::Str { (texts, numbers) } else { (numbers, texts) };
     translate(node, b, keys, values)
@@ -129,7 +130,8 @@ fn one_hot_encoder(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn zip_map(node: &Node, _: &mut Builder) -> Result<Vec<Item>> {
-    let (x, keys) = (node.input(0)?, class_labels(node)?);
+    let x = node.input(0)?;
+    let keys = class_labels(node)?;
     let values = if x.rank() == 1 { x.unsqueeze(0) } else { x.clone() };
     let fits = values.rank() == 2 && values.shape()[1] == keys.len();
     ensure!(fits, Model, "its input of shape {} does not fit {} label(s)", show(x.shape()), keys.len());

@@ -23,7 +23,8 @@ fn matrix(node: &Node, b: &mut Builder, name: &str, dtype: DType, width: usize) 
 /// Each row of `x` times each row of the coefficients, plus the attribute `offsets`.
 fn affine(node: &Node, b: &mut Builder, x: &Value, offsets: &str) -> Result<Value> {
     let weights = matrix(node, b, "coefficients", x.dtype(), x.shape()[1])?;
-    let (scores, offsets) = (b.matmul(x, &weights.permute(&[1, 0]))?, floats(node, offsets, x.dtype())?);
+    let scores = b.matmul(x, &weights.permute(&[1, 0]))?;
+    let offsets = floats(node, offsets, x.dtype())?;
     if offsets.is_empty() {
         return Ok(scores);
     }
@@ -46,7 +47,8 @@ fn linear_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 
 fn linear_regressor(node: &Node, b: &mut Builder) -> Result<Value> {
     let x = feature_rows(node, b, precision(node)?)?;
-    let (scores, targets) = (affine(node, b, &x, "intercepts")?, node.attr_or::<usize>("targets", 1)?);
+    let scores = affine(node, b, &x, "intercepts")?;
+    let targets = node.attr_or::<usize>("targets", 1)?;
     ensure!(scores.shape()[1] == targets, Model, "its coefficients do not fit {targets} target(s)");
     finish(node, b, &scores)
 }
@@ -102,7 +104,8 @@ fn radial(node: &Node, b: &mut Builder, x: &Value, vectors: &Value, gamma: f64) 
     let [mean, points, squares] =
         [&centred.mean, &centred.points, &centred.squares].map(|x| Value::from(x.clone()));
     let moved = b.map([x, &mean], |[x, mean]| x.cast(mean.dtype()) - mean)?;
-    let (norms, dots) = (square_norms(b, &moved)?, b.matmul(&moved, &points.permute(&[1, 0]))?);
+    let norms = square_norms(b, &moved)?;
+    let dots = b.matmul(&moved, &points.permute(&[1, 0]))?;
     b.map([&dots, &norms, &squares], |[dot, norm, square]| {
         ((norm + square - dot * 2).max(0) * -gamma).cast(x.dtype()).exp()
     })
@@ -137,18 +140,23 @@ fn pick_columns(b: &mut Builder, x: &Value, indices: impl Iterator<Item = usize>
 fn svm_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = feature_rows(node, b, precision(node)?)?;
     let counts: Vec<usize> = node.attr_or("vectors_per_class", Vec::new())?;
-    let (total, classes, rows) = (counts.iter().sum(), counts.len(), x.shape()[0]);
+    let total = counts.iter().sum();
+    let classes = counts.len();
+    let rows = x.shape()[0];
     if total == 0 {
         let scores = affine(node, b, &x, "rho")?;
         return classify(node, b, scores);
     }
-    let (kernel, weights) = (kernel(node, b, &x, total)?, matrix(node, b, "coefficients", x.dtype(), total)?);
-    let (rivals, rho) = (weights.shape()[0], floats(node, "rho", x.dtype())?);
+    let kernel = kernel(node, b, &x, total)?;
+    let weights = matrix(node, b, "coefficients", x.dtype(), total)?;
+    let rivals = weights.shape()[0];
+    let rho = floats(node, "rho", x.dtype())?;
     let fits = rivals + 1 == classes && rho.len() == classes * rivals / 2;
     ensure!(fits, Model, "its coefficients and `rho` do not fit {classes} classes");
 
     // Column `i * rivals + r` is what the vectors of class `i` add against the `r`th of the other classes.
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     for count in counts {
         parts.push(b.matmul(
             &kernel.slice(1, start, count, 1),
@@ -161,7 +169,8 @@ fn svm_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let other = pick_columns(b, &parts, pairs(classes).map(|(i, j)| j * rivals + i))?;
     let margins = b.map([&own, &other, &rho], |[own, other, rho]| own + other + rho)?;
 
-    let (mut matches, mut is_first) = (vec![0; classes * rivals], vec![false; classes * rivals]);
+    let mut matches = vec![0; classes * rivals];
+    let mut is_first = vec![false; classes * rivals];
     for (pair, (i, j)) in pairs(classes).enumerate() {
         (matches[i * rivals + j - 1], matches[j * rivals + i]) = (pair, pair);
         is_first[i * rivals + j - 1] = true;
@@ -174,7 +183,8 @@ fn svm_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let wins = b.reduce(Reduction::Sum, &won, &[2])?.select(2, 0);
     let label = best_label(b, &class_labels(node)?, &wins)?;
 
-    let (slopes, offsets) = (floats(node, "prob_a", x.dtype())?, floats(node, "prob_b", x.dtype())?);
+    let slopes = floats(node, "prob_a", x.dtype())?;
+    let offsets = floats(node, "prob_b", x.dtype())?;
     let scores = if slopes.is_empty() {
         if classes == 2 { opposed(b, &margins)? } else { margins }
     } else {

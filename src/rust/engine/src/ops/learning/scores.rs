@@ -48,7 +48,8 @@ pub fn class_labels(node: &Node) -> Result<Value> {
 
 /// The label of each row's first greatest score.
 pub fn best_label(b: &mut Builder, labels: &Value, scores: &Value) -> Result<Value> {
-    let (known, scored) = (labels.len(), scores.shape()[1]);
+    let known = labels.len();
+    let scored = scores.shape()[1];
     ensure!(known == scored, Model, "it has {known} label(s) for {scored} score(s)");
     let best = b.reduce(Reduction::ArgMax, scores, &[1])?.select(1, 0);
     b.gather(labels, &[best])

@@ -12,7 +12,8 @@ fn optimise<const STATES: usize>(
     b: &mut Builder,
     update: impl Fn(&mut Builder, [&Value; 4], [&Value; STATES]) -> Result<Vec<Value>>,
 ) -> Result<Vec<Item>> {
-    let (inputs, decay) = (node.inputs()?, node.attr_or("norm_coefficient", 0.0)?);
+    let inputs = node.inputs()?;
+    let decay = node.attr_or("norm_coefficient", 0.0)?;
     let count = inputs.len().saturating_sub(2) / (2 + STATES);
     ensure!(
         inputs.len() == 2 + count * (2 + STATES),
@@ -24,7 +25,8 @@ fn optimise<const STATES: usize>(
     for tensor in 0..count {
         let input = |kind: usize| &inputs[2 + kind * count + tensor];
         let x = input(0);
-        let (rate, time) = (b.cast(&inputs[0], x.dtype())?, b.cast(&inputs[1], x.dtype())?);
+        let rate = b.cast(&inputs[0], x.dtype())?;
+        let time = b.cast(&inputs[1], x.dtype())?;
         let gradient = b.map([x, input(1)], |[x, gradient]| x * decay + gradient)?;
         let updated = update(b, [&rate, &time, x, &gradient], std::array::from_fn(|state| input(2 + state)))?;
         outputs.iter_mut().zip(updated).for_each(|(kind, value)| kind.push(Item::from(value)));
@@ -33,7 +35,8 @@ fn optimise<const STATES: usize>(
 }
 
 fn adagrad(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (decay, epsilon) = (node.attr_or("decay_factor", 0.0)?, node.attr_or("epsilon", 1e-6)?);
+    let decay = node.attr_or("decay_factor", 0.0)?;
+    let epsilon = node.attr_or("epsilon", 1e-6)?;
     optimise(node, b, |b, [rate, time, x, gradient], [squares]| {
         let squares = b.map([squares, gradient], |[h, g]| h + g * g)?;
         let x = b.map([x, gradient, &squares, rate, time], |[x, g, h, rate, time]| {
@@ -44,8 +47,10 @@ fn adagrad(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 }
 
 fn adam(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (alpha, beta) = (node.attr_or("alpha", 0.9)?, node.attr_or("beta", 0.999)?);
-    let (epsilon, decay) = (node.attr_or("epsilon", 1e-6)?, node.attr_or("norm_coefficient_post", 0.0)?);
+    let alpha = node.attr_or("alpha", 0.9)?;
+    let beta = node.attr_or("beta", 0.999)?;
+    let epsilon = node.attr_or("epsilon", 1e-6)?;
+    let decay = node.attr_or("norm_coefficient_post", 0.0)?;
     optimise(node, b, |b, [rate, time, x, gradient], [means, squares]| {
         let means = b.map([means, gradient], |[v, g]| v * alpha + g * (1.0 - alpha))?;
         let squares = b.map([squares, gradient], |[h, g]| h * beta + g * g * (1.0 - beta))?;
@@ -61,7 +66,8 @@ fn adam(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 }
 
 fn momentum(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (alpha, beta): (f64, f64) = (node.attr("alpha")?, node.attr("beta")?);
+    let alpha: f64 = node.attr("alpha")?;
+    let beta: f64 = node.attr("beta")?;
     let mode = node.attr("mode")?;
     ensure!(["standard", "nesterov"].contains(&mode), Model, "`{mode}` is not a known mode");
     optimise(node, b, |b, [rate, time, x, gradient], [velocity]| {

@@ -56,8 +56,9 @@ fn nan_passes<'a>(node: &Node<'a>) -> Result<impl Fn(usize) -> bool + 'a> {
 /// `TreeEnsemble` lists branches and leaves apart, and refers to them by position.
 fn by_position(node: &Node) -> Result<Trees> {
     let numbers = |name| node.attr_opt::<&Tensor>(name).map(|x| x.map(Tensor::to_f64s).unwrap_or_default());
-    let (modes, splits, weights) =
-        (numbers("nodes_modes")?, numbers("nodes_splits")?, numbers("leaf_weights")?);
+    let modes = numbers("nodes_modes")?;
+    let splits = numbers("nodes_splits")?;
+    let weights = numbers("leaf_weights")?;
     ensure!(modes.len() == splits.len(), Model, "it has {} modes for {} splits", modes.len(), splits.len());
     let names = [
         "nodes_featureids",
@@ -67,7 +68,8 @@ fn by_position(node: &Node) -> Result<Trees> {
         "nodes_falseleafs",
     ];
     let [features, yes, yes_ends, no, no_ends] = columns(node, names, modes.len())?;
-    let (members, nan_passes) = (numbers("membership_values")?, nan_passes(node)?);
+    let members = numbers("membership_values")?;
+    let nan_passes = nan_passes(node)?;
     let mut sets = members.split_inclusive(|member| member.is_nan());
     let link = |id, ends| index(id).map(if ends != 0 { Link::Leaf } else { Link::Branch });
     let branch = |row: usize| {
@@ -101,7 +103,8 @@ fn by_position(node: &Node) -> Result<Trees> {
 /// The older operators list all nodes together, each under its tree's id and its own. The attributes of the
 /// leaves' votes start with `prefix`.
 fn by_id(node: &Node, prefix: &str, targets: usize) -> Result<Trees> {
-    let (modes, thresholds) = (node.attr::<&[String]>("nodes_modes")?, reals(node, "nodes_values")?);
+    let modes = node.attr::<&[String]>("nodes_modes")?;
+    let thresholds = reals(node, "nodes_values")?;
     ensure!(
         modes.len() == thresholds.len(),
         Model,
@@ -119,7 +122,8 @@ fn by_id(node: &Node, prefix: &str, targets: usize) -> Result<Trees> {
     let row_of = |tree, id| {
         rows.get(&(tree, id)).copied().ok_or_else(|| error!(Model, "tree {tree} has no node {id}"))
     };
-    let (mut branch_count, mut leaf_count) = (0, 0);
+    let mut branch_count = 0;
+    let mut leaf_count = 0;
     let link = |mode: &String| {
         let (count, link): (_, fn(usize) -> Link) =
             if mode == "LEAF" { (&mut leaf_count, Link::Leaf) } else { (&mut branch_count, Link::Branch) };
@@ -128,22 +132,25 @@ fn by_id(node: &Node, prefix: &str, targets: usize) -> Result<Trees> {
     };
     let links: Vec<Link> = modes.iter().map(link).collect();
 
-    let (mut branches, mut has_parent, nan_passes) =
-        (Vec::new(), vec![false; modes.len()], nan_passes(node)?);
+    let mut branches = Vec::new();
+    let mut has_parent = vec![false; modes.len()];
+    let nan_passes = nan_passes(node)?;
     for row in (0..modes.len()).filter(|&row| matches!(links[row], Link::Branch(_))) {
         let Some(mode) = MODES.iter().position(|&mode| mode == modes[row]) else {
             bail!(Model, "`{}` is not a kind of node", modes[row]);
         };
         let children = [row_of(tree_ids[row], yes[row])?, row_of(tree_ids[row], no[row])?];
         children.iter().for_each(|&child| has_parent[child] = true);
-        let (test, next) = (comparison(mode as i64, thresholds[row])?, children.map(|child| links[child]));
+        let test = comparison(mode as i64, thresholds[row])?;
+        let next = children.map(|child| links[child]);
         branches.push(Branch { feature: index(features[row])?, test, nan_passes: nan_passes(row), next });
     }
     let mut rooted = rustc_hash::FxHashSet::default();
     let roots = (0..modes.len()).filter(|&row| !has_parent[row] && rooted.insert(tree_ids[row]));
     let roots = roots.map(|row| links[row]).collect();
 
-    let (mut leaves, weights) = (vec![Vec::new(); leaf_count], reals(node, &format!("{prefix}_weights"))?);
+    let mut leaves = vec![Vec::new(); leaf_count];
+    let weights = reals(node, &format!("{prefix}_weights"))?;
     let names = ["treeids", "nodeids", "ids"].map(|name| format!("{prefix}_{name}"));
     let [tree_ids, ids, target_ids] = columns(node, names.each_ref().map(String::as_str), weights.len())?;
     for (row, weight) in weights.into_iter().enumerate() {
@@ -189,7 +196,9 @@ fn votes(node: &Node, b: &mut Builder, read: &dyn Fn() -> Result<Trees>) -> Resu
         let prepared =
             node.prepared(|| read().and_then(|trees| Ok((Forest::<T>::new(&trees)?, Lone::of(&trees)))))?;
         let x = feature_rows(node, b, T::DTYPE)?;
-        let (given, needed, lone) = (x.shape()[1], prepared.0.features, prepared.1);
+        let given = x.shape()[1];
+        let needed = prepared.0.features;
+        let lone = prepared.1;
         ensure!(given >= needed, Model, "its input has {given} feature(s), but its trees read {needed}");
         let workers = node.lowering.folded.workers.clone();
         let scores = b.host(&[&x], move |inputs| Ok(vec![prepared.0.scores(&inputs[0], &workers)?]));
@@ -223,7 +232,8 @@ fn regressor(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (labels, base) = (class_labels(node)?, reals(node, "base_values")?);
+    let labels = class_labels(node)?;
+    let base = reals(node, "base_values")?;
     let (scores, lone) = votes(node, b, &|| by_id(node, "class", labels.len()))?;
     let scores = match lone {
         None if base.len() == 1 && labels.len() == 2 => add_base(b, &scores, &[base[0], 0.0])?,

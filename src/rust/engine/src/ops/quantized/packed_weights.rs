@@ -34,7 +34,8 @@ impl Packing {
 
     /// Inputs 1 to 4: the weights, their scales, their zero points, and the block of each row.
     fn checked_inputs(self, node: &Node) -> Result<[Value; 4]> {
-        let (weights, scales) = (node.input(1)?, node.input(2)?);
+        let weights = node.input(1)?;
+        let scales = node.input(2)?;
         let count = self.columns * self.blocks();
         let zeros = match node.optional(3)? {
             Some(zeros) => zeros.clone(),
@@ -82,7 +83,9 @@ impl Packing {
 
     /// The same in float32.
     fn unpack(self, inputs: &[Tensor]) -> Result<Tensor> {
-        let (blocks, zeros, groups) = (self.blocks(), &inputs[2], inputs[3].as_slice::<i32>());
+        let blocks = self.blocks();
+        let zeros = &inputs[2];
+        let groups = inputs[3].as_slice::<i32>();
         let is_block = |&group: &i32| (0..blocks as i32).contains(&group);
         ensure!(
             groups.iter().all(is_block),
@@ -112,8 +115,10 @@ impl Packing {
 
 /// An `accuracy_level` of 4 allows the input to be rounded to int8. At any other the product is in float32.
 fn matmul_nbits(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (columns, depth) = (node.attr("N")?, node.attr("K")?);
-    let (bits, block) = (node.attr_or("bits", 4)?, node.attr::<usize>("block_size")?);
+    let columns = node.attr("N")?;
+    let depth = node.attr("K")?;
+    let bits = node.attr_or("bits", 4)?;
+    let block = node.attr::<usize>("block_size")?;
     ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "weights of {bits} bits are not supported");
     check_block(block)?;
     ensure!(

@@ -156,7 +156,8 @@ fn unit(node: &Node, b: &mut Builder, left: &Scaling, right: &Scaling) -> Result
 
 /// Without its bias.
 pub fn convolve_codes(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, w) = (Side::of(node, 0)?, Side::of(node, 1)?);
+    let x = Side::of(node, 0)?;
+    let w = Side::of(node, 1)?;
     let depth: usize = w.codes.shape().iter().skip(1).product();
     if let Some((left, right)) = x.along(None).zip(w.along(Some(0))).filter(|_| depth <= DEEPEST)
         && let Some(sums) =
@@ -165,7 +166,8 @@ pub fn convolve_codes(node: &Node, b: &mut Builder) -> Result<Value> {
         let unit = unit(node, b, &left, &right)?;
         return b.map([&sums, &unit.aligned(1, sums.rank())], |[sum, unit]| real(sum) * unit);
     }
-    let (x, w) = (x.floats(node, b)?, w.floats(node, b)?);
+    let x = x.floats(node, b)?;
+    let w = w.floats(node, b)?;
     convolve(node, b, &x, &w)
 }
 
@@ -174,7 +176,8 @@ pub fn multiply_codes(node: &Node, b: &mut Builder, transposes: [bool; 2]) -> Re
     let side = |index: usize| {
         Side::of(node, index).map(|side| if transposes[index] { side.transposed() } else { side })
     };
-    let (x, w) = (side(0)?, side(1)?);
+    let x = side(0)?;
+    let w = side(1)?;
     let columns = w.codes.rank().checked_sub(1);
     let is_shallow = x.codes.shape().last().is_some_and(|&depth| depth <= DEEPEST);
     if let Some((left, right)) = x.along(None).zip(w.along(columns)).filter(|_| is_shallow)
@@ -183,7 +186,8 @@ pub fn multiply_codes(node: &Node, b: &mut Builder, transposes: [bool; 2]) -> Re
         let unit = unit(node, b, &left, &right)?;
         return b.map([&sums, &unit], |[sum, unit]| real(sum) * unit);
     }
-    let (x, w) = (x.floats(node, b)?, w.floats(node, b)?);
+    let x = x.floats(node, b)?;
+    let w = w.floats(node, b)?;
     b.matmul(&x, &w)
 }
 

@@ -62,7 +62,8 @@ fn named_type(node: &Node, name: &str) -> Result<Option<DType>> {
 
 /// Input 0 with inputs 1 and 2 in shapes that broadcast to it. Whole blocks get an axis of their own.
 fn line_up(node: &Node, b: &mut Builder, dtype: DType) -> Result<(Value, Scaling)> {
-    let (x, scaling) = (node.input(0)?, Scaling::of(node, 1, 2, dtype)?);
+    let x = node.input(0)?;
+    let scaling = Scaling::of(node, 1, 2, dtype)?;
     if scaling.scale.rank() + scaling.zero.rank() == 0 {
         return Ok((x.clone(), scaling));
     }

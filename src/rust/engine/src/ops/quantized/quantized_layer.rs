@@ -23,7 +23,8 @@ fn unary(
 }
 
 fn binary(node: &Node, b: &mut Builder, f: Binary) -> Result<Value> {
-    let (x, y) = (real_input(node, b, 0)?, real_input(node, b, 3)?);
+    let x = real_input(node, b, 0)?;
+    let y = real_input(node, b, 3)?;
     let z = b.map([&x, &y], |[x, y]| x.binary(f, y))?;
     Scaling::per_tensor(node, 6, node.input(0)?.dtype())?.quantize(b, &z)
 }
@@ -84,14 +85,16 @@ fn global_average_pool(node: &Node, b: &mut Builder) -> Result<Value> {
 /// The output's scale and zero point come first, and then the parts.
 fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
     let first = node.input(2)?;
-    let (to, axis) = (Scaling::per_tensor(node, 0, first.dtype())?, first.axis(node.attr("axis")?)?);
+    let to = Scaling::per_tensor(node, 0, first.dtype())?;
+    let axis = first.axis(node.attr("axis")?)?;
     let part = |index| real_input(node, b, index).and_then(|part| to.quantize(b, &part));
     let parts: Vec<Value> = (2..node.input_count()).step_by(3).map(part).collect::<Result<_>>()?;
     b.concat(&parts, axis)
 }
 
 fn select(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, y) = (real_input(node, b, 1)?, real_input(node, b, 4)?);
+    let x = real_input(node, b, 1)?;
+    let y = real_input(node, b, 4)?;
     let z = b.map([node.input(0)?, &x, &y], |[test, x, y]| test.select(x, y))?;
     Scaling::per_tensor(node, 7, node.input(1)?.dtype())?.quantize(b, &z)
 }

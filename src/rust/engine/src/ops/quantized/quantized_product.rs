@@ -29,7 +29,8 @@ impl Along {
 
 /// `x - zero`: as int16, which holds any difference of bytes and has kernels of its own, or else as float32.
 fn subtract(b: &mut Builder, x: &Value, zero: &Value) -> Result<Value> {
-    let (dtype, zero) = (x.dtype(), zero.broadcast_to(x.shape())?);
+    let dtype = x.dtype();
+    let zero = zero.broadcast_to(x.shape())?;
     ensure!(dtype.bits() == 8 && dtype != DType::Bool, Model, "it cannot take {dtype}");
     ensure!(zero.dtype() == dtype, Model, "it has a zero point of {} for values of {dtype}", zero.dtype());
     if dtype.is_float() {
@@ -73,7 +74,8 @@ pub fn convolve_bytes(
 
 /// How many neighbouring groups should be multiplied as one, to fill a vector. Depthwise ones have their own kernel.
 fn groups_to_join(x: &Value, w: &Value, zero: &Value, groups: usize) -> usize {
-    let (filters, channels) = (w.shape()[0], w.shape()[1]);
+    let filters = w.shape()[0];
+    let channels = w.shape()[1];
     let is_sound = !w.is_empty()
         && filters.is_multiple_of(groups)
         && channels.checked_mul(groups) == Some(x.shape()[1])
@@ -119,7 +121,8 @@ fn centered(node: &Node, b: &mut Builder, index: usize, zero: usize, along: Alon
 /// The product of centred matrices: int32, unless either holds floats.
 fn multiply(b: &mut Builder, left: &Value, right: &Value) -> Result<Value> {
     if left.dtype().is_float() || right.dtype().is_float() {
-        let (left, right) = (b.cast(left, DType::F32)?, b.cast(right, DType::F32)?);
+        let left = b.cast(left, DType::F32)?;
+        let right = b.cast(right, DType::F32)?;
         return b.matmul(&left, &right);
     }
     let sums = b.matmul(left, right)?;
@@ -143,7 +146,8 @@ fn times_weights(node: &Node, b: &mut Builder, x: &Value, zero: &Value, right: [
     let is_symmetric = is_zero(b, &w_zero)?;
     let has_bytes = is_bytes(x, zero) && w.dtype() == DType::I8;
     if !(has_bytes && is_symmetric && w.is_constant() && w.rank() == 2 && !w.is_empty() && zero.len() == 1) {
-        let (left, right) = (subtract(b, x, zero)?, centered(node, b, right[0], right[1], Along::Columns)?);
+        let left = subtract(b, x, zero)?;
+        let right = centered(node, b, right[0], right[1], Along::Columns)?;
         return multiply(b, &left, &right);
     }
     w_zero.broadcast_to(w.shape())?;
@@ -223,7 +227,8 @@ fn qgemm_sums(node: &Node, b: &mut Builder) -> Result<Value> {
         let order = if node.attr_or(flag, false)? { [1, 0] } else { [0, 1] };
         Ok((x.permute(&order), zero_point(node, index + 2, x.dtype())?))
     };
-    let (left, right) = (side(0, "transA")?, side(3, "transB")?);
+    let left = side(0, "transA")?;
+    let right = side(3, "transB")?;
     if let Some(sums) = multiply_bytes(b, [&left.0, &right.0], [&left.1, &right.1])? {
         return Ok(sums);
     }
@@ -255,7 +260,8 @@ fn qgemm(node: &Node, b: &mut Builder) -> Result<Value> {
 fn conv_sums(node: &Node, b: &mut Builder, x: [usize; 2], w: [usize; 2]) -> Result<Value> {
     let is_single = node.optional(x[1])?.is_none_or(|zero| zero.len() == 1);
     ensure!(is_single, Model, "input {} must be a single number", x[1]);
-    let (codes, weights) = (node.input(x[0])?, node.input(w[0])?);
+    let codes = node.input(x[0])?;
+    let weights = node.input(w[0])?;
     let is_last = node.attr_or("channels_last", false)? && codes.rank() > 2;
     let channels_first = |x: &Value| if is_last { x.move_axis(x.rank() - 1, 1) } else { x.clone() };
     let zeros = [&zero_point(node, x[1], codes.dtype())?, &zero_point(node, w[1], weights.dtype())?];

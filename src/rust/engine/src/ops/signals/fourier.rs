@@ -75,12 +75,14 @@ fn transform(b: &mut Builder, x: &Value, roots: Roots, bins: usize) -> Result<Va
 }
 
 fn direct(b: &mut Builder, x: &Value, roots: Roots, bins: usize) -> Result<Value> {
-    let (samples, parts) = (x.shape()[x.rank() - 2], x.shape()[x.rank() - 1]);
+    let samples = x.shape()[x.rank() - 2];
+    let parts = x.shape()[x.rank() - 1];
     let powers: Vec<[f64; 2]> = (0..roots.n).map(|exponent| roots.power(exponent)).collect();
     let entry = |at: usize| {
-        let (row, bin) = (at / bins, at % bins);
+        let row = at / bins;
+        let bin = at % bins;
         let [re, im] = powers[row / parts * bin % roots.n];
-        if row % parts == 0 { [re, im] } else { [-im, re] }
+        if row.is_multiple_of(parts) { [re, im] } else { [-im, re] }
     };
     let entries = (0..samples * parts * bins).flat_map(entry);
     let basis = Value::constant(x.dtype(), &[samples * parts, bins * 2], entries)?;
@@ -91,7 +93,8 @@ fn direct(b: &mut Builder, x: &Value, roots: Roots, bins: usize) -> Result<Value
 
 /// Cooley and Tukey's method: the samples form a grid, which is transformed down and then across.
 fn factored(b: &mut Builder, x: &Value, roots: Roots, rows: usize) -> Result<Value> {
-    let (axis, columns) = (samples_axis(x), roots.n / rows);
+    let axis = samples_axis(x);
+    let columns = roots.n / rows;
     let flip = |grid: Value| grid.move_axis(axis, axis + 1);
     let whole = padded(b, x, axis, roots.n)?;
     let grid = flip(b.reshape(&whole, &ending(x, &[rows, columns, x.shape()[axis + 1]]))?);
@@ -104,7 +107,9 @@ fn factored(b: &mut Builder, x: &Value, roots: Roots, rows: usize) -> Result<Val
 
 /// Bluestein's method, for a prime length: a convolution with a chirp, done by transforms of a power of two.
 fn by_convolution(b: &mut Builder, x: &Value, roots: Roots) -> Result<Value> {
-    let (axis, n, len) = (samples_axis(x), roots.n, (2 * roots.n).next_power_of_two());
+    let axis = samples_axis(x);
+    let n = roots.n;
+    let len = (2 * roots.n).next_power_of_two();
     let chirp_at = |sample: usize| Roots { n: 2 * n, ..roots }.power(sample * sample);
     let chirp = Value::constant(x.dtype(), &[n, 2], (0..n).flat_map(chirp_at))?;
     let tap = |at: usize| {
@@ -140,15 +145,19 @@ fn dft(node: &Node, b: &mut Builder) -> Result<Value> {
         Some(axis) => read_number(b, axis, "axis")?.to_i64(),
         None => node.attr_or("axis", if node.opset() < 20 { 1 } else { -2 })?,
     };
-    let (axis, last) = (x.axis(axis)?, samples_axis(&x));
+    let axis = x.axis(axis)?;
+    let last = samples_axis(&x);
     ensure!(axis <= last, Model, "its last axis holds the parts of numbers, and cannot be transformed");
-    let (inverse, onesided) = (node.attr_or("inverse", false)?, node.attr_or("onesided", false)?);
-    let (samples, to_real) = (x.shape()[axis], inverse && onesided);
+    let inverse = node.attr_or("inverse", false)?;
+    let onesided = node.attr_or("onesided", false)?;
+    let samples = x.shape()[axis];
+    let to_real = inverse && onesided;
     let implied = if to_real { 2 * samples.saturating_sub(1) } else { samples };
     let n = node.optional(1)?.map_or(Ok(implied), |n| read_size(b, n, "length"))?;
     ensure!(n > 0, Model, "its length is 0");
 
-    let (half, roots) = (n / 2 + 1, Roots { n, inverse });
+    let half = n / 2 + 1;
+    let roots = Roots { n, inverse };
     let x = x.move_axis(axis, last).slice(last, 0, samples.min(if to_real { half } else { n }), 1);
     let y = if to_real {
         // Each bin also stands for its mirror image, unless it is its own.
@@ -164,9 +173,11 @@ fn dft(node: &Node, b: &mut Builder) -> Result<Value> {
 }
 
 fn stft(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (input, window) = (node.input(0)?, node.optional(2)?);
+    let input = node.input(0)?;
+    let window = node.optional(2)?;
     let x = signal(b, &if input.rank() == 2 { input.unsqueeze(2) } else { input.clone() })?;
-    let (axis, step) = (samples_axis(&x), read_size(b, node.input(1)?, "step")?);
+    let axis = samples_axis(&x);
+    let step = read_size(b, node.input(1)?, "step")?;
     let samples = x.shape()[axis];
     let implied = window.map_or(samples, Value::len);
     let n = node.optional(3)?.map_or(Ok(implied), |n| read_size(b, n, "frame length"))?;

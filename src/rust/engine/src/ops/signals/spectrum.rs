@@ -30,7 +30,9 @@ fn hamming_window(node: &Node, b: &mut Builder) -> Result<Value> {
 /// last corner falls one step short of the upper edge.
 fn mel_weight_matrix(node: &Node, b: &mut Builder) -> Result<Value> {
     let mut size = |index, what| read_size(b, node.input(index)?, what);
-    let (bands, length, rate) = (size(0, "count of bands")?, size(1, "length")?, size(2, "sample rate")?);
+    let bands = size(0, "count of bands")?;
+    let length = size(1, "length")?;
+    let rate = size(2, "sample rate")?;
     let mut edge = |index, what| read_number(b, node.input(index)?, what).map(|edge| edge.to_f64());
     let (lower, upper) = (edge(3, "lower edge")?, edge(4, "upper edge")?);
     ensure!(
@@ -44,7 +46,8 @@ fn mel_weight_matrix(node: &Node, b: &mut Builder) -> Result<Value> {
         (((lower + 700.0) * ratio - 700.0) * (length + 1) as f64 / rate as f64).floor()
     };
     let weight = |at: usize| {
-        let (bin, band) = ((at / bands) as f64, at % bands);
+        let bin = (at / bands) as f64;
+        let band = at % bands;
         let peak = corner(band + 1);
         let foot = corner(if bin < peak { band } else { band + 2 });
         if bin == peak { 1.0 } else { (1.0 - (bin - peak).abs() / (foot - peak).abs()).max(0.0) }

@@ -22,7 +22,8 @@ pub fn scaled_normal(
 
 /// RMSNormalization, from before ONNX had it.
 fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (gamma, epsilon) = (node.input(1)?, node.attr_or("epsilon", 1e-5)?);
+    let gamma = node.input(1)?;
+    let epsilon = node.attr_or("epsilon", 1e-5)?;
     let x = b.cast(node.input(0)?, gamma.dtype().compute_type().dtype())?;
     let axis = x.axis(node.attr_or("axis", -1)?)?;
     let y = scaled_normal(b, &x, axis, epsilon, false, gamma)?;
@@ -37,7 +38,8 @@ fn simplified(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 
 /// The simplified form, which does not `center`, has no `beta`, so its bias is one input earlier.
 fn skip(node: &Node, b: &mut Builder, center: bool) -> Result<Vec<Item>> {
-    let (x, epsilon) = (node.input_from_rank(0, 1)?, node.attr_or("epsilon", 1e-12)?);
+    let x = node.input_from_rank(0, 1)?;
+    let epsilon = node.attr_or("epsilon", 1e-12)?;
     let (beta, bias) =
         if center { (node.optional(3)?, node.optional(4)?) } else { (None, node.optional(3)?) };
     let sum = plus(b, x, bias)?;
@@ -70,9 +72,11 @@ fn embed(node: &Node, b: &mut Builder, quantized: bool) -> Result<Vec<Item>> {
         let x = ids.map_or(Ok(whole.clone()), |ids| table_rows(b, whole, ids))?;
         if quantized { Scaling::of(node, index + 6, index + 11, x.dtype())?.dequantize(b, &x) } else { Ok(x) }
     };
-    let (sum, positions) = (read(2, Some(words))?, read(3, Some(&positions))?);
+    let sum = read(2, Some(words))?;
+    let positions = read(3, Some(&positions))?;
     let segments = node.optional(1)?.map(|segments| read(4, Some(segments))).transpose()?;
-    let (gamma, beta) = (read(5, None)?, read(6, None)?);
+    let gamma = read(5, None)?;
+    let beta = read(6, None)?;
     let sum = plus(b, &sum, Some(&positions))?;
     let sum = plus(b, &sum, segments.as_ref())?;
     let y = scaled_normal(b, &sum, 2, node.attr_or("epsilon", 1e-12)?, true, &gamma)?;

@@ -56,7 +56,8 @@ fn epsilon(node: &Node) -> Result<f64> {
 
 /// The statistics are never less precise than float32, whatever `stash_type` says.
 fn layer_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (x, epsilon) = (node.input(0)?, epsilon(node)?);
+    let x = node.input(0)?;
+    let epsilon = epsilon(node)?;
     let axis = x.axis(node.attr_or("axis", -1)?)?;
     let normal = normalize(b, x, axis, epsilon, true)?;
     let mut outputs = vec![affine(b, &normal, node.input(1)?, node.optional(2)?)?.into()];
@@ -69,7 +70,8 @@ fn layer_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 
 /// The result has the type of the scale.
 fn rms_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, scale) = (node.input(0)?, node.input(1)?);
+    let x = node.input(0)?;
+    let scale = node.input(1)?;
     let normal = normalize(b, x, x.axis(node.attr_or("axis", -1)?)?, epsilon(node)?, false)?;
     let normal = b.cast_unrounded(&normal, scale.dtype())?;
     affine(b, &normal, scale, None)
@@ -96,7 +98,8 @@ pub fn normalize_groups(
         ensure!(value.len() == entries, Model, "input {index} has {} values, not {entries}", value.len());
         Ok(b.reshape(value, &[groups, entries / groups])?.aligned(1, grouped.rank()))
     };
-    let (scale, bias) = (parameter(1)?, parameter(2)?);
+    let scale = parameter(1)?;
+    let bias = parameter(2)?;
     let y = if x.layout().is_dense() {
         let normal = normalize(b, &grouped, 2, epsilon, true)?;
         affine(b, &normal, &scale, Some(&bias))?
@@ -116,7 +119,8 @@ fn instance_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Opset 18 scales each group, and opset 21 each channel.
 fn group_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (channels, groups) = (node.input_from_rank(0, 2)?.shape()[1], node.attr("num_groups")?);
+    let channels = node.input_from_rank(0, 2)?.shape()[1];
+    let groups = node.attr("num_groups")?;
     let per_group = node.opset() < 21 && node.input(1)?.len() == groups;
     normalize_groups(node, b, node.input(0)?, groups, if per_group { groups } else { channels })
 }
@@ -124,8 +128,10 @@ fn group_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
 /// In training it uses the batch's own statistics, and also gives the updated running ones. Before opset 14,
 /// asking for those is what marks training.
 fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
-    let (x, epsilon) = (node.input_from_rank(0, 1)?, epsilon(node)?);
-    let (wide, rank) = (x.dtype().compute_type().dtype(), x.rank());
+    let x = node.input_from_rank(0, 1)?;
+    let epsilon = epsilon(node)?;
+    let wide = x.dtype().compute_type().dtype();
+    let rank = x.rank();
     // The axes that the parameters cover. A vector is one channel.
     let covered = 1..if node.attr_or("spatial", true)? { rank.min(2) } else { rank };
     let shape = &x.shape()[covered.clone()];
@@ -135,7 +141,9 @@ fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
             .map(|value| value.aligned(1, rank))
             .map_err(|e| e.at(format!("input {index}")))
     };
-    let (scale, bias, running) = (parameter(1)?, parameter(2)?, (parameter(3)?, parameter(4)?));
+    let scale = parameter(1)?;
+    let bias = parameter(2)?;
+    let running = (parameter(3)?, parameter(4)?);
     let trains =
         node.attr_or("training_mode", node.opset() < 14 && (1..5).any(|output| node.wants(output)))?;
     let (mean, variance) = if trains {
@@ -153,7 +161,8 @@ fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     })?;
     let mut outputs = vec![affine(b, x, &factor, Some(&shift))?];
     if trains {
-        let (momentum, like) = (node.attr_or("momentum", 0.9)?, node.input(3)?);
+        let momentum = node.attr_or("momentum", 0.9)?;
+        let like = node.input(3)?;
         for (old, new) in [(&running.0, &mean), (&running.1, &variance)] {
             let mixed =
                 b.map([old, new], |[old, new]| (old * momentum + new * (1.0 - momentum)).cast(like.dtype()))?;
@@ -166,7 +175,8 @@ fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 
 /// Where the norm is 0, so is the result.
 fn lp_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, p) = (node.input(0)?, node.attr_or("p", 2i64)?);
+    let x = node.input(0)?;
+    let p = node.attr_or("p", 2i64)?;
     ensure!(p == 1 || p == 2, Model, "`p` is {p}, not 1 or 2");
     let powers = b.map([x], |[x]| if p == 1 { x.abs() } else { x * x })?;
     let sum = b.reduce(Reduction::Sum, &powers, &[x.axis(node.attr_or("axis", -1)?)?])?;
@@ -191,10 +201,14 @@ fn mean_variance_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
 
 /// Each element is damped by the squares of its neighbours along the channels.
 fn local_response_normalization(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, size) = (node.input_from_rank(0, 2)?, node.attr::<usize>("size")?);
+    let x = node.input_from_rank(0, 2)?;
+    let size = node.attr::<usize>("size")?;
     ensure!(size > 0, Model, "its size is 0");
-    let (alpha, beta) = (node.attr_or("alpha", 1e-4)? / size as f64, node.attr_or("beta", 0.75)?);
-    let (bias, channels, rank) = (node.attr_or("bias", 1.0)?, x.shape()[1], x.rank());
+    let alpha = node.attr_or("alpha", 1e-4)? / size as f64;
+    let beta = node.attr_or("beta", 0.75)?;
+    let bias = node.attr_or("bias", 1.0)?;
+    let channels = x.shape()[1];
+    let rank = x.rank();
     if x.is_empty() {
         return Ok(x.clone());
     }

@@ -71,7 +71,8 @@ fn position_of(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
 fn cumulative(node: &Node, b: &mut Builder, op: Reduction) -> Result<Value> {
     let x = node.input(0)?;
     let axis = read_number(b, node.input(1)?, "axis")?.to_i64();
-    let (axis, backwards) = (x.axis(axis)?, node.attr_or("reverse", false)?);
+    let axis = x.axis(axis)?;
+    let backwards = node.attr_or("reverse", false)?;
     let turn = |x: &Value| if backwards { x.reverse(axis) } else { x.clone() };
     let totals = b.rows(RowOp::Scan(op), &turn(x), axis)?;
     if !node.attr_or("exclusive", false)? || x.is_empty() {

@@ -11,7 +11,8 @@ fn along_axis(
     b: &mut Builder,
     f: fn(&mut Builder, &Value, usize) -> Result<Value>,
 ) -> Result<Value> {
-    let (x, flattens) = (node.input(0)?, node.opset() < 13);
+    let x = node.input(0)?;
+    let flattens = node.opset() < 13;
     let axis = node.attr_or("axis", if flattens { 1 } else { -1 })?;
     let axis = if flattens && axis == x.rank() as i64 { x.rank() } else { x.axis(axis)? };
     if x.is_empty() {
@@ -33,7 +34,8 @@ fn hardmax(b: &mut Builder, x: &Value, axis: usize) -> Result<Value> {
 
 /// The weighted loss of `log_probs`, `[batch, classes, ..]`, for the node's labels, `[batch, ..]`.
 fn likelihood_loss(node: &Node, b: &mut Builder, log_probs: &Value) -> Result<Value> {
-    let (labels, shape) = (node.input(1)?, log_probs.shape());
+    let labels = node.input(1)?;
+    let shape = log_probs.shape();
     let fits = labels.shape() == [&shape[..1], &shape[2..]].concat();
     ensure!(fits, Model, "labels of shape {} do not fit scores of {}", show(labels.shape()), show(shape));
     let counts = match node.attr_opt::<i64>("ignore_index")? {
@@ -59,7 +61,8 @@ fn likelihood_loss(node: &Node, b: &mut Builder, log_probs: &Value) -> Result<Va
         "sum" => total(b, &losses),
         "mean" => {
             let weights = b.map([&counts, &weights], |[counts, weight]| counts.select(weight, 0))?;
-            let (loss, weight) = (total(b, &losses)?, total(b, &weights)?);
+            let loss = total(b, &losses)?;
+            let weight = total(b, &weights)?;
             b.map([&loss, &weight], |[loss, weight]| loss / weight)
         }
         other => bail!(Model, "`{other}` is not a known reduction"),

@@ -30,8 +30,8 @@ impl Pool {
         let pool = attribute_list(node, &["pool_strings", "pool_int64s"])?;
         let tokens = Positions::of(&pool);
         let numbers: Vec<usize> = tokens.find(&pool).collect();
-        let (starts, indexes): (Vec<usize>, Vec<usize>) =
-            (node.attr("ngram_counts")?, node.attr("ngram_indexes")?);
+        let starts: Vec<usize> = node.attr("ngram_counts")?;
+        let indexes: Vec<usize> = node.attr("ngram_indexes")?;
         let mut grams = Vec::new();
         for (length, &start) in (1..).zip(&starts) {
             let part = numbers.get(start..starts.get(length).copied().unwrap_or(numbers.len()));
@@ -49,7 +49,8 @@ impl Pool {
         );
 
         let width = indexes.iter().max().map_or(0, |last| last + 1);
-        let (mode, given) = (node.attr("mode")?, node.attr_or::<&[f32]>("weights", &[])?);
+        let mode = node.attr("mode")?;
+        let given = node.attr_or::<&[f32]>("weights", &[])?;
         ensure!(["TF", "IDF", "TFIDF"].contains(&mode), Model, "`{mode}` is not a known mode");
         let mut weights = Vec::new();
         if mode != "TF" && !given.is_empty() {
@@ -63,8 +64,8 @@ impl Pool {
             weights = listed(width, std::iter::repeat_n(1.0, width));
             indexes.iter().zip(given).for_each(|(&column, &weight)| weights[column] = weight);
         }
-        let (shortest, longest): (usize, usize) =
-            (node.attr("min_gram_length")?, node.attr("max_gram_length")?);
+        let shortest: usize = node.attr("min_gram_length")?;
+        let longest: usize = node.attr("max_gram_length")?;
         ensure!((1..=longest).contains(&shortest), Model, "it has no length from {shortest} to {longest}");
         Ok(Self {
             tokens,
@@ -99,10 +100,12 @@ impl Pool {
 }
 
 fn tf_idf_vectorizer(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, pool) = (node.input(0)?, node.prepared(|| Pool::read(node))?);
+    let x = node.input(0)?;
+    let pool = node.prepared(|| Pool::read(node))?;
     pool.tokens.require_fit(x.dtype())?;
     ensure!(x.rank() <= 2, Model, "its input has shape {}, not rows x tokens", show(x.shape()));
-    let (len, width) = (x.shape().last().copied().unwrap_or(1), pool.width);
+    let len = x.shape().last().copied().unwrap_or(1);
+    let width = pool.width;
     let shape = [&x.shape()[..x.rank().saturating_sub(1)], &[width]].concat();
     let scores = b.host(&[x], move |inputs| {
         let tokens = listed(inputs[0].len(), pool.tokens.find(&inputs[0]));

@@ -33,7 +33,8 @@ pub fn text_len(x: &Tensor) -> usize {
 }
 
 fn concat(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (x, y) = (strings(node, 0)?, strings(node, 1)?);
+    let x = strings(node, 0)?;
+    let y = strings(node, 1)?;
     let shape = broadcast_shapes([x.shape(), y.shape()].into_iter())?;
     let joined = b.host(&[&x.broadcast_to(&shape)?, &y.broadcast_to(&shape)?], move |inputs| {
         let joined = inputs[0].strings().iter().zip(inputs[1].strings()).map(|(x, y)| [&x[..], y].concat());
@@ -60,7 +61,8 @@ fn split(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let delimiter = node.attr_or("delimiter", "")?.to_owned();
     let limit = usize::try_from(node.attr_or("maxsplit", -1i64)?).map_or(usize::MAX, |cuts| cuts + 1);
     let outputs = b.host(&[strings(node, 0)?], move |inputs| {
-        let (x, rows) = (&inputs[0], inputs[0].strings().iter().map(|text| parts(text, &delimiter, limit)));
+        let x = &inputs[0];
+        let rows = inputs[0].strings().iter().map(|text| parts(text, &delimiter, limit));
         let counts =
             Tensor::from_values(DType::I64, x.shape(), rows.clone().map(|row| heeding(row).count()))?;
         let width = counts.as_slice::<i64>().iter().max().map_or(0, |&most| most as usize);
@@ -115,7 +117,8 @@ fn normalizer(node: &Node, b: &mut Builder) -> Result<Value> {
 /// RE2's syntax in that of the `regex` crate. In RE2 the short classes are ASCII, `\Q` quotes, and a class has
 /// neither classes nor set operations inside it.
 pub fn from_re2(pattern: &str) -> String {
-    let (mut out, mut rest) = (String::new(), pattern);
+    let mut out = String::new();
+    let mut rest = pattern;
     // Where the open class's first member is, which may be `]`.
     let mut class: Option<usize> = None;
     while let Some(first) = rest.chars().next() {

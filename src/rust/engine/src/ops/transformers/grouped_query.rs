@@ -12,7 +12,8 @@ use crate::tensor::{Layout, checked_len};
 
 /// In heads. Without keys, input 0 holds all three side by side.
 fn queries_keys_values(node: &Node, b: &mut Builder) -> Result<[Value; 3]> {
-    let (heads, groups): (usize, usize) = (node.attr("num_heads")?, node.attr("kv_num_heads")?);
+    let heads: usize = node.attr("num_heads")?;
+    let groups: usize = node.attr("kv_num_heads")?;
     if node.item(1).is_none() {
         let all = split_heads(b, node.input(0)?, heads + 2 * groups)?;
         return Ok(
@@ -20,7 +21,8 @@ fn queries_keys_values(node: &Node, b: &mut Builder) -> Result<[Value; 3]> {
         );
     }
     let q = split_heads(b, node.input(0)?, heads)?;
-    let (k, v) = (split_heads(b, node.input(1)?, groups)?, split_heads(b, node.input(2)?, groups)?);
+    let k = split_heads(b, node.input(1)?, groups)?;
+    let v = split_heads(b, node.input(2)?, groups)?;
     let is_like_q = |x: &Value| [0, 2].iter().all(|&axis| x.shape()[axis] == q.shape()[axis]);
     ensure!(
         is_like_q(&k) && is_like_q(&v),

@@ -64,12 +64,15 @@ fn self_attention(
         ensure!(!node.attr_or(option, false)?, Unsupported, "its `{option}` is not supported");
     }
     let &[_, _, width] = qkv.shape() else { bail!(Model, "its input is not batch x tokens x features") };
-    let (heads, sizes) = (node.attr("num_heads")?, node.attr_or("qkv_hidden_sizes", vec![width / 3; 3])?);
+    let heads = node.attr("num_heads")?;
+    let sizes = node.attr_or("qkv_hidden_sizes", vec![width / 3; 3])?;
     let fits = sizes.len() == 3 && sizes.iter().sum::<usize>() == width;
     ensure!(fits, Model, "it cannot split {width} features into queries, keys and values of {sizes:?}");
     let mut part =
         |index: usize| split_heads(b, &qkv.slice(2, sizes[..index].iter().sum(), sizes[index], 1), heads);
-    let (q, mut k, mut v) = (part(0)?, part(1)?, part(2)?);
+    let q = part(0)?;
+    let mut k = part(1)?;
+    let mut v = part(2)?;
 
     let mut outputs = Vec::new();
     if node.item(past).is_some() || node.wants(1) {
@@ -107,7 +110,9 @@ fn quantized_attention(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
 /// Queries, keys and values in heads, with their biases. One input with five axes may hold several of them, and
 /// keys and values with four axes come from a cache, where they have their biases already.
 fn unpack(node: &Node, b: &mut Builder) -> Result<Vec<Value>> {
-    let (heads, mut parts, mut used) = (node.attr("num_heads")?, Vec::new(), 0);
+    let heads = node.attr("num_heads")?;
+    let mut parts = Vec::new();
+    let mut used = 0;
     for index in 0..3 {
         let Some(x) = node.optional(index)? else { continue };
         let unpacked = match *x.shape() {

@@ -65,7 +65,8 @@ fn rotary_embedding(node: &Node, b: &mut Builder) -> Result<Value> {
 fn microsoft_rotary_embedding(node: &Node, b: &mut Builder) -> Result<Value> {
     ensure!(!node.attr_or("is_packed_batching", false)?, Unsupported, "packed batches are not supported");
     ensure!(node.attr_or("scale", 1.0)? == 1.0, Unsupported, "a `scale` other than 1 is not supported");
-    let (x, mut positions) = (node.input_from_rank(0, 3)?, node.input(1)?.clone());
+    let x = node.input_from_rank(0, 3)?;
+    let mut positions = node.input(1)?.clone();
     if positions.rank() < 2 && positions.len() == 1 {
         let steps = Value::iota(DType::I32, x.shape()[x.rank() - 2])?;
         positions = b.map([&positions, &steps], |[first, step]| first.cast(DType::I32) + step)?;
