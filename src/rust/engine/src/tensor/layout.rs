@@ -75,6 +75,11 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied()).filter(|&(size, _)| size > 1)
     }
 
+    /// Whether every offset is a multiple of `elements`.
+    pub fn is_aligned_to(&self, elements: isize) -> bool {
+        self.offset % elements == 0 && self.moving_axes().all(|(_, stride)| stride % elements == 0)
+    }
+
     /// Row-major with no gaps, from any offset.
     pub fn is_dense(&self) -> bool {
         let next = |expected, (size, stride)| (stride == expected).then(|| stride * size as isize);

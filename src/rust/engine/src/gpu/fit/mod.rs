@@ -1,0 +1,4 @@
+//! Changes a program to suit a device, before any kernel is chosen.
+
+pub mod split;
+pub mod storage;

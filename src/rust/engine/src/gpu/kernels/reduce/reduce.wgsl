@@ -1,0 +1,60 @@
+// Sums, products, extremes and their positions.
+// A cluster of 1 to 128 invocations takes each output, and its members stride through the reduced elements.
+// Their partial results meet within each subgroup, or else in a tree in shared memory.
+
+#include "bindings"
+#include "epilogue"
+#include "tree"
+
+fn combine(a: ${type}, b: ${type}) -> ${type} {
+    return ${combine};
+}
+
+#if gives_position
+struct Partial {
+    value: ${type},
+    position: i32,
+}
+
+fn is_same(a: ${type}, b: ${type}) -> bool {
+    return equal_${type}(a, b) != 0${" || (is_nan_" ~ type ~ "(a) && is_nan_" ~ type ~ "(b))" if type[0] == "f" else ""};
+}
+
+fn merge(a: Partial, b: Partial) -> Partial {
+    let best = combine(a.value, b.value);
+    let takes_a = is_same(a.value, best) && (a.position < b.position || !is_same(b.value, best));
+    return Partial(best, select(b.position, a.position, takes_a));
+}
+#else
+alias Partial = ${type};
+
+fn merge(a: Partial, b: Partial) -> Partial {
+    return combine(a, b);
+}
+#endif
+
+#if has_subgroups is defined
+fn merge_subgroup(own: Partial) -> Partial {
+    return subgroupAdd(own);
+}
+#endif
+
+@compute @workgroup_size(${threads})
+fn main(id: Invocation) {
+    let thread = i32(id.thread);
+    let output = group_index(id) * CLUSTERS + cluster_of(thread);
+    let position = min(output, p.rows * p.columns - 1);
+    let row = quotient(position, p.columns);
+    let column = position - row * p.columns;
+    let places = locate(row);
+
+    var own = ${"Partial(" ~ identity ~ ", p.len)" if gives_position else identity};
+    for (var index = member_of(thread); index < p.len; index += ${cluster}) {
+        let x = load_v0(places.v0 + reduced(index), column);
+        own = merge(own, ${"Partial(x, index)" if gives_position else "x"});
+    }
+    let total = cluster_total(id, own);
+    if output == position && member_of(thread) == 0 {
+        finish(places, column, total${".position" if gives_position else ""});
+    }
+}
