@@ -43,7 +43,7 @@ check_count <- function(value, call = caller_env()) {
   }
 }
 
-need_package <-  function(package, purpose, call = caller_env()) {
+need_package <- function(package, purpose, call = caller_env()) {
   if (!requireNamespace(package, quietly = TRUE)) {
     hint <- sprintf("Install it with `install.packages(\"%s\")`.", package)
     abort_as("input", sprintf("%s needs the %s package.", purpose, package), hint, call)

@@ -17,7 +17,7 @@ numbered_classes <- function(answer, levels) {
     return(levels %||% sort_labels(answer$label))
   }
   width <- ncol(answer$scores) %||% 0
-  count <- if (width > 1) width else if (is.null(answer$label)) 2 else length(levels)
+  count <- class_count(answer, width, levels)
   if (count == 0) {
     # As for a detector of outliers, which says -1 or 1.
     return(sort_labels(format(answer$label, scientific = FALSE, trim = TRUE)))
@@ -28,6 +28,17 @@ numbered_classes <- function(answer, levels) {
     abort_as("input", problem, hint)
   }
   as.character(seq_len(count) - 1L)
+}
+
+# One score with no label stands for two classes. It is 0 where nothing tells.
+class_count <- function(answer, width, levels) {
+  if (width > 1) {
+    width
+  } else if (is.null(answer$label)) {
+    2
+  } else {
+    length(levels)
+  }
 }
 
 label_numbers <- function(labels) suppressWarnings(as.numeric(labels))

@@ -18,25 +18,36 @@ text_column <- function(column, name, input, na_string) {
 }
 
 number_column <- function(column, name, input, is_alone) {
-  if (is_text(column)) {
-    if (!all(is.na(column))) {
-      what <- if (is.factor(column)) "is a factor" else "is text"
-      refuse_column(name, input, what, text_hint(column))
-    }
-  } else if (!is.numeric(column) && !is.logical(column)) {
-    hint <- "Convert it to the numbers that the model learnt."
-    refuse_column(name, input, paste("is", class_of(column)), hint)
-  }
+  check_holds_numbers(column, name, input)
   numbers <- as_numbers(column, keeps_64_bits = is_alone && input$kind == "integer")
   if (input$kind %in% c("integer", "logical")) {
-    unfit <- which(is.na(numbers) | numbers != round(numbers))
-    if (length(unfit) > 0) {
-      row <- (unfit[[1]] - 1) %% NROW(numbers) + 1
-      refuse_column(name, input, sprintf("has %s in row %d", as.character(numbers[unfit[1]]), row))
-    }
+    check_whole_numbers(numbers, name, input)
   }
   numbers
 }
+
+# A column of text passes if it has nothing but `NA`.
+check_holds_numbers <- function(column, name, input) {
+  if (is_text(column) && !all(is.na(column))) {
+    what <- if (is.factor(column)) "is a factor" else "is text"
+    refuse_column(name, input, what, text_hint(column))
+  }
+  if (!is_text(column) && !is.numeric(column) && !is.logical(column)) {
+    hint <- "Convert it to the numbers that the model learnt."
+    refuse_column(name, input, paste("is", class_of(column)), hint)
+  }
+}
+
+check_whole_numbers <- function(numbers, name, input) {
+  unfit <- which(is.na(numbers) | numbers != round(numbers))
+  if (length(unfit) > 0) {
+    value <- as.character(numbers[unfit[[1]]])
+    refuse_column(name, input, sprintf("has %s in row %d", value, row_of(unfit[[1]], numbers)))
+  }
+}
+
+# The row of an element of a column, which may be a matrix.
+row_of <- function(place, column) (place - 1) %% NROW(column) + 1
 
 class_of <- function(x) paste("of class", c(setdiff(class(x[0]), "AsIs"), typeof(x))[[1]])
 
@@ -47,7 +58,7 @@ text_hint <- function(column) {
   if (length(odd) == 0) {
     return("If its labels are the numbers, convert it with `as.numeric(as.character(x))`.")
   }
-  row <- (odd[[1]] - 1) %% NROW(column) + 1
+  row <- row_of(odd[[1]], column)
   sprintf("Row %d has %s, which is not a number.", row, encodeString(texts[odd[[1]]], quote = "\""))
 }
 

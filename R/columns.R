@@ -4,27 +4,36 @@
 # All columns are checked first, so that no error waits for the last batch.
 table_feed <- function(model, newdata, columns, na_string) {
   inputs <- describe_inputs(model)
-  is_array <- is.atomic(newdata) && length(dim(newdata)) >= 2
-  is_whole <- is_array && length(inputs) == 1 && (is.null(columns) || !is.matrix(newdata))
-  if (is_whole) {
-    check_argument(columns, is.null(columns), "`NULL` for an array of rank 3 or more")
-    picked <- list(list(newdata = newdata))
-  } else if (length(inputs) == 1) {
-    picked <- list(columns_in_order(as_table(newdata), inputs[[1]], columns))
-  } else {
-    has_columns <- is.list(newdata) || is_array
-    check_argument(newdata, has_columns, "a table with a column for each of the model's inputs")
-    picked <- columns_by_name(as_table(newdata), names(inputs), columns)
-  }
-  parts <- Map(checked_columns, picked, inputs, na_string)
+  parts <- Map(checked_columns, pick_columns(newdata, inputs, columns), inputs, na_string)
   names(parts) <- names(inputs)
   row_size <- sum(vapply(unlist(parts, recursive = FALSE), row_length, numeric(1)))
   list(
     count = NROW(parts[[1]][[1]]),
     take = function(rows) Map(input_rows, parts, inputs, list(rows)),
-    # Activations are taken to grow with the weights, of which trees have none.
-    size = max(floor(min(16384, 2^22 / row_size, max(2^31 / model$weight_bytes, 16))), 1)
+    size = good_batch_size(row_size, model$weight_bytes)
   )
+}
+
+# For each input, the named list of its columns.
+pick_columns <- function(newdata, inputs, columns) {
+  is_array <- is.atomic(newdata) && length(dim(newdata)) >= 2
+  if (length(inputs) > 1) {
+    has_columns <- is.list(newdata) || is_array
+    check_argument(newdata, has_columns, "a table with a column for each of the model's inputs")
+    return(columns_by_name(as_table(newdata), names(inputs), columns))
+  }
+  if (is_array && (is.null(columns) || !is.matrix(newdata))) {
+    check_argument(columns, is.null(columns), "`NULL` for an array of rank 3 or more")
+    return(list(list(newdata = newdata)))
+  }
+  list(columns_in_order(as_table(newdata), inputs[[1]], columns))
+}
+
+good_batch_size <- function(row_size, weight_bytes) {
+  by_inputs <- 2^22 / row_size
+  # Activations are taken to grow with the weights, of which trees have none.
+  by_activations <- max(2^31 / weight_bytes, 16)
+  max(floor(min(16384, by_inputs, by_activations)), 1)
 }
 
 describe_inputs <- function(model) {
@@ -55,13 +64,17 @@ as_table <- function(newdata) {
   is_table <- is.data.frame(newdata) || is.list(newdata) && rlang::is_named(newdata)
   check_argument(newdata, is_table, "a data frame, a matrix or a named list of columns")
   table <- rlang::set_names(.subset(newdata, seq_along(newdata)), rlang::names2(newdata))
+  check_equal_rows(table)
+  table
+}
+
+check_equal_rows <- function(table) {
   counts <- vapply(table, NROW, numeric(1))
   if (any(counts != counts[1])) {
     both <- c(1, which.max(counts != counts[1]))
     shown <- paste(sprintf("`%s` has %d", names(table)[both], counts[both]), collapse = " and ")
     abort_as("input", sprintf("The columns of `newdata` differ in their rows: %s.", shown))
   }
-  table
 }
 
 columns_in_order <- function(table, input, columns) {

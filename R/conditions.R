@@ -38,6 +38,8 @@ quoted <- function(names) {
   toString(c(shown, if (length(names) > 20) sprintf("and %d more", length(names) - 20)))
 }
 
+show_dim <- function(sizes) paste(sprintf("%.0f", sizes), collapse = " x ")
+
 # The engine returns its errors as values, since raising one there would skip its clean-up.
 from_engine <- function(result, call = caller_env()) {
   if (inherits(result, "vulkonnx_failure")) {

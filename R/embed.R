@@ -71,24 +71,27 @@ onnx_embed <- function(model, texts, pooling = NULL, normalize = TRUE, batch_siz
     }
     tokens <- tokens_for(model, texts, batch_size, max_length, tokenizer)
     how <- embedding_steps(model, tokenizer, output, pooling, prompt)
-    # With nothing to embed, one token shows how wide an embedding is.
-    is_empty <- length(tokens$batches) == 0
-    parts <- run_batches(
-      model,
-      batches = if (is_empty) list(1L) else tokens$batches,
-      take = function(rows) if (is_empty) list(tokens$pad) else tokens$ids[rows],
-      work = embed_batch,
-      how = c(how, list(pad = tokens$pad, normalize = normalize)),
-      parallel = parallel,
-      name = "Embedding"
-    )
-    embeddings <- matrix(NA_real_, length(texts), ncol(parts[[1]]))
-    for (index in seq_along(tokens$batches)) {
-      embeddings[tokens$batches[[index]], ] <- parts[[index]]
-    }
+    how <- c(how, list(pad = tokens$pad, normalize = normalize))
+    embeddings <- embed_tokens(model, tokens, length(texts), how, parallel)
     rownames(embeddings) <- names(texts)
     embeddings
   })
+}
+
+# A matrix of `count` rows, which are `NA` where they are in no batch.
+embed_tokens <- function(model, tokens, count, how, parallel) {
+  if (length(tokens$batches) == 0) {
+    # With nothing to embed, one token shows how wide an embedding is.
+    sample <- settled(embed_batch(list(tokens$pad), model, how))
+    return(matrix(NA_real_, count, ncol(sample)))
+  }
+  take <- function(rows) tokens$ids[rows]
+  parts <- run_batches(model, tokens$batches, take, embed_batch, how, parallel, "Embedding")
+  embeddings <- matrix(NA_real_, count, ncol(parts[[1]]))
+  for (index in seq_along(parts)) {
+    embeddings[tokens$batches[[index]], ] <- parts[[index]]
+  }
+  embeddings
 }
 
 # The `output` to read, its `pooling`, the tokens that the pooling `skips`, the `modules` after it
@@ -147,18 +150,29 @@ embed_batch <- function(ids, model, how) {
 }
 
 embeddings_of <- function(states, ids, inputs, how) {
-  shape <- dim(states) %||% length(states)
-  is_pooled <- length(shape) == 2 && shape[[1]] == length(ids)
-  has_tokens <- length(shape) == 3 && all(shape[1:2] == dim(inputs$input_ids))
-  if (!is.double(states) || is.data.frame(states) || !(is_pooled || has_tokens)) {
-    problem <- sprintf("Output `%s` has shape %s.", how$output, paste(shape, collapse = " x "))
-    abort_as("input", c(problem, x = "An embedding needs a vector for each text or each token."))
+  check_states(states, dim(inputs$input_ids), how$output)
+  counts <- lengths(ids)
+  if (length(dim(states)) == 2) {
+    pooled <- states
+    pooled[counts == 0, ] <- 0
+  } else {
+    pooled <- pool_tokens(states, counts, how$pooling, how$skips)
+    pooled[counts <= how$skips, ] <- 0
   }
-  pooled <- if (is_pooled) states else pool_tokens(states, lengths(ids), how$pooling, how$skips)
-  pooled[lengths(ids) <= if (is_pooled) 0 else how$skips, ] <- 0
   embeddings <- Reduce(apply_module, how$modules, pooled)
   embeddings <- embeddings[, seq_len(min(ncol(embeddings), how$width)), drop = FALSE]
   if (how$normalize) unit_rows(embeddings) else embeddings
+}
+
+# `ids_shape` is texts x tokens.
+check_states <- function(states, ids_shape, name) {
+  shape <- shape_of(states)
+  is_pooled <- length(shape) == 2 && shape[[1]] == ids_shape[[1]]
+  has_tokens <- length(shape) == 3 && all(shape[1:2] == ids_shape)
+  if (!is.double(states) || is.data.frame(states) || !(is_pooled || has_tokens)) {
+    problem <- sprintf("Output `%s` has shape %s.", name, show_dim(shape))
+    abort_as("input", c(problem, x = "An embedding needs a vector for each text or each token."))
+  }
 }
 
 # `states` is texts x tokens x features, and the first `counts` tokens of each text are its own.

@@ -119,48 +119,62 @@ check_takes_ids <- function(model) {
 answer_prompts <- function(model, parts, prompts, how, parallel) {
   places <- which(lengths(prompts) > 0)
   ids <- from_engine(engine_prompt_tokens(parts, prompts[places], places))
-  # Only sampling moves R's generator.
-  seeds <- if (how$temperature > 0 && is.null(how$choices)) {
-    sample.int(.Machine$integer.max, length(prompts), replace = TRUE)[places]
-  } else {
-    integer(length(ids))
-  }
+  seeds <- sampling_seeds(length(prompts), how)[places]
   take <- function(rows) list(ids = ids[rows], seeds = seeds[rows])
+  answer_here <- function(rows) answer_batch(take(rows), parts, how)
   if (is.null(how$stream)) {
     batches <- from_engine(engine_prompt_batches(parts, lengths(ids), how))
     results <- if (parallel) {
       run_batches(model, batches, take, generate_batch, how, parallel, "Generating")
     } else {
-      with_progress(batches, function(rows) answer_batch(take(rows), parts, how), "Generating")
+      with_progress(batches, answer_here, "Generating")
     }
   } else {
     batches <- as.list(seq_along(ids))
-    results <- lapply(batches, function(rows) answer_batch(take(rows), parts, how))
+    results <- lapply(batches, answer_here)
   }
   replace(rep(NA_character_, length(prompts)), places[unlist(batches)], unlist(results))
+}
+
+# Only sampling moves R's generator.
+sampling_seeds <- function(count, how) {
+  samples <- how$temperature > 0 && is.null(how$choices)
+  if (samples) sample.int(.Machine$integer.max, count, replace = TRUE) else integer(count)
 }
 
 generate_batch <- function(batch, model, how) answer_batch(batch, generation_parts(model), how)
 
 answer_batch <- function(batch, parts, how) {
   if (!is.null(how$choices)) {
-    answers <- how$choices[from_engine(engine_choose(parts, batch$ids, how))]
-    if (!is.null(how$stream)) {
-      how$stream(answers)
-    }
-    return(answers)
+    return(choose_answers(batch, parts, how))
   }
   running <- from_engine(engine_begin_generation(parts, batch$ids, batch$seeds, how))
   on.exit(engine_end_generation(running))
   if (is.null(how$stream)) {
-    return(from_engine(engine_continue_generation(parts, running, TRUE)))
+    from_engine(engine_continue_generation(parts, running, TRUE))
+  } else {
+    stream_answer(parts, running, how$stream)
   }
+}
+
+choose_answers <- function(batch, parts, how) {
+  answers <- how$choices[from_engine(engine_choose(parts, batch$ids, how))]
+  if (!is.null(how$stream)) {
+    how$stream(answers)
+  }
+  answers
+}
+
+stream_answer <- function(parts, running, stream) {
   pieces <- character()
-  while (!is.null(piece <- from_engine(engine_continue_generation(parts, running, FALSE)))) {
+  repeat {
+    piece <- from_engine(engine_continue_generation(parts, running, FALSE))
+    if (is.null(piece)) {
+      return(paste(pieces, collapse = ""))
+    }
     if (piece != "") {
       pieces[[length(pieces) + 1]] <- piece
-      how$stream(piece)
+      stream(piece)
     }
   }
-  paste(pieces, collapse = "")
 }

@@ -113,13 +113,13 @@ hub_describe <- function(hub, file, revision) {
       return(list(is_absent = code == "EntryNotFound"))
     }
     check_status(response, hub, file)
-    file_facts(headers, response$status_code, hub, file)
+    file_metadata(headers, response$status_code, hub, file)
   })
 }
 
 hub_head <- function(hub, file, revision) {
   url <- hub_url(hub, file, revision)
-  # A move within the Hub is followed. One to the storage of large files already has the facts.
+  # A move within the Hub is followed. One to the storage of large files has the metadata.
   for (hop in 1:10) {
     response <- tryCatch(
       curl::curl_fetch_memory(url, hub_handle(nobody = TRUE, followlocation = FALSE)),
@@ -141,7 +141,7 @@ hub_head <- function(hub, file, revision) {
 }
 
 # The commit and the etag become names of files, so they are held to their forms.
-file_facts <- function(headers, status, hub, file) {
+file_metadata <- function(headers, status, hub, file) {
   etag <- gsub("^W/|\"", "", headers[["x-linked-etag"]] %||% headers[["etag"]])
   commit <- headers[["x-repo-commit"]]
   if (!is_commit(commit) || !isTRUE(grepl("^[[:alnum:]][[:alnum:]_-]*$", etag))) {

@@ -101,25 +101,25 @@ first_line <- function(path) if (is_readable(path)) trimws(readLines(path, 1, wa
 snapshot_path <- function(hub, file) file.path(hub$folder, "snapshots", hub$commit, file)
 
 describe_wanted <- function(hub, file, revision) {
-  facts <- hub_describe(hub, file, revision)
-  if (!is.null(facts$etag)) {
-    return(facts)
+  metadata <- hub_describe(hub, file, revision)
+  if (!is.null(metadata$etag)) {
+    return(metadata)
   }
   problem <- sprintf("`%s` has no file `%s` at the revision `%s`.", hub$repo, file, revision)
   hint <- "Check all three on the repository's page. Many keep their model at `model.onnx`."
-  if (facts$is_absent) abort_as("file", problem, hint) else abort_hub(c(problem, i = hint))
+  if (metadata$is_absent) abort_as("file", problem, hint) else abort_hub(c(problem, i = hint))
 }
 
 update_snapshot <- function(hub, file, revision, reference) {
-  facts <- NULL
+  metadata <- NULL
   if (!is_commit(revision)) {
-    facts <- describe_wanted(hub, file, revision)
+    metadata <- describe_wanted(hub, file, revision)
     hub$retries <- hub_retries
   }
-  hub$commit <- facts$commit %||% revision
+  hub$commit <- metadata$commit %||% revision
   path <- snapshot_path(hub, file)
   blob <- if (!file.exists(path)) {
-    fetch_blob(hub, file, facts %||% describe_wanted(hub, file, revision))
+    fetch_blob(hub, file, metadata %||% describe_wanted(hub, file, revision))
   }
   if (grepl("[.]onnx$", file, ignore.case = TRUE)) {
     fetch_companions(hub, file, blob$path %||% path)
@@ -135,34 +135,51 @@ update_snapshot <- function(hub, file, revision, reference) {
 
 # Another tool may have cached the model alone, so this is done for a cached one too.
 fetch_companions <- function(hub, file, model) {
-  inside <- function(folder, name) gsub("(^|/)([.]?/)+", "\\1", paste(folder, name, sep = "/"))
+  fetch_external_data(hub, file, model)
+  folders <- unique(c(dirname(file), dirname(dirname(file))))
+  for (name in c("tokenizer.json", template_file, names(setting_names))) {
+    fetch_nearest(hub, folders, name)
+  }
+  listing <- fetch_nearest(hub, folders, "modules.json")
+  if (!is.null(listing)) {
+    fetch_modules(hub, listing)
+  }
+}
+
+fetch_external_data <- function(hub, file, model) {
   for (location in from_engine(engine_external_files(path_bytes(model), enc2utf8(file)))) {
-    data <- inside(dirname(file), location)
+    data <- repo_path(dirname(file), location)
     if (!is_inner_path(data) || !fetch_if_there(hub, data)) {
       abort_as("file", sprintf("`%s` lacks `%s`, which holds the model's weights.", hub$repo, data))
     }
   }
-  folders <- unique(c(dirname(file), dirname(dirname(file))))
-  is_fetched <- function(file) fetch_if_there(hub, file)
-  fetch_first <- function(name) Find(is_fetched, inside(folders, name))
-  for (name in c("tokenizer.json", template_file, names(setting_names))) {
-    fetch_first(name)
-  }
-  listing <- fetch_first("modules.json")
-  modules <- if (!is.null(listing)) read_or_explain(snapshot_path(hub, listing), list_modules)
-  for (name in if (is.list(modules)) unlist(lapply(modules, module_files))) {
-    fetch_if_there(hub, inside(dirname(listing), name))
+}
+
+# The file of that name from the first of the `folders` that has one, or `NULL`.
+fetch_nearest <- function(hub, folders, name) {
+  Find(function(file) fetch_if_there(hub, file), repo_path(folders, name))
+}
+
+fetch_modules <- function(hub, listing) {
+  modules <- read_or_explain(snapshot_path(hub, listing), list_modules)
+  if (is.list(modules)) {
+    for (name in unlist(lapply(modules, module_files))) {
+      fetch_if_there(hub, repo_path(dirname(listing), name))
+    }
   }
 }
+
+# With no `./` or empty parts.
+repo_path <- function(folder, name) gsub("(^|/)([.]?/)+", "\\1", paste(folder, name, sep = "/"))
 
 # Whether the snapshot now has the file. The Hub's word that there is none is cached too.
 fetch_if_there <- function(hub, file) {
   absent <- file.path(hub$folder, ".no_exist", hub$commit, file)
   if (!file.exists(snapshot_path(hub, file)) && !file.exists(absent)) {
-    facts <- hub_describe(hub, file, hub$commit)
-    if (!is.null(facts$etag)) {
-      link_blob(hub, file, fetch_blob(hub, file, facts))
-    } else if (facts$is_absent) {
+    metadata <- hub_describe(hub, file, hub$commit)
+    if (!is.null(metadata$etag)) {
+      link_blob(hub, file, fetch_blob(hub, file, metadata))
+    } else if (metadata$is_absent) {
       put_in_place(absent, file.create)
     }
   }
@@ -170,11 +187,11 @@ fetch_if_there <- function(hub, file) {
 }
 
 # The blob's `path`, and whether it `is_new`, so that no snapshot links to it.
-fetch_blob <- function(hub, file, facts) {
-  path <- file.path(hub$folder, "blobs", facts$etag)
+fetch_blob <- function(hub, file, metadata) {
+  path <- file.path(hub$folder, "blobs", metadata$etag)
   is_new <- !file.exists(path)
   if (is_new) {
-    put_in_place(path, function(draft) hub_download(hub, file, facts, draft))
+    put_in_place(path, function(draft) hub_download(hub, file, metadata, draft))
   }
   list(path = path, is_new = is_new)
 }

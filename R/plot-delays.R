@@ -13,14 +13,7 @@ plot.vulkonnx_delays <- function(x, ...) {
   directions <- toString(unique(x[["direction"]]))
   event <- switch(directions, recv = "arrival", send = "sending", "transfer")
   workers <- sort_workers(x$worker)
-  waits <- data.frame(
-    lane = match(x$worker, workers), from = x$time_ms, to = x$time_ms + x$delay_ms
-  )
-  # A wait that is short beside the whole trace would not show at all.
-  waits$to <- pmax(waits$to, waits$from + diff(range(waits$from, waits$to)) / 300)
-  waits <- waits[order(waits$lane, waits$from), ]
-  waits$row <- seq_len(nrow(waits))
-
+  waits <- wait_table(x, workers)
   panels <- patchwork::wrap_plots(
     waits_by_worker(waits, workers), waits_by_transfer(waits, workers), delay_histogram(x$delay_ms),
     design = "AAC\nBBC"
@@ -31,6 +24,20 @@ plot.vulkonnx_delays <- function(x, ...) {
       "%s transfers, with a median of %s ms", figure(nrow(x), 15), figure(stats::median(x$delay_ms))
     )
   )
+}
+
+# A row for each transfer, in the order of their workers.
+wait_table <- function(delays, workers) {
+  waits <- data.frame(
+    lane = match(delays$worker, workers),
+    from = delays$time_ms,
+    to = delays$time_ms + delays$delay_ms
+  )
+  # A wait that is short beside the whole trace would not show at all.
+  waits$to <- pmax(waits$to, waits$from + diff(range(waits$from, waits$to)) / 300)
+  waits <- waits[order(waits$lane, waits$from), ]
+  waits$row <- seq_len(nrow(waits))
+  waits
 }
 
 wait_bars <- function(waits, y, half_height, ...) {

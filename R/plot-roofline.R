@@ -15,34 +15,46 @@ plot_roofline <- function(groups, peaks, most_ops = 5, named = 4) {
   reach <- range(points$intensity, peaks$gflops / peaks$gbps, na.rm = TRUE) * c(1 / 3, 3)
   roof <- roof_line(peaks$gflops, peaks$gbps, reach)
   dearest <- with_tags(utils::head(points, named), range(points$gflops, roof$gflops))
-  tag <- ggplot2::aes(.data$tag_x, .data$tag_y, label = .data$rank)
-  to_tag <- ggplot2::aes(xend = .data$tag_x, yend = .data$tag_y)
+  cache_roof <- roof_line(peaks$gflops, peaks$cache_gbps, reach)
 
   ggplot2::ggplot(points, ggplot2::aes(.data$intensity, .data$gflops)) +
     ggplot2::geom_line(data = roof, colour = "grey30") +
-    ggplot2::geom_point(
-      ggplot2::aes(size = .data$share, colour = .data$op, shape = .data$is_integer),
-      alpha = if (nrow(points) > 300) 0.25 else 0.6, stroke = 0
-    ) +
-    ggplot2::geom_line(
-      data = roof_line(peaks$gflops, peaks$cache_gbps, reach), colour = "grey30", linetype = 2
-    ) +
-    ggplot2::geom_segment(to_tag, dearest, linewidth = 0.2) +
-    ggplot2::geom_label(tag, dearest, size = 3) +
+    point_layers(points, ops, most_ops) +
+    ggplot2::geom_line(data = cache_roof, colour = "grey30", linetype = 2) +
+    tag_layers(dearest) +
     ggplot2::scale_x_log10(labels = figure) +
     ggplot2::scale_y_log10(labels = figure, expand = ggplot2::expansion(0.08)) +
-    ggplot2::scale_size(range = c(1.5, 9), limits = c(0, max(points$share, 0.1)), guide = "none") +
-    ggplot2::scale_shape_manual(values = c("FALSE" = 16, "TRUE" = 17), guide = "none") +
-    ggplot2::scale_colour_manual(
-      values = rlang::set_names(c(kind_colours[seq_len(most_ops)], "grey50"), levels(points$op)),
-      labels = function(level) c(shorten(ops, 20), "others")[as.integer(level)],
-      guide = ggplot2::guide_legend(override.aes = list(size = 4, alpha = 0.8))
-    ) +
     ggplot2::labs(
       title = "Roofline", x = "FLOPs for each byte", y = "GFLOP/s", colour = NULL,
       caption = roofline_caption(points, dearest, peaks)
     ) +
     plot_theme()
+}
+
+# A point's size is its share of the time. The `ops` have a colour each, and the rest are grey.
+point_layers <- function(points, ops, most_ops) {
+  list(
+    ggplot2::geom_point(
+      ggplot2::aes(size = .data$share, colour = .data$op, shape = .data$is_integer),
+      alpha = if (nrow(points) > 300) 0.25 else 0.6, stroke = 0
+    ),
+    ggplot2::scale_size(range = c(1.5, 9), limits = c(0, max(points$share, 0.1)), guide = "none"),
+    ggplot2::scale_shape_manual(values = c("FALSE" = 16, "TRUE" = 17), guide = "none"),
+    ggplot2::scale_colour_manual(
+      values = rlang::set_names(c(kind_colours[seq_len(most_ops)], "grey50"), levels(points$op)),
+      labels = function(level) c(shorten(ops, 20), "others")[as.integer(level)],
+      guide = ggplot2::guide_legend(override.aes = list(size = 4, alpha = 0.8))
+    )
+  )
+}
+
+tag_layers <- function(points) {
+  tag <- ggplot2::aes(.data$tag_x, .data$tag_y, label = .data$rank)
+  to_tag <- ggplot2::aes(xend = .data$tag_x, yend = .data$tag_y)
+  list(
+    ggplot2::geom_segment(to_tag, points, linewidth = 0.2),
+    ggplot2::geom_label(tag, points, size = 3)
+  )
 }
 
 # The peaks are the best that was measured, and the model's own steps are measurements too.

@@ -160,18 +160,11 @@ preprocessed <- function(model, data, preprocess) {
 join_predictions <- function(model, results, feed, how) {
   rows <- unlist(feed$batches)
   if (length(rows) == 0) {
-    columns <- read_outputs(model, empty_outputs(model, how$levels), 0, how)
-    columns <- lapply(columns, take_rows, rep(NA_integer_, feed$count))
-    return(if (identical(how$type, "raw")) columns else list2DF(columns))
+    return(missing_predictions(model, feed$count, how))
   }
   check_score_evidence(lapply(results, attr, "evidence"))
   tell_of_grids(attr(results[[1]], "grids"))
-  joined <- bind_outputs(results, lengths(feed$batches))
-  # A row that was in no batch becomes `NA`.
-  if (is.unsorted(rows) || length(rows) < feed$count) {
-    places <- match(seq_len(feed$count), rows)
-    joined <- lapply(joined, function(x) if (NROW(x) == length(rows)) take_rows(x, places) else x)
-  }
+  joined <- in_row_order(bind_outputs(results, lengths(feed$batches)), rows, feed$count)
   if (identical(how$type, "raw")) {
     return(joined)
   }
@@ -180,4 +173,20 @@ join_predictions <- function(model, results, feed, how) {
     joined[[1]] <- factor(joined[[1]], sort_labels(levels(joined[[1]])))
   }
   list2DF(joined)
+}
+
+# The columns that the model would give, with `count` rows of `NA`.
+missing_predictions <- function(model, count, how) {
+  columns <- read_outputs(model, empty_outputs(model, how$levels), 0, how)
+  columns <- lapply(columns, take_rows, rep(NA_integer_, count))
+  if (identical(how$type, "raw")) columns else list2DF(columns)
+}
+
+# `columns` hold these `rows` of all `count`. A row that was in no batch becomes `NA`.
+in_row_order <- function(columns, rows, count) {
+  if (!is.unsorted(rows) && length(rows) == count) {
+    return(columns)
+  }
+  places <- match(seq_len(count), rows)
+  lapply(columns, function(x) if (NROW(x) == length(rows)) take_rows(x, places) else x)
 }

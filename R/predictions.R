@@ -52,21 +52,9 @@ check_one_answer_a_text <- function(answer, how) {
 # the shapes of those that are `grids` for a row, the `classes` that the graph lists, and the `kind`
 # of the scores.
 sort_outputs <- function(model, outputs, count, how) {
-  kinds <- model$outputs$kinds
-  has_rows <- vapply(outputs, function(x) NROW(x) == count && !rlang::is_bare_list(x), logical(1))
-  if (!has_rows[[1]]) {
-    abort_rowless(names(outputs)[[1]])
-  }
-  is_table <- vapply(outputs, is.data.frame, logical(1))
-  is_float <- vapply(outputs, is.double, logical(1)) & kinds %in% c("float", "unknown")
-  is_single <- vapply(outputs, row_length, numeric(1)) == 1
-  is_label <- has_rows & !is_float & !is_table & is_single
-  is_score <- has_rows & !is_label & (is_table | vapply(outputs, is.numeric, logical(1)))
-  if (!any(is_label | is_score)) {
-    problem <- sprintf("Output `%s` is neither a label nor numbers.", names(outputs)[[1]])
-    abort_as("input", problem, "Use `type = \"raw\"`.")
-  }
-  label <- Position(isTRUE, is_label)
+  roles <- output_roles(outputs, model$outputs$kinds, count)
+  is_score <- roles$is_score
+  label <- Position(isTRUE, roles$is_label)
   score <- Position(isTRUE, is_score)
   numbers <- lapply(outputs[is_score], row_major_matrix)
   list(
@@ -80,7 +68,24 @@ sort_outputs <- function(model, outputs, count, how) {
   )
 }
 
-row_shape <- function(x) dim(x)[-1]
+# For each output, whether it `is_label`, one value a row that is no float, or `is_score`.
+output_roles <- function(outputs, kinds, count) {
+  each <- function(test) vapply(outputs, test, logical(1))
+  has_rows <- each(function(x) NROW(x) == count && !rlang::is_bare_list(x))
+  if (!has_rows[[1]]) {
+    abort_rowless(names(outputs)[[1]])
+  }
+  is_table <- each(is.data.frame)
+  is_float <- each(is.double) & kinds %in% c("float", "unknown")
+  is_single <- each(function(x) row_length(x) == 1)
+  is_label <- has_rows & !is_float & !is_table & is_single
+  is_score <- has_rows & !is_label & (is_table | each(is.numeric))
+  if (!any(is_label | is_score)) {
+    problem <- sprintf("Output `%s` is neither a label nor numbers.", names(outputs)[[1]])
+    abort_as("input", problem, "Use `type = \"raw\"`.")
+  }
+  list(is_label = is_label, is_score = is_score)
+}
 
 row_major_matrix <- function(x) {
   shape <- c(NROW(x), row_length(x))
@@ -131,7 +136,7 @@ class_places <- function(answer, classes) {
 # A detector gives a row of scores for each box, and a segmenter for each pixel.
 describe_grid <- function(grids) {
   problem <- "Output `%s` gives %s numbers for each row, which is not a row of scores."
-  sprintf(problem, names(grids)[[1]], paste(grids[[1]], collapse = " x "))
+  sprintf(problem, names(grids)[[1]], show_dim(grids[[1]]))
 }
 
 raw_hint <- "Use `type = \"raw\"` to get the arrays."

@@ -1,14 +1,16 @@
 # A raster that is written a strip of rows at a time.
 
-# GDAL would keep blocks in a twentieth of the machine's memory. This holds a strip or two, in MB.
-least_block_cache <- 64
+# GDAL would keep blocks in a twentieth of the machine's memory. This holds two strips, in MB.
+block_cache_for <- function(x) {
+  strip_bytes <- usual_tile * terra::ncol(x) * terra::nlyr(x) * 4
+  max(64, ceiling(2 * strip_bytes / 1e6))
+}
 
 # `strip(index)` gives the next of `count` strips, as `run_strip()` does.
 write_strips <- function(x, filename, count, strip) {
   cache <- terra::gdalCache()
   on.exit(terra::gdalCache(cache), add = TRUE)
-  strip_megabytes <- terra::ncol(x) * terra::nlyr(x) * 2 * usual_tile * 4 / 1e6
-  terra::gdalCache(min(cache, max(least_block_cache, ceiling(strip_megabytes))))
+  terra::gdalCache(min(cache, block_cache_for(x)))
   from_terra(terra::readStart(x), "read `x`")
   on.exit(terra::readStop(x), add = TRUE)
 

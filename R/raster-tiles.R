@@ -6,7 +6,7 @@ usual_tile <- 256L
 raster_tiles <- function(shape, sides, size, overlap) {
   fixed <- shape[3:4]
   if (!is.null(size) && any(size != fixed, na.rm = TRUE)) {
-    problem <- sprintf("The model is fixed at %s.", paste(fixed, collapse = " x "))
+    problem <- sprintf("The model is fixed at %s.", show_dim(fixed))
     abort_as("input", problem, "Leave out `size`.")
   }
   size <- ifelse(is.na(fixed), pmin(size %||% usual_tile, sides), fixed)

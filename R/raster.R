@@ -105,41 +105,59 @@ run_strip <- function(model, x, tiles, index, how, parallel) {
 # terra's order of cells makes an array of width x height x layers.
 run_tile <- function(tile, model, how) {
   cells <- array(tile$values, how$read)
-  is_missing <- FALSE
-  if (anyNA(cells)) {
-    is_missing <- rowSums(is.na(cells), dims = 2)[tile$kept[[1]], tile$kept[[2]]] > 0
-    cells[is.na(cells)] <- 0
-  }
-  if (any(how$read != how$size)) {
-    filled <- array(0, how$size)
-    filled[seq_len(nrow(cells)), seq_len(ncol(cells)), ] <- cells
-    cells <- filled
-  }
-  dim(cells) <- c(how$size, 1)
-  input <- rlang::set_names(list(aperm(cells)), names(model$inputs$shapes))
-  output <- run_rows(model, input, names(model$outputs$shapes)[[1]])
-  scores <- as_tile(output, how$size[1:2])[tile$kept[[1]], tile$kept[[2]], , drop = FALSE]
-  dim(scores) <- c(prod(lengths(tile$kept)), dim(scores)[[3]])
+  is_missing <- missing_cells(cells, tile$kept)
+  scores <- kept_scores(model, filled_tile(cells, how$size), tile$kept)
   scores[is_missing, ] <- if (model$outputs$kinds[[1]] == "float") NaN else scores[[1]]
   columns <- cell_columns(model, scores, how)
   values <- matrix(unlist(lapply(columns, cell_numbers), use.names = FALSE), ncol = length(columns))
   values[is_missing, ] <- NA
-  dim(values) <- c(length(tile$kept[[1]]), length(values) / length(tile$kept[[1]]))
+  # In this shape, `rbind()` lays tiles side by side.
+  width <- length(tile$kept[[1]])
+  dim(values) <- c(width, length(values) / width)
   list(
     values = values, layers = names(columns), levels = levels(columns[[1]]),
     evidence = attr(columns, "evidence")
   )
 }
 
+# Whether each kept cell is `NA` in any layer.
+missing_cells <- function(cells, kept) {
+  if (anyNA(cells)) rowSums(is.na(cells), dims = 2)[kept[[1]], kept[[2]]] > 0 else FALSE
+}
+
+# An array of `size`, with 0 where a cell is `NA` or lies beyond the raster.
+filled_tile <- function(cells, size) {
+  if (anyNA(cells)) {
+    cells[is.na(cells)] <- 0
+  }
+  if (all(dim(cells) == size)) {
+    return(cells)
+  }
+  filled <- array(0, size)
+  filled[seq_len(nrow(cells)), seq_len(ncol(cells)), ] <- cells
+  filled
+}
+
+# The model's first output, with a row for each kept cell.
+kept_scores <- function(model, cells, kept) {
+  size <- dim(cells)[1:2]
+  dim(cells) <- c(dim(cells), 1)
+  input <- rlang::set_names(list(aperm(cells)), names(model$inputs$shapes))
+  output <- run_rows(model, input, names(model$outputs$shapes)[[1]])
+  scores <- as_tile(output, size)[kept[[1]], kept[[2]], , drop = FALSE]
+  dim(scores) <- c(prod(lengths(kept)), dim(scores)[[3]])
+  scores
+}
+
 # The one output in `output`, as width x height x layers.
 as_tile <- function(output, size) {
   scores <- output[[1]]
-  shape <- dim(scores) %||% length(scores)
+  shape <- shape_of(scores)
   is_image <- length(shape) %in% 3:4 && shape[[1]] == 1 && all(rev(shape)[1:2] == size)
   if (!is_image || !(is.numeric(scores) || is.logical(scores))) {
     problem <- sprintf(
       "The model is not image-to-image: for a tile of %d x %d, output `%s` has shape %s.",
-      size[[2]], size[[1]], names(output), paste(shape, collapse = " x ")
+      size[[2]], size[[1]], names(output), show_dim(shape)
     )
     abort_as("input", problem, "Use `predict()` or `onnx_run()` for such a model.")
   }

@@ -2,8 +2,6 @@
 
 is_plain_numeric <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "integer64")
 
-show_dim <- function(sizes) paste(sprintf("%.0f", sizes), collapse = " x ")
-
 describe_array <- function(x) {
   if (is.array(x) && !is.object(x)) {
     paste("an array of", show_dim(dim(x)), "of type", typeof(x))

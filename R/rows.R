@@ -32,7 +32,11 @@ run_rows <- function(model, inputs, outputs = NULL) {
   bind_outputs(lapply(batches, run), lengths(batches))
 }
 
-row_length <- function(x) prod(dim(x)[-1])
+shape_of <- function(x) dim(x) %||% length(x)
+
+row_shape <- function(x) dim(x)[-1]
+
+row_length <- function(x) prod(row_shape(x))
 
 take_rows <- function(x, rows) {
   if (length(dim(x)) < 2) {
@@ -46,7 +50,7 @@ take_rows <- function(x, rows) {
 bind_outputs <- function(results, counts) {
   bind <- function(name) {
     parts <- lapply(results, `[[`, name)
-    shapes <- unique(lapply(parts, function(part) dim(part)[-1]))
+    shapes <- unique(lapply(parts, row_shape))
     if (all(vapply(parts, NROW, numeric(1)) == counts) && length(shapes) == 1) {
       bind_rows(parts)
     } else if (length(unique(parts)) == 1) {

@@ -33,10 +33,12 @@ entities_in <- function(window, logits, how) {
   words <- lapply(word_bounds(window, places), `[`, is_first)
   logits <- logits[places[is_first], , drop = FALSE]
   best <- max.col(logits, ties.method = "first")
+  # The softmax of each word's best label.
   scores <- 1 / rowSums(exp(logits - logits[cbind(seq_along(best), best)]))
 
   labels <- sub("^[BI]-", "", how$labels)[best]
-  opens <- startsWith(how$labels, "B-")[best] | labels != c("", labels)[seq_along(labels)]
+  label_before <- c("", labels)[seq_along(labels)]
+  opens <- startsWith(how$labels, "B-")[best] | labels != label_before
   entity <- cumsum(opens)
   entities <- list(
     label = labels[opens],
@@ -50,12 +52,16 @@ entities_in <- function(window, logits, how) {
 # Of those that overlap, the longest stays, and then the surest.
 without_overlaps <- function(entities) {
   size <- entities$end - entities$start
+  is_better <- function(this, other) {
+    is_surer <- entities$score[[this]] > entities$score[[other]]
+    size[[this]] > size[[other]] || size[[this]] == size[[other]] && is_surer
+  }
   kept <- integer()
   for (this in order(entities$start)) {
     last <- kept[length(kept)]
     if (length(kept) == 0 || entities$start[[this]] > entities$end[[last]]) {
       kept[[length(kept) + 1]] <- this
-    } else if (order(-size[c(last, this)], -entities$score[c(last, this)])[[1]] == 2) {
+    } else if (is_better(this, last)) {
       kept[[length(kept)]] <- this
     }
   }

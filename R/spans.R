@@ -53,22 +53,26 @@ most_shared_tokens <- 128
 # The windows of all texts in one list, each with the `row` of its text. They share `overlap` tokens
 # of the text numbered `text`, and each has all the other tokens.
 cut_into_windows <- function(all_tokens, text, limit, overlap) {
-  windows_of <- function(tokens, row) {
-    own <- which(tokens$text == text)
-    others <- which(!tokens$text %in% text)
-    if (length(own) == 0) {
-      return(list())
-    }
-    tokens$opens_word <- replace(logical(length(tokens$id)), own, !duplicated(tokens$word[own]))
-    room <- min(limit - length(others), length(own))
-    step <- max(room - overlap, 1)
-    count <- 1 + ceiling((length(own) - room) / step)
-    lapply(seq(1, by = step, length.out = count), function(first) {
-      places <- sort(c(others, own[first:min(first + room - 1, length(own))]))
-      c(lapply(tokens, `[`, places), row = row)
-    })
+  rows <- seq_along(all_tokens)
+  windows <- Map(windows_of_text, all_tokens, rows, MoreArgs = list(text, limit, overlap))
+  as.list(unlist(windows, recursive = FALSE))
+}
+
+windows_of_text <- function(tokens, row, text, limit, overlap) {
+  own <- which(tokens$text == text)
+  others <- which(!tokens$text %in% text)
+  if (length(own) == 0) {
+    return(list())
   }
-  as.list(unlist(Map(windows_of, all_tokens, seq_along(all_tokens)), recursive = FALSE))
+  tokens$opens_word <- replace(logical(length(tokens$id)), own, !duplicated(tokens$word[own]))
+  room <- min(limit - length(others), length(own))
+  step <- max(room - overlap, 1)
+  count <- 1 + ceiling((length(own) - room) / step)
+  lapply(seq(1, by = step, length.out = count), function(first) {
+    last <- min(first + room - 1, length(own))
+    places <- sort(c(others, own[first:last]))
+    c(lapply(tokens, `[`, places), row = row)
+  })
 }
 
 # For each text that has windows, the `how$find(window, logits, how)` of them all, column by column.
@@ -85,20 +89,27 @@ read_batch <- function(windows, model, how) {
   inputs <- token_inputs(model, lapply(windows, typed_ids), how$pad)
   outputs <- run_rows(model, inputs, how$outputs)
   for (name in names(outputs)) {
-    shape <- dim(outputs[[name]]) %||% length(outputs[[name]])
-    if (!identical(shape, c(dim(inputs$input_ids), how$labels_count))) {
-      problem <- "Output `%s` has shape %s, which is not %s."
-      abort_as("input", sprintf(problem, name, paste(shape, collapse = " x "), how$meaning))
-    }
-    if (!all(is.finite(outputs[[name]]))) {
-      abort_as("model", sprintf("Output `%s` is NaN or infinite.", name), "Try a float32 export.")
-    }
+    check_logits(outputs[[name]], name, c(dim(inputs$input_ids), how$labels_count), how$meaning)
   }
   lapply(seq_along(windows), function(row) {
-    own <- function(x) matrix(take_rows(x, row), ncol(x))[seq_along(windows[[row]]$id), ]
-    logits <- matrix(unlist(lapply(outputs, own)), length(windows[[row]]$id))
-    how$find(windows[[row]], logits, how)
+    how$find(windows[[row]], window_logits(outputs, row, length(windows[[row]]$id)), how)
   })
+}
+
+check_logits <- function(logits, name, shape, meaning) {
+  if (!identical(shape_of(logits), shape)) {
+    problem <- "Output `%s` has shape %s, which is not %s."
+    abort_as("input", sprintf(problem, name, show_dim(shape_of(logits)), meaning))
+  }
+  if (!all(is.finite(logits))) {
+    abort_as("model", sprintf("Output `%s` is NaN or infinite.", name), "Try a float32 export.")
+  }
+}
+
+# A row for each of a window's tokens, without the padding, and the outputs' scores side by side.
+window_logits <- function(outputs, row, tokens) {
+  own <- function(output) matrix(take_rows(output, row), ncol(output))[seq_len(tokens), ]
+  matrix(unlist(lapply(outputs, own)), tokens)
 }
 
 join_columns <- function(parts) {

@@ -29,7 +29,7 @@ dim.vulkonnx_tensor <- function(x) attr(x, "shape")
 
 #' @export
 print.vulkonnx_tensor <- function(x, ...) {
-  shape <- paste(dim(x), collapse = " x ")
+  shape <- show_dim(dim(x))
   writeLines(sprintf("<vulkonnx_tensor> %s [%s] in %s", attr(x, "type"), shape, attr(x, "place")))
   invisible(x)
 }

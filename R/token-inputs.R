@@ -82,13 +82,19 @@ token_batches <- function(model, counts, rows, batch_size) {
   first <- 1
   while (first <= length(rows)) {
     batch <- rows[first:min(first + batch_size - 1, length(rows))]
-    padding <- cumsum(as.double(counts[[batch[[1]]]] - counts[batch]))
-    allowed <- pmax(padding_tokens, padding_share * cumsum(as.double(counts[batch]))) * may_pad
-    batch <- batch[seq_len(match(TRUE, padding > allowed, length(batch) + 1) - 1)]
+    batch <- utils::head(batch, texts_that_pad_well(counts[batch], may_pad))
     batches[[length(batches) + 1]] <- batch
     first <- first + length(batch)
   }
   batches
+}
+
+# How many of the first texts, with these falling `counts` of tokens, can share a batch.
+texts_that_pad_well <- function(counts, may_pad) {
+  counts <- as.double(counts)
+  padding <- cumsum(counts[[1]] - counts)
+  allowed <- if (may_pad) pmax(padding_tokens, padding_share * cumsum(counts)) else 0
+  match(TRUE, padding > allowed, nomatch = length(counts) + 1) - 1
 }
 
 # The model's own tokenizer, or the one at `path`, whose files come before those beside the model.

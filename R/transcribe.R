@@ -68,7 +68,7 @@ as_samples <- function(audio, rate) {
   is_rate <- is.numeric(rate) && isTRUE(rate >= 1e3 & rate <= 1e6)
   check_argument(rate, is_rate, "the samples in a second, from 1,000 to 1,000,000")
   if (length(dim(audio)) > 2 || NCOL(audio) > max(NROW(audio), 1)) {
-    problem <- sprintf("`audio` has shape %s.", paste(dim(audio), collapse = " x "))
+    problem <- sprintf("`audio` has shape %s.", show_dim(dim(audio)))
     abort_as("input", problem, "A matrix needs a row for each sample. Turn it with `t()`.")
   }
   peak <- max(-min(audio, 0), max(audio, 0))
