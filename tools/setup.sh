@@ -131,6 +131,11 @@ install_package() {
   fi
 }
 
+# A script's background job ignores Ctrl-C. R 4.6 keeps it so, and would skip the test of interrupts.
+heeding_ctrl_c() {
+  perl -e '$SIG{INT} = "DEFAULT"; exec @ARGV' "$@"
+}
+
 # R CMD check in the given folder. It runs the testthat suite, the examples and the vignettes.
 check_package() {
   local source=$PWD
@@ -138,7 +143,7 @@ check_package() {
   R CMD build "$source"
   # These two checks need the network.
   _R_CHECK_CRAN_INCOMING_=false _R_CHECK_SYSTEM_CLOCK_=false _R_CHECK_TESTS_NLINES_=0 \
-    R CMD check --as-cran --no-manual vulkonnx_*.tar.gz
+    heeding_ctrl_c R CMD check --as-cran --no-manual vulkonnx_*.tar.gz
   grep '^\[ FAIL' vulkonnx.Rcheck/tests/testthat.Rout | tail -n 1
   if grep -q '^Status:.*WARNING' vulkonnx.Rcheck/00check.log; then
     return 1

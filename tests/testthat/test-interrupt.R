@@ -39,8 +39,20 @@ test_that("a time limit stops generating, and the model works after", {
   expect_identical(onnx_generate(model, "Is a comet alive?", stop = "."), "No")
 })
 
+# A script's background job ignores the signal. Its children inherit that, and R 4.6 keeps it so.
+children_heed_ctrl_c <- function() {
+  callr::r(function() {
+    tryCatch(interrupt = function(condition) TRUE, {
+      tools::pskill(Sys.getpid(), tools::SIGINT)
+      Sys.sleep(1)
+      FALSE
+    })
+  })
+}
+
 test_that("Ctrl-C stops a run as an interrupt, and the model works after", {
   skip_on_os("windows")
+  skip_if_not(children_heed_ctrl_c(), "This process was started to ignore Ctrl-C.")
   child <- callr::r_bg(args = list(slow_model("cpu")), function(model) {
     x <- diag(1024)
     vulkonnx::onnx_run(model, diag(2))

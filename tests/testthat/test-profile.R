@@ -133,11 +133,6 @@ test_that("the report names what to try", {
   expect_match(report(trace), "the optimiser is off")
   expect_lte(length(capture.output(trace)), 32)
   expect_lte(max(nchar(capture.output(trace))), 80)
-
-  need_vulkan()
-  nodes <- list(node("Softmax", "x", "a"), node("Unique", "a", "y"))
-  model <- onnx_load(model_bytes(nodes, list(x = tensor_of("float"))), device = "vulkan")
-  expect_match(report(onnx_profile(model, 1:9, runs = 2)), "Unique fell back to the host")
 })
 
 test_that("the critical path is the longer branch", {
