@@ -91,7 +91,7 @@ def element_bytes(declaration: str, source: str) -> int:
     if element := re.search(rf"\b(?:atomic_)?u?({'|'.join(SCALAR_BYTES)})([234]?)\b", declaration):
         lanes = {"": 1, "2": 2}.get(element[2], 4)
         return SCALAR_BYTES[element[1]] * lanes
-    for name, body in re.findall(r"^struct (\w+)\n{([^}]*)}", source, re.MULTILINE):
+    for name, body in re.findall(r"^struct (_\d+)\n{([^}]*)}", source, re.MULTILINE):
         if re.search(rf"\b{name}\b", declaration):
             members = [bytes_of(member, source) for member in body.split(";")[:-1]]
             return len(members) * max(members)
