@@ -11,6 +11,9 @@ use vulkonnx_engine::session::{Device, Options, Request, Session};
 use vulkonnx_engine::tensor::Scalar;
 pub use vulkonnx_engine::tensor::{DType, Nested, Tensor};
 
+#[path = "export.rs"]
+mod export;
+
 pub fn tensor<T: Into<Scalar>>(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = T>) -> Tensor {
     let values: Vec<Scalar> = values.into_iter().map(Into::into).collect();
     assert_eq!(values.len(), shape.iter().product::<usize>(), "the values do not fill {shape:?}");
@@ -163,6 +166,9 @@ impl Sketch {
     /// Checks all tensors of all outputs, on every back end.
     #[track_caller]
     pub fn expect(&self, expected: &[Tensor]) {
+        if let Some(folder) = export::case_folder() {
+            return export::write_case(folder, self, expected);
+        }
         for options in back_ends() {
             self.expect_with(options, expected);
         }
