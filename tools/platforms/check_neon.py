@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 MULTIPLY_ADDS = {"fmla", "sdot", "udot", "bfdot", "smlal", "smlal2"}
 # The kernels of products, which take nearly all of a model's time.
-PRODUCTS = re.compile(r"(?:enter_neon::<\w+::cpu::((?:tile|compressed)::.*)>|multiplier::(neon::.*enter.*))")
+PRODUCTS = re.compile(r"(?:enter_neon::<\w+::cpu::[\w:]*((?:tile|compressed)::.*)>|multiplier::(neon::.*enter.*))")
 # The rows and the vectors of whole tiles. Others take what is left at the edges of a matrix.
 WHOLE_TILE = re.compile(r"<(6, [34]|8, 2)\b")
 # Their main loops have at least so many multiply-adds, and loops with fewer than the second are not read.

@@ -1,7 +1,7 @@
 //! A model's outputs as R's values.
 
 use engine::interrupt::heeding;
-use engine::tensor::{ComputeType, DType, Layout, Nested, Scalar, Tensor, listed, show};
+use engine::tensor::{ComputeType, DType, Layout, Nested, Scalar, Tensor, filled, show};
 use engine::threads::Pool;
 use engine::{Error, Result, bail, ensure, error};
 use extendr_api::AsTypedSlice;
@@ -103,7 +103,7 @@ impl Style<'_> {
             if let Some(position) = tensor.strings().iter().position(|text| text.contains('\0')) {
                 bail!(Limit, "has a NUL character in string {}, which R's strings cannot hold", position + 1);
             }
-            let mut ordered = listed(tensor.len(), std::iter::repeat_n("", tensor.len()));
+            let mut ordered = filled(tensor.len(), "");
             reorder(&mut ordered, order, self.pool, |index| &tensor.strings()[index][..])?;
             return vectors::strings(&ordered);
         }

@@ -6,7 +6,7 @@ use super::Panels;
 use super::winograd::{PRODUCTS, filter_points};
 use crate::Result;
 use crate::interrupt::skipping_tasks;
-use crate::tensor::{Block, Elements, Layout, Tensor, listed, reserved};
+use crate::tensor::{Block, Elements, Layout, Tensor, filled, listed};
 use crate::threads::Pool;
 
 /// A constant in panels of `width` columns.
@@ -29,13 +29,6 @@ pub fn pack(pool: &Pool, source: Elements, panels: &Panels, width: usize, packed
             packer.fill(source, index, panel)
         });
     }
-}
-
-/// Room for a panel that is on its way to another form.
-pub fn zeros(len: usize) -> Vec<i32> {
-    let mut words = reserved(len);
-    words.resize(len, 0);
-    words
 }
 
 pub struct Packer<'a> {
@@ -122,7 +115,7 @@ fn transform(pool: &Pool, source: Elements, packer: &Packer, packed: &mut [f32])
     let targets: Vec<_> = targets.into_iter().map(Mutex::new).collect();
     pool.run(targets.len(), &|index| {
         let mut targets = targets[index].lock().unwrap_or_else(PoisonError::into_inner);
-        let mut taps = zeros(9 * len);
+        let mut taps = filled(9 * len, 0);
         packer.fill(source, index, &mut taps);
         let taps = bytemuck::cast_slice::<_, f32>(&taps);
         let points = filter_points();

@@ -29,6 +29,15 @@ pub enum Op {
 }
 
 impl Op {
+    #[inline]
+    pub fn for_each_arg(self, mut f: impl FnMut(Reg)) {
+        self.map_args(|arg| {
+            f(arg);
+            arg
+        });
+    }
+
+    #[inline]
     pub fn map_args(self, mut f: impl FnMut(Reg) -> Reg) -> Self {
         match self {
             Self::Result | Self::Operand(_) | Self::Literal(_) => self,
@@ -83,18 +92,34 @@ impl Expr {
         moved[moved.len() - 1]
     }
 
-    /// The code that `root` needs, with `root` last.
-    pub fn finish(&self, root: Reg) -> Self {
+    /// For each instruction up to `root`, whether that needs it. One whose value is `given` needs no others.
+    pub fn needed_by(&self, root: Reg, given: Option<Reg>) -> ForEach<bool> {
         let mut needed: ForEach<bool> = smallvec![false; root + 1];
         needed[root] = true;
         for reg in (0..=root).rev() {
-            if needed[reg] {
-                self.code[reg].op.map_args(|arg| {
-                    needed[arg] = true;
-                    arg
-                });
+            if needed[reg] && Some(reg) != given {
+                self.code[reg].op.for_each_arg(|arg| needed[arg] = true);
             }
         }
+        needed
+    }
+
+    /// What is left to do once instruction `done` has been computed, whose value is then the result. There is no such
+    /// formula if it would need the earlier result too.
+    pub fn after(&self, done: Reg) -> Option<Self> {
+        let last = self.code.len() - 1;
+        let needed = self.needed_by(last, Some(done));
+        if (0..=last).any(|reg| needed[reg] && reg != done && self.code[reg].op == Op::Result) {
+            return None;
+        }
+        let mut rest = self.clone();
+        rest.code[done].op = Op::Result;
+        Some(rest.finish(last))
+    }
+
+    /// The code that `root` needs, with `root` last.
+    pub fn finish(&self, root: Reg) -> Self {
+        let needed = self.needed_by(root, None);
         let mut kept = Self { code: Vec::with_capacity(root + 1) };
         let mut moved: ForEach<Reg> = smallvec![0; root + 1];
         for reg in (0..=root).filter(|&reg| needed[reg]) {

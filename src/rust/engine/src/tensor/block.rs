@@ -51,6 +51,13 @@ pub fn listed<T>(len: usize, items: impl Iterator<Item = T>) -> Vec<T> {
     list
 }
 
+/// `len` copies of an item, in a list from [`reserved`].
+pub fn filled<T: Clone>(len: usize, item: T) -> Vec<T> {
+    let mut list = reserved(len);
+    list.resize(len, item);
+    list
+}
+
 impl Block {
     /// Fails, where a `Vec` would abort the process, if the memory is not there.
     pub fn zeroed(len: usize) -> Result<Self> {

@@ -15,7 +15,7 @@ mod stored;
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-pub use block::{Block, HUGE_PAGE, limit_blocks, listed, reserved};
+pub use block::{Block, HUGE_PAGE, filled, limit_blocks, listed, reserved};
 pub use dtype::{ComputeType, DType};
 pub use layout::{Axes, Layout, coalesce};
 pub use minifloat::Minifloat;

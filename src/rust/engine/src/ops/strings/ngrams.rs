@@ -8,7 +8,7 @@ use crate::interrupt;
 use crate::ops::learning::lookup::Positions;
 use crate::ops::learning::scores::attribute_list;
 use crate::ops::prelude::*;
-use crate::tensor::{Tensor, listed};
+use crate::tensor::{Tensor, filled, listed};
 
 struct Pool {
     /// A token's number is its position here.
@@ -61,7 +61,7 @@ impl Pool {
                 given.len(),
                 grams.len()
             );
-            weights = listed(width, std::iter::repeat_n(1.0, width));
+            weights = filled(width, 1.0);
             indexes.iter().zip(given).for_each(|(&column, &weight)| weights[column] = weight);
         }
         let shortest: usize = node.attr("min_gram_length")?;

@@ -1,0 +1,294 @@
+//! Depthwise convolution of images with small filters: a run of a line's pixels at a time, so that each input is
+//! loaded once for all the windows that hold it.
+//!
+//! It also takes groups that fit in a vector. A group of `n` channels is `n` depthwise passes, between which the sums
+//! move on by one lane within each group, so that each sum meets each input channel once.
+
+use crate::Result;
+use crate::cpu::epilogue::head::{Block, Ending, Finish};
+use crate::cpu::epilogue::{CHUNK, Rect};
+use crate::cpu::kernel::{Context, Kernel};
+use crate::cpu::operands::Resources;
+use crate::cpu::operands::packed::Packed;
+use crate::cpu::simd::strided::Rows;
+use crate::cpu::simd::{Routine, Simd, Vector, prefetch};
+use crate::plan::Product;
+use crate::program::{Slots, Step, WindowAxis};
+use crate::tensor::{ComputeType, Layout, listed};
+
+/// Pixels in a run. Their sums and a line of the filter fit in 16 registers.
+const RUN: usize = 7;
+/// The most taps along an axis, and inputs that a run reaches along a line.
+const TAPS: usize = 7;
+const REACH: usize = 2 * RUN + 3;
+/// The most channels in a rectangle.
+const CHANNELS: usize = 128;
+
+pub struct Lines {
+    input: Layout,
+    window: [WindowAxis; 2],
+    /// Of the output.
+    height: usize,
+    width: usize,
+    /// Channels in a group.
+    group: usize,
+    /// They have a row of `pitch` for each tap of each pass.
+    weights: Weights,
+    pitch: usize,
+    ending: Ending,
+}
+
+enum Weights {
+    Depthwise(Box<Packed>),
+    Grouped(Vec<f32>),
+}
+
+/// Whether a depthwise convolution is one of those.
+pub fn suits(step: &Step, window: &[WindowAxis]) -> bool {
+    let &[down, across] = window else { return false };
+    matches!((across.taps, across.stride, across.dilation), (3 | 5, 2, 1) | (3 | 5 | 7, 1, _))
+        && down.taps <= TAPS
+        && (4..=1024).contains(&step.output.shape()[2])
+}
+
+/// The same for a convolution with several channels in a group.
+pub fn suits_groups(step: &Step, product: &Product, window: &[WindowAxis], simd: Simd) -> bool {
+    step.inputs[0].compute_type() == ComputeType::F32
+        && step.inputs[1].constant().is_some()
+        && product.batches > 1
+        && product.channels == product.columns
+        && product.channels > 1
+        && simd.lanes().is_multiple_of(product.channels)
+        && suits(step, window)
+}
+
+/// In each pass, a channel's lane holds the sum for the filter that is `pass + 1` further on in its group.
+fn grouped_weights(step: &Step, product: &Product, pitch: usize) -> Result<Vec<f32>> {
+    let dense = step.inputs[1].read(&Slots::default())?;
+    let group = product.channels;
+    let taps = product.depth / group;
+    dense.with_bytes(|bytes| {
+        let weights: &[[u8; 4]] = bytemuck::cast_slice(bytes);
+        let weight = |index: usize| {
+            let pass = index / pitch / taps;
+            let tap = index / pitch % taps;
+            let channel = index % pitch;
+            let row = (channel / group * taps + tap) * group + channel % group;
+            weights
+                .get(row * group + (channel + pass + 1) % group)
+                .map_or(0.0, |&bytes| f32::from_ne_bytes(bytes))
+        };
+        listed(group * taps * pitch, (0..group * taps * pitch).map(weight))
+    })
+}
+
+impl Lines {
+    pub fn new(
+        step: &Step,
+        product: &Product,
+        window: &[WindowAxis],
+        resources: &mut Resources,
+    ) -> Result<Self> {
+        let pitch = (product.batches * product.channels).next_multiple_of(CHUNK);
+        let weights = match product.is_depthwise() {
+            true => {
+                Weights::Depthwise(Packed::new(step, product.right.depthwise(), pitch, resources)?.into())
+            }
+            false => Weights::Grouped(grouped_weights(step, product, pitch)?),
+        };
+        Ok(Self {
+            input: step.inputs[0].layout.clone(),
+            window: [window[0], window[1]],
+            height: step.output.shape()[1],
+            width: step.output.shape()[2],
+            group: product.channels,
+            weights,
+            pitch,
+            ending: Ending::new(step, resources.simd),
+        })
+    }
+}
+
+impl Kernel for Lines {
+    fn scratch_bytes(&self) -> usize {
+        if let Weights::Depthwise(packed) = &self.weights { packed.scratch_bytes() } else { 0 }
+    }
+
+    fn held_view(&self) -> Option<usize> {
+        Some(1)
+    }
+
+    fn run(&self, context: &Context) -> Result<()> {
+        let weights = match &self.weights {
+            Weights::Depthwise(packed) => packed.get(context),
+            Weights::Grouped(weights) => weights,
+        };
+        let simd = self.ending.rest.simd;
+        let [down, across] = self.window;
+        let widest = self.ending.rest.even_width(CHANNELS, context.pool.threads());
+        let line = self.width * self.ending.rest.grid.columns.min(widest);
+        let largest = line * (4096 / line).max(1);
+        let work = (self.group * down.taps * across.taps).div_ceil(4);
+        self.ending.rest.for_rects(context, widest, largest, work, |rect, results: &mut [f32]| {
+            self.ending.run(context, rect, results, |finish, to| {
+                let input = context.pointer::<f32>(0).wrapping_add(rect.column);
+                let weights = weights[rect.column..].as_ptr();
+                let slide = Slide { lines: self, rect, input, weights, finish, output: to.output };
+                // SAFETY: `rect` is made of whole lines, the panel has a row for each tap, and the output holds it.
+                unsafe {
+                    match (across.taps, across.stride) {
+                        (3, 1) => simd.run(Convolve::<3, 1>(slide)),
+                        (3, _) => simd.run(Convolve::<3, 2>(slide)),
+                        (5, 1) => simd.run(Convolve::<5, 1>(slide)),
+                        (5, _) => simd.run(Convolve::<5, 2>(slide)),
+                        _ => simd.run(Convolve::<7, 1>(slide)),
+                    }
+                }
+            });
+        });
+        Ok(())
+    }
+}
+
+struct Slide<'a> {
+    lines: &'a Lines,
+    rect: Rect,
+    input: *const f32,
+    weights: *const f32,
+    finish: Finish<'a>,
+    output: Rows,
+}
+
+/// For one line of the filter: its weights, and each input that the run reaches.
+type Line = (*const f32, [*const f32; REACH]);
+
+static ZEROS: [f32; CHANNELS] = [0.0; CHANNELS];
+
+struct Convolve<'a, const POINTS: usize, const STRIDE: usize>(Slide<'a>);
+
+#[allow(clippy::needless_range_loop)]
+impl<const POINTS: usize, const STRIDE: usize> Routine for Convolve<'_, POINTS, STRIDE> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        let Slide { lines, rect, input, weights, .. } = self.0;
+        let Layout { shape, strides, offset } = &lines.input;
+        let [down, across] = lines.window;
+        let size = [shape[1], shape[2]];
+        let strides = [strides[0], strides[1], strides[2]];
+        let whole = rect.columns / V::LANES * V::LANES;
+        let ahead = down.stride as isize * strides[1];
+        let mut table: [Line; TAPS] = [(weights, [ZEROS.as_ptr(); REACH]); TAPS];
+        for done in (0..rect.rows).step_by(lines.width) {
+            let line = (rect.row + done) / lines.width;
+            let image = line / lines.height;
+            let y = line % lines.height;
+            let mut starts = [input; TAPS];
+            let mut count = 0;
+            for tap in (0..down.taps).filter(|&tap| (down.position(y, tap) as usize) < size[0]) {
+                starts[count] = input.wrapping_offset(
+                    offset + image as isize * strides[0] + down.position(y, tap) * strides[1],
+                );
+                table[count].0 = weights.wrapping_add(tap * POINTS * lines.pitch);
+                count += 1;
+            }
+            // The pixels of a run are as far apart as its taps, and so still share their inputs.
+            let spacing = across.dilation;
+            let firsts =
+                (0..lines.width).step_by(RUN * spacing).flat_map(|x| x..lines.width.min(x + spacing));
+            for x in firsts {
+                let first = across.position(x, 0);
+                let is_inside = first >= 0 && first as usize + (Self::REACH - 1) * spacing < size[1];
+                for (start, (_, inputs)) in starts.iter().zip(&mut table[..count]) {
+                    for at in 0..Self::REACH {
+                        inputs[at] = start.wrapping_offset((first + (at * spacing) as isize) * strides[2]);
+                    }
+                    for at in (0..if is_inside { 0 } else { Self::REACH })
+                        .filter(|&at| (first + (at * spacing) as isize) as usize >= size[1])
+                    {
+                        inputs[at] = ZEROS.as_ptr();
+                    }
+                }
+                let rows = RUN.min((lines.width - x).div_ceil(spacing));
+                let block = Block { row: done + x, rows, spacing, column: 0, last_len: V::LANES };
+                // SAFETY: each entry of the table has the rectangle's channels, and the output has the run's pixels.
+                unsafe {
+                    for channel in (0..whole).step_by(V::LANES) {
+                        self.vector::<V>(&table[..count], Block { column: channel, ..block }, ahead);
+                    }
+                    if whole < rect.columns {
+                        let rest = Block { column: whole, last_len: rect.columns - whole, ..block };
+                        self.vector::<V>(&table[..count], rest, ahead);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+impl<const POINTS: usize, const STRIDE: usize> Convolve<'_, POINTS, STRIDE> {
+    const REACH: usize = (RUN - 1) * STRIDE + POINTS;
+
+    /// One vector of channels of one run. The next line's new inputs are `ahead` of this one's last.
+    #[inline(always)]
+    unsafe fn vector<V: Vector>(&self, table: &[Line], block: Block, ahead: isize) {
+        let channel = block.column;
+        for (_, inputs) in
+            table[table.len().saturating_sub(STRIDE)..].iter().filter(|_| channel.is_multiple_of(16))
+        {
+            for at in 0..RUN * STRIDE {
+                prefetch(inputs[at + POINTS / 2].wrapping_add(channel).wrapping_offset(ahead));
+            }
+        }
+        let Slide { lines, ref finish, output, .. } = self.0;
+        let mut sums = [[V::splat(0.0)]; RUN];
+        self.add_pass(&mut sums, table, 0, block);
+        for pass in 1..lines.group {
+            match lines.group {
+                2 => rotate::<V, 2>(&mut sums),
+                4 => rotate::<V, 4>(&mut sums),
+                8 => rotate::<V, 8>(&mut sums),
+                _ => rotate::<V, 16>(&mut sums),
+            }
+            self.add_pass(&mut sums, table, pass, block);
+        }
+        finish.store(sums, block, output);
+    }
+
+    #[inline(always)]
+    unsafe fn add_pass<V: Vector>(
+        &self,
+        sums: &mut [[V; 1]; RUN],
+        table: &[Line],
+        pass: usize,
+        block: Block,
+    ) {
+        let Lines { pitch, window: [down, _], .. } = *self.0.lines;
+        let first = pass * down.taps * POINTS * pitch + block.column;
+        for (weights, inputs) in table {
+            for point in 0..POINTS {
+                let weight = V::load(weights.add(first + point * pitch), V::LANES);
+                for pixel in 0..RUN {
+                    // The compiler loads each input once, since nothing is stored in between.
+                    let input = V::load(inputs[pixel * STRIDE + point].add(block.column), block.last_len);
+                    sums[pixel][0] = sums[pixel][0].add_product(input, weight);
+                }
+            }
+        }
+    }
+}
+
+/// Each lane takes the value of the next in its group. The compiler makes one shuffle of each vector.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
+unsafe fn rotate<V: Vector, const GROUP: usize>(sums: &mut [[V; 1]; RUN]) {
+    for [sum] in sums {
+        let mut lanes = [0.0; 16];
+        sum.store(lanes.as_mut_ptr(), V::LANES);
+        let mut moved = [0.0; 16];
+        for lane in 0..V::LANES {
+            moved[lane] = lanes[lane / GROUP * GROUP + (lane + 1) % GROUP];
+        }
+        *sum = V::load(moved.as_ptr(), V::LANES);
+    }
+}
