@@ -83,4 +83,5 @@ jobs:
         continue-on-error: true
         run: |
           brew install molten-vk
-          cargo test --release --locked -p vulkonnx-checks --test models -- kernels:: extremes:: devices::
+          cargo test --release --locked -p vulkonnx-checks --test models -- \
+            kernels::products:: kernels::elementwise:: kernels::reductions:: f16_kernels:: extremes:: devices::

@@ -1,50 +1,16 @@
 //! Small models, built in memory and run on every back end.
 
 mod case;
+mod recorded;
 mod sketch;
 
-mod algebra;
-mod attention;
-mod bf16;
-mod bytes;
-mod caches;
-mod cast;
-mod chains;
-mod classical;
-mod contributed;
-mod control;
-mod devices;
-mod docs;
-mod extremes;
+mod kernels;
+mod operators;
+mod planning;
+mod robustness;
+
 mod f16;
 mod f16_kernels;
-mod field;
-mod fourier;
-mod functions;
-mod fused;
-mod fusion;
-mod images;
-mod indexing;
-mod kernels;
-mod language_layers;
-mod limits;
-mod loading;
-mod loops;
-mod mutants;
-mod narrow_weights;
-mod newer;
-mod normalization;
-mod one_row;
 mod overlap;
-mod precision;
-mod quantized;
-mod random;
-mod random_graphs;
-mod recorded;
-mod recurrent;
-mod region;
-mod text;
-mod transformers;
-mod trees;
 mod variants;
 mod winograd;

@@ -1,4 +1,4 @@
-//! A loaded model, ready to run: it checks inputs, and keeps a trace for each set of shapes it has seen.
+//! A loaded model, ready to run: it checks inputs, and keeps a specialization for each set of shapes it has seen.
 
 mod backends;
 mod caches;
@@ -9,7 +9,7 @@ mod placement;
 mod plans;
 mod repeat;
 mod signature;
-mod trace;
+mod specialization;
 mod tuning;
 
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub use placement::Placement;
 use plans::Plans;
 use rustc_hash::FxHashSet;
 use signature::Signature;
-use trace::{Call, Trace};
+use specialization::{Call, Specialization};
 pub use tuning::{Trial, Tuning, USUAL_TRIALS};
 
 use crate::cpu::{Cpu, Simd};
@@ -186,18 +186,20 @@ impl Session {
     /// The steps for `inputs`, or else those of the latest run, or else those for placeholder inputs.
     /// Only steps that shapes depend on are run to find them.
     pub fn plan(&mut self, inputs: Option<Vec<(String, Nested)>>) -> Result<Vec<StepInfo>> {
-        let latest =
-            self.latest_run.as_ref().and_then(|signature| self.plans.find(signature)?.trace.as_ref());
+        let latest = self
+            .latest_run
+            .as_ref()
+            .and_then(|signature| self.plans.find(signature)?.specialization.as_ref());
         let placeholder = |port: &Port| {
             Ok((port.name.clone(), catching(|| port.spec.placeholder(self.preferred_shape(&port.name)))?))
         };
         let inputs = match (inputs, latest) {
             (Some(inputs), _) => inputs,
-            (None, Some(trace)) => return Ok(trace.describe()),
+            (None, Some(specialization)) => return Ok(specialization.describe()),
             (None, None) => self.model.graph.inputs.iter().map(placeholder).collect::<Result<_>>()?,
         };
         self.advance(inputs, &Request::default(), false, &mut Stopwatch::default())?;
-        Ok(self.plans.latest().map(Trace::describe).unwrap_or_default())
+        Ok(self.plans.latest().map(Specialization::describe).unwrap_or_default())
     }
 
     pub fn placement(&mut self) -> Result<Placement> {
@@ -216,7 +218,7 @@ impl Session {
         Ok(self.backends.statistics.unwrap_or_default())
     }
 
-    /// Makes the trace for these inputs the last one and, if `to_the_end`, runs all of it.
+    /// Makes the specialization for these inputs the last one and, if `to_the_end`, runs all of it.
     fn advance(
         &mut self,
         inputs: Vec<(String, Nested)>,
@@ -281,15 +283,15 @@ impl Session {
                 to_the_end,
             };
             let signature = Signature::new(&call, way)?;
-            let Some(mut trace) = self.plans.take(&signature) else { continue };
-            let answer = catching(|| trace.run(&call, &mut self.backends, watch));
+            let Some(mut specialization) = self.plans.take(&signature) else { continue };
+            let answer = catching(|| specialization.run(&call, &mut self.backends, watch));
             // A plainer way either works, or says what is wrong in terms of the true inputs.
             let kind = answer.as_ref().err().filter(|_| way != Way::Plain).map(|error| error.kind);
             let answer = answer.map_err(|error| signature.explain(call.graph, error));
             if to_the_end && answer.is_ok() && self.latest_run.as_ref() != Some(&signature) {
                 self.latest_run = Some(signature.clone());
             }
-            self.plans.put(signature, Some(trace).filter(|_| kind != Some(ErrorKind::Unsupported)));
+            self.plans.put(signature, Some(specialization).filter(|_| kind != Some(ErrorKind::Unsupported)));
             if !matches!(kind, Some(ErrorKind::Unsupported | ErrorKind::Model)) {
                 return answer;
             }

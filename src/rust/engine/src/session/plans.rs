@@ -1,9 +1,9 @@
-//! The traces that a model keeps, within a limit of bytes. The one used longest ago goes first.
+//! The specializations that a model keeps, within a limit of bytes. The one used longest ago goes first.
 
 use rustc_hash::FxHashMap;
 
 use super::signature::Signature;
-use super::trace::Trace;
+use super::specialization::Specialization;
 use crate::program::{Step, View};
 
 const MOST_BYTES: usize = 64 << 20;
@@ -12,13 +12,13 @@ const MOST_PLANS: usize = 256;
 /// About what a step takes, with its kernel or its commands.
 const STEP_BYTES: usize = 4096;
 
-/// The memory of a trace.
+/// The memory of a specialization.
 #[derive(Default)]
 pub struct Footprint {
     steps: usize,
     /// The identity and the bytes of each constant that is in memory.
     constants: FxHashMap<usize, usize>,
-    /// What dropping the trace would free.
+    /// What dropping the specialization would free.
     bytes: usize,
     /// Whether steps were added since `bytes` was worked out.
     is_new: bool,
@@ -33,7 +33,7 @@ impl Footprint {
         self.is_new = true;
     }
 
-    /// A constant that the trace `before` has too is a weight, and is freed with neither.
+    /// A constant that the specialization `before` has too is a weight, and is freed with neither.
     fn weigh(&mut self, before: Option<&mut Self>) {
         let none = Self::default();
         self.bytes = self.bytes_beside(before.as_deref().unwrap_or(&none));
@@ -52,7 +52,7 @@ impl Footprint {
 pub struct Entry {
     pub signature: Signature,
     /// `None` where its way of planning does not suit the graph.
-    pub trace: Option<Trace>,
+    pub specialization: Option<Specialization>,
 }
 
 #[derive(Default)]
@@ -66,29 +66,31 @@ impl Plans {
         self.entries.iter().rfind(|entry| entry.signature == *signature)
     }
 
-    pub fn latest(&self) -> Option<&Trace> {
-        self.entries.last()?.trace.as_ref()
+    pub fn latest(&self) -> Option<&Specialization> {
+        self.entries.last()?.specialization.as_ref()
     }
 
-    /// The trace to run, which is empty if there is none yet, or `None` if the way is known not to suit.
-    pub fn take(&mut self, signature: &Signature) -> Option<Trace> {
+    /// The specialization to run, which is empty if there is none yet, or `None` if the way is known not to suit.
+    pub fn take(&mut self, signature: &Signature) -> Option<Specialization> {
         let known = self.entries.iter().rposition(|entry| entry.signature == *signature);
-        if known.is_some_and(|index| self.entries[index].trace.is_none()) {
+        if known.is_some_and(|index| self.entries[index].specialization.is_none()) {
             return None;
         }
-        let latest = self.entries.iter().rposition(|entry| entry.trace.is_some());
+        let latest = self.entries.iter().rposition(|entry| entry.specialization.is_some());
         if let Some(other) = latest.filter(|_| latest != known) {
-            self.entries[other].trace.iter_mut().for_each(Trace::release);
+            self.entries[other].specialization.iter_mut().for_each(Specialization::release);
         }
-        known.map_or(Some(Trace::default()), |index| self.entries.remove(index).trace)
+        known.map_or(Some(Specialization::default()), |index| self.entries.remove(index).specialization)
     }
 
-    pub fn put(&mut self, signature: Signature, mut trace: Option<Trace>) {
-        if let Some(trace) = trace.as_mut().filter(|trace| trace.footprint.is_new) {
-            let before = self.entries.iter_mut().rev().find_map(|entry| entry.trace.as_mut());
-            trace.footprint.weigh(before.map(|before| &mut before.footprint));
+    pub fn put(&mut self, signature: Signature, mut specialization: Option<Specialization>) {
+        if let Some(specialization) =
+            specialization.as_mut().filter(|specialization| specialization.footprint.is_new)
+        {
+            let before = self.entries.iter_mut().rev().find_map(|entry| entry.specialization.as_mut());
+            specialization.footprint.weigh(before.map(|before| &mut before.footprint));
         }
-        self.entries.push(Entry { signature, trace });
+        self.entries.push(Entry { signature, specialization });
         self.trim();
     }
 
@@ -96,13 +98,16 @@ impl Plans {
         self.entries.clear();
     }
 
-    /// The latest trace stays whatever it takes, and with it the weights as kernels hold them.
+    /// The latest specialization stays whatever it takes, and with it the weights as kernels hold them.
     fn trim(&mut self) {
-        let latest =
-            self.entries.iter().rposition(|entry| entry.trace.is_some()).unwrap_or(self.entries.len());
+        let latest = self
+            .entries
+            .iter()
+            .rposition(|entry| entry.specialization.is_some())
+            .unwrap_or(self.entries.len());
         let mut bytes = 0;
         let fits = |entry: &&Entry| {
-            bytes += entry.trace.as_ref().map_or(0, |trace| trace.footprint.bytes);
+            bytes += entry.specialization.as_ref().map_or(0, |specialization| specialization.footprint.bytes);
             bytes <= MOST_BYTES
         };
         let staying = self.entries[..latest].iter().rev().take(MOST_PLANS).take_while(fits).count();

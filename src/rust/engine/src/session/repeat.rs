@@ -1,4 +1,4 @@
-//! A loop as a stage of a trace: its body on one back end, or else a part at a time.
+//! A loop as a stage of a specialization: its body on one back end, or else a part at a time.
 
 use std::cell::OnceCell;
 use std::sync::Arc;

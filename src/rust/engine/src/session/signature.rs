@@ -1,7 +1,7 @@
 //! The types and shapes of a call, which decide what it is lowered to.
 
 use super::caches::{RunCaches, Way};
-use super::trace::Call;
+use super::specialization::Call;
 use crate::graph::{Dim, Graph, ValueId};
 use crate::tensor::{Axes, DType, Nested, Tensor};
 use crate::{Error, ErrorKind, Result, error};

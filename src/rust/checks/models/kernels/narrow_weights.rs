@@ -2,7 +2,7 @@
 
 use vulkonnx_engine::session::{Device, Options, Request, Session};
 
-use crate::kernels::{agree, each_simd};
+use super::{agree, each_simd};
 use crate::sketch::Attr::Int;
 use crate::sketch::*;
 use crate::variants::{as_gpu, has_variant};

@@ -3,8 +3,8 @@
 use vulkonnx_engine::cpu::Simd;
 use vulkonnx_engine::session::{Device, Options, Request};
 
-use crate::bytes::each_multiplier;
-use crate::kernels::{CONVS, Conv, PRODUCTS, agree, conv, product};
+use super::bytes::each_multiplier;
+use super::{CONVS, Conv, PRODUCTS, agree, conv, product};
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::*;
 

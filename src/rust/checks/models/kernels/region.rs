@@ -8,7 +8,7 @@ use vulkonnx_engine::plan::StepKind;
 use vulkonnx_engine::region::{Pass, RegionConv};
 use vulkonnx_engine::session::{Device, Options, Request};
 
-use crate::kernels::{agree, conv};
+use super::{agree, conv};
 use crate::sketch::*;
 use crate::variants::{as_gpu, variants};
 

@@ -3,7 +3,7 @@
 use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::session::{Device, Options};
 
-use crate::kernels::{agree, each_simd};
+use super::{agree, each_simd};
 use crate::sketch::*;
 use crate::variants::{as_gpu, has_variant};
 

@@ -2,7 +2,7 @@
 
 use vulkonnx_engine::gpu::GpuOptions;
 
-use crate::kernels::each_simd;
+use super::each_simd;
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::*;
 use crate::variants::{as_gpu, has_variant};

@@ -58,7 +58,7 @@ pub struct Call<'a> {
 }
 
 #[derive(Default)]
-pub struct Trace {
+pub struct Specialization {
     stages: Vec<Stage>,
     /// Known once the graph has been lowered to its end. Until then, the next run goes on from the stages there are.
     outputs: Option<Vec<Nested<View>>>,
@@ -100,7 +100,7 @@ impl Call<'_> {
     }
 }
 
-impl Trace {
+impl Specialization {
     pub fn run(
         &mut self,
         call: &Call,

@@ -115,7 +115,7 @@ fn check(bytes: &[u8], inputs: &[(String, Nested)]) -> bool {
 fn a_damaged_model_is_refused_or_answered_rightly() {
     let count = std::env::var("VULKONNX_MUTANTS").map_or(2000, |count| count.parse().unwrap());
     let originals: Vec<Sketch> = match std::env::var_os("VULKONNX_MUTANT_CASES") {
-        None => (0..40).map(crate::random_graphs::graph).collect(),
+        None => (0..40).map(crate::planning::random_graphs::graph).collect(),
         Some(folder) => {
             let mut cases =
                 Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));

@@ -7,7 +7,7 @@ use vulkonnx_engine::interrupt;
 use vulkonnx_engine::plan::{StepInfo, StepKind, Stopwatch, Timing};
 use vulkonnx_engine::session::{Device, Options, Request};
 
-use crate::control::{body, scalar};
+use crate::operators::control::{body, scalar};
 use crate::sketch::Attr::{Graph, Int, Ints, Text};
 use crate::sketch::*;
 use crate::variants::as_gpu;

@@ -3,7 +3,7 @@
 use vulkonnx_engine::cpu::Simd;
 use vulkonnx_engine::session::{Device, Options};
 
-use crate::kernels::{CONVS, Conv, PRODUCTS, agree, each_simd};
+use super::{CONVS, Conv, PRODUCTS, agree, each_simd};
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::DType::{I8, I32, U8};
 use crate::sketch::*;
