@@ -1,6 +1,6 @@
 //! Image files as one R array. The R code has checked the arguments.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use engine::{Result, error};
 use extendr_api::prelude::*;
@@ -20,40 +20,21 @@ fn engine_images(paths: List, frame: List, mean: &[f64], sd: &[f64], threads: Ro
         let paths: Vec<PathBuf> =
             paths.values().map(|path| path_from(path.as_raw_slice().unwrap_or_default())).collect();
         let pool = pool_of(&threads);
-        let read = |index: usize| {
-            // A decoder's panic is about one file, which the user needs to know.
-            let picture = std::panic::catch_unwind(|| image::read(&paths[index], &frame));
-            picture.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|cause| {
-                let cause = cause.to_string();
-                error!(
-                    File,
-                    "cannot read the image `{}`: {}",
-                    paths[index].display(),
-                    cause.trim_end_matches('.')
-                )
-            })
-        };
+        let read = |index: usize| read_picture(&paths[index], &frame);
         let pictures: Vec<Picture> =
             interrupt::map(&pool, paths.len(), read)?.into_iter().collect::<Result<_>>()?;
 
         let [height, width] = frame.size;
         let place_len = 3 * pictures.len();
         let mut pixels = vectors::allocate(Rtype::Doubles, place_len * height * width)?;
-        pool.for_chunks(
-            pixels.as_real_slice_mut().unwrap_or_default(),
-            TASK * place_len.max(1),
-            |task, chunk| {
-                for (place, values) in (task * TASK..).zip(chunk.chunks_mut(place_len)) {
-                    let start = (place % height * width + place / height) * 3;
-                    for (channel, values) in values.chunks_mut(pictures.len()).enumerate() {
-                        for (value, picture) in values.iter_mut().zip(&pictures) {
-                            *value =
-                                (f64::from(picture.pixels[start + channel]) - mean[channel]) / sd[channel];
-                        }
-                    }
-                }
-            },
-        );
+        let doubles = pixels.as_real_slice_mut().unwrap_or_default();
+        pool.for_chunks(doubles, TASK * place_len.max(1), |task, chunk| {
+            for (place, values) in (task * TASK..).zip(chunk.chunks_mut(place_len)) {
+                // R's arrays have their columns one after another, and a picture has its rows so.
+                let pixel = place % height * width + place / height;
+                write_pixel(&pictures, pixel, mean, sd, values);
+            }
+        });
         let each = |f: fn(&Picture) -> f64| Vec::from_iter(pictures.iter().map(f));
         let result = list!(
             pixels = pixels,
@@ -63,6 +44,25 @@ fn engine_images(paths: List, frame: List, mean: &[f64], sd: &[f64], threads: Ro
         );
         Ok(result.into())
     })
+}
+
+fn read_picture(path: &Path, frame: &Frame) -> Result<Picture> {
+    // A decoder's panic is about one file, which the user needs to know.
+    let picture = std::panic::catch_unwind(|| image::read(path, frame));
+    picture.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|cause| {
+        let cause = cause.to_string();
+        error!(File, "cannot read the image `{}`: {}", path.display(), cause.trim_end_matches('.'))
+    })
+}
+
+/// One pixel of all pictures, normalised, a channel after another.
+#[inline]
+fn write_pixel(pictures: &[Picture], pixel: usize, mean: &[f64], sd: &[f64], to: &mut [f64]) {
+    for (channel, values) in to.chunks_mut(pictures.len()).enumerate() {
+        for (value, picture) in values.iter_mut().zip(pictures) {
+            *value = (f64::from(picture.pixels[3 * pixel + channel]) - mean[channel]) / sd[channel];
+        }
+    }
 }
 
 fn frame_from(list: &List) -> Option<Frame> {

@@ -91,11 +91,11 @@ impl Snapshot<'_> {
 }
 
 fn open(path: &Path) -> io::Result<(File, u64)> {
-    let facts = path.metadata()?;
-    if facts.is_dir() {
+    let metadata = path.metadata()?;
+    if metadata.is_dir() {
         return Err(ErrorKind::IsADirectory.into());
     }
-    Ok((File::open(path)?, facts.len()))
+    Ok((File::open(path)?, metadata.len()))
 }
 
 fn transfer(mut source: impl Read, len: u64, sink: &mut impl Write) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Facts about models, plans and devices as R lists, a column an entry.
+//! Descriptions of models, plans and devices as R lists, a column an entry.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +33,7 @@ pub fn model(session: &Session) -> Robj {
         graph.weights.iter().map(|(_, weight)| (weight.len() * weight.dtype().bits()).div_ceil(8)).sum();
     let meanings = graph.meanings();
     let classes = ("classes", classes(&meanings));
-    let facts = list!(
+    let description = list!(
         summary = summary,
         inputs = ports(&graph.inputs),
         outputs = List::from_pairs(ports(&graph.outputs).iter().chain([classes]).collect::<Vec<_>>()),
@@ -42,7 +42,7 @@ pub fn model(session: &Session) -> Robj {
         weight_bytes = weights as f64,
         is_random = session.is_random()
     );
-    facts.into()
+    description.into()
 }
 
 /// A shape is `NULL` where the rank is open, or the value is not a tensor.

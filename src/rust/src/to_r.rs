@@ -89,7 +89,8 @@ impl Style<'_> {
         let is_too_long = !self.flat && tensor.shape().iter().any(|&size| i32::try_from(size).is_err());
         ensure!(!is_too_long, Limit, "has shape {}, which R's arrays cannot have", show(tensor.shape()));
         let is_array = !self.flat && tensor.shape().len() > 1;
-        let reversed: Vec<usize> = tensor.shape().iter().rev().copied().filter(|_| is_array).collect();
+        let reversed: Vec<usize> =
+            if is_array { tensor.shape().iter().rev().copied().collect() } else { Vec::new() };
         let mut vector = self.vector(tensor, &reversed)?;
         if is_array {
             set(&mut vector, "dim", tensor.shape().iter().map(|&size| size as i32).collect::<Vec<_>>());
@@ -100,52 +101,65 @@ impl Style<'_> {
     fn vector(self, tensor: &Tensor, order: &[usize]) -> Result<Robj> {
         let dtype = tensor.dtype();
         if dtype == DType::Str {
-            if let Some(position) = tensor.strings().iter().position(|text| text.contains('\0')) {
-                bail!(Limit, "has a NUL character in string {}, which R's strings cannot hold", position + 1);
-            }
-            let mut ordered = filled(tensor.len(), "");
-            reorder(&mut ordered, order, self.pool, |index| &tensor.strings()[index][..])?;
-            return vectors::strings(&ordered);
+            return self.strings(tensor, order);
         }
         match dtype.compute_type() {
             ComputeType::F32 => self.doubles(tensor.as_slice::<f32>(), order, f64::from),
             ComputeType::F64 => self.doubles(tensor.as_slice::<f64>(), order, |x| x),
-            ComputeType::I32 if dtype == DType::Bool => {
-                let mut vector = vectors::allocate(Rtype::Logicals, tensor.len())?;
-                let elements: &mut [Rbool] = vector.as_typed_slice_mut().unwrap_or_default();
-                convert(tensor.as_slice::<i32>(), elements, order, self.pool, |&x| (x != 0).into())?;
-                Ok(vector)
-            }
-            // The least int32 is R's NA.
-            ComputeType::I32 if tensor.as_slice().contains(&i32::MIN) => {
-                self.doubles(tensor.as_slice::<i32>(), order, f64::from)
-            }
-            ComputeType::I32 => {
-                let mut vector = vectors::allocate(Rtype::Integers, tensor.len())?;
-                let elements = vector.as_integer_slice_mut().unwrap_or_default();
-                convert(tensor.as_slice::<i32>(), elements, order, self.pool, |&x| x)?;
-                Ok(vector)
-            }
-            _ if self.integer64 && dtype != DType::U32 => {
-                let is_lost = |x: &Scalar| x.to_i64() == i64::MIN || (dtype == DType::U64 && x.to_i64() < 0);
-                if let Some(lost) = heeding(tensor.values()).find(is_lost) {
-                    bail!(Limit, "holds {lost}, which bit64's integer64 cannot hold");
-                }
-                let mut vector = self.doubles(tensor.as_slice::<u64>(), order, f64::from_bits)?;
-                set(&mut vector, "class", "integer64");
-                Ok(vector)
-            }
-            _ => {
-                let magnitude = |x: i64| if dtype == DType::U64 { x as u64 } else { x.unsigned_abs() };
-                let rounds = |x: u64| x.leading_zeros() + x.trailing_zeros() < 64 - f64::MANTISSA_DIGITS;
-                if let Some(at) = heeding(tensor.as_slice().iter()).position(|&x| rounds(magnitude(x))) {
-                    return Err(error!(Limit, "holds {}, which a double would round", tensor.get(at))
-                        .hint("Ask for exact integers with `int64 = \"integer64\"`."));
-                }
-                let double = |x: i64| if dtype == DType::U64 { x as u64 as f64 } else { x as f64 };
-                self.doubles(tensor.as_slice(), order, double)
-            }
+            ComputeType::I32 if dtype == DType::Bool => self.logicals(tensor.as_slice(), order),
+            ComputeType::I32 => self.integers(tensor.as_slice(), order),
+            _ if self.integer64 && dtype != DType::U32 => self.integer64s(tensor, order),
+            _ => self.whole_doubles(tensor, order),
         }
+    }
+
+    fn strings(self, tensor: &Tensor, order: &[usize]) -> Result<Robj> {
+        if let Some(position) = tensor.strings().iter().position(|text| text.contains('\0')) {
+            bail!(Limit, "has a NUL character in string {}, which R's strings cannot hold", position + 1);
+        }
+        let mut ordered = filled(tensor.len(), "");
+        reorder(&mut ordered, order, self.pool, |index| &tensor.strings()[index][..])?;
+        vectors::strings(&ordered)
+    }
+
+    fn logicals(self, values: &[i32], order: &[usize]) -> Result<Robj> {
+        let mut vector = vectors::allocate(Rtype::Logicals, values.len())?;
+        let elements: &mut [Rbool] = vector.as_typed_slice_mut().unwrap_or_default();
+        convert(values, elements, order, self.pool, |&x| (x != 0).into())?;
+        Ok(vector)
+    }
+
+    /// They become doubles if they hold the least int32, which is R's NA.
+    fn integers(self, values: &[i32], order: &[usize]) -> Result<Robj> {
+        if values.contains(&i32::MIN) {
+            return self.doubles(values, order, f64::from);
+        }
+        let mut vector = vectors::allocate(Rtype::Integers, values.len())?;
+        convert(values, vector.as_integer_slice_mut().unwrap_or_default(), order, self.pool, |&x| x)?;
+        Ok(vector)
+    }
+
+    fn integer64s(self, tensor: &Tensor, order: &[usize]) -> Result<Robj> {
+        let is_unsigned = tensor.dtype() == DType::U64;
+        let is_lost = |x: &Scalar| x.to_i64() == i64::MIN || (is_unsigned && x.to_i64() < 0);
+        if let Some(lost) = heeding(tensor.values()).find(is_lost) {
+            bail!(Limit, "holds {lost}, which bit64's integer64 cannot hold");
+        }
+        let mut vector = self.doubles(tensor.as_slice::<u64>(), order, f64::from_bits)?;
+        set(&mut vector, "class", "integer64");
+        Ok(vector)
+    }
+
+    /// Integers of 64 bits, unless a double would round one.
+    fn whole_doubles(self, tensor: &Tensor, order: &[usize]) -> Result<Robj> {
+        let is_unsigned = tensor.dtype() == DType::U64;
+        let magnitude = |x: i64| if is_unsigned { x as u64 } else { x.unsigned_abs() };
+        let rounds = |x: u64| x.leading_zeros() + x.trailing_zeros() < 64 - f64::MANTISSA_DIGITS;
+        if let Some(at) = heeding(tensor.as_slice().iter()).position(|&x| rounds(magnitude(x))) {
+            return Err(error!(Limit, "holds {}, which a double would round", tensor.get(at))
+                .hint("Ask for exact integers with `int64 = \"integer64\"`."));
+        }
+        self.doubles(tensor.as_slice(), order, |x: i64| if is_unsigned { x as u64 as f64 } else { x as f64 })
     }
 
     fn doubles<T: Copy + Sync>(

@@ -65,7 +65,8 @@ impl Check {
                     if self.errors {
                         println!("{}\tright: a relative error of {error:.1e}", name_of(case));
                     }
-                    (right, placed) = (right + 1, placed + usize::from(cpu_nodes == 0))
+                    right += 1;
+                    placed += usize::from(cpu_nodes == 0);
                 }
                 Ok(Verdict::Wrong(why)) => {
                     wrong += 1;

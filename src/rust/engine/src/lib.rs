@@ -1,8 +1,8 @@
 //! Compiles an ONNX graph to a few primitives, and runs them on Vulkan or on the CPU.
 //!
 //! Data moves through the modules in this order, and each uses only those before it:
-//! `threads`, `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`, `session`,
-//! `region`.
+//! `threads`, `tensor`, `graph`, `onnx`, `program`, `lower`, `ops`, `passes`, `plan`, `cpu` and `gpu`, `profile`,
+//! `session`, `region`.
 
 pub mod cpu;
 pub mod error;

@@ -56,18 +56,18 @@ impl Choices {
             }
             spellings.push(Spelling { choice, tokens });
         }
+        if !continues {
+            return Ok(Self { spellings, end_tokens: generator.end_tokens(tokenizer) });
+        }
         // A word that continues a text comes after a space.
-        for (choice, text) in choices.iter().enumerate().filter(|_| continues) {
+        for (choice, text) in choices.iter().enumerate() {
             let tokens = encode(tokenizer, &format!(" {text}"), false, None)?;
             if !text.starts_with(char::is_whitespace) && spellings.iter().all(|other| other.tokens != tokens)
             {
                 spellings.push(Spelling { choice, tokens });
             }
         }
-        Ok(Self {
-            spellings,
-            end_tokens: if continues { Vec::new() } else { generator.end_tokens(tokenizer) },
-        })
+        Ok(Self { spellings, end_tokens: Vec::new() })
     }
 
     /// The tokens of the longest.

@@ -200,7 +200,9 @@ impl Transcriber {
                 if latest[row] != Some(end) {
                     let token = self.next_token(logits, &written[row], is_timed)?;
                     latest[row] = Some(token);
-                    written[row].extend(Some(token).filter(|&token| token != end));
+                    if token != end {
+                        written[row].push(token);
+                    }
                 }
             }
             if length >= self.speech.context || latest.iter().all(|&token| token == Some(end)) {

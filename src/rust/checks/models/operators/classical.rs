@@ -182,7 +182,8 @@ fn optimisers_take_one_step() {
         inputs.extend(states.iter().map(|&state| one(state as f32)));
         let mut sketch = Sketch::single(&format!("ai.onnx.preview.training:{op}"), 21, &attributes, &inputs);
         let import = &mut sketch.proto.opset_import[1];
-        (import.domain, import.version) = (Some("ai.onnx.preview.training".into()), Some(1));
+        import.domain = Some("ai.onnx.preview.training".into());
+        import.version = Some(1);
         with_outputs(sketch, &["v", "h"][..states.len()])
             .expect(&Vec::from_iter(expected.iter().map(|&x| one(x))));
     }

@@ -71,7 +71,8 @@ fn load_with_external_data(folder: &Path, location: &str) -> vulkonnx_engine::Re
         key: Some(key.into()),
         value: Some(value.into()),
     };
-    (weight.raw_data, weight.data_location) = (None, Some(1));
+    weight.raw_data = None;
+    weight.data_location = Some(1);
     weight.external_data = [("location", location), ("offset", "4")].map(entry).into();
     std::fs::write(folder.join("model.onnx"), sketch.bytes()).unwrap();
     Session::new(load_file(&folder.join("model.onnx"))?, on(Device::Cpu))

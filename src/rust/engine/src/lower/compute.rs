@@ -17,6 +17,17 @@ const LONGEST_ROW: usize = 1 << 21;
 /// A window with more taps and no padding is a reduction, whose kernels share one window among threads.
 const LARGEST_POOL: usize = 25;
 
+/// The formula with its operands numbered afresh, and those of the `views` that it uses.
+fn with_used_operands(formula: &Expr, views: &[View]) -> (Expr, Vec<View>) {
+    let mut expr = Expr::default();
+    let mut operands = Vec::with_capacity(views.len());
+    expr.append(formula, |expr, index, compute_type| {
+        operands.push(views[index].clone());
+        expr.push(Op::Operand(operands.len() - 1), compute_type)
+    });
+    (expr, operands)
+}
+
 impl Builder<'_> {
     /// Applies a formula to each element of the broadcast inputs.
     pub fn map<const N: usize>(
@@ -31,7 +42,9 @@ impl Builder<'_> {
             let view = input.broadcast_to(&shape)?.view;
             let operand = views.iter().position(|known| *known == view).unwrap_or(views.len());
             *leaf = (input.uniform().map_or(Op::Operand(operand), Op::Literal), input.dtype());
-            views.extend((leaf.0 == Op::Operand(views.len())).then_some(view));
+            if leaf.0 == Op::Operand(views.len()) {
+                views.push(view);
+            }
         }
 
         let draft = RefCell::new(Draft::default());
@@ -39,15 +52,11 @@ impl Builder<'_> {
         let dtype = root.dtype();
         let root = root.reg;
         let Draft { expr: whole, error } = draft.into_inner();
-        error.map_or(Ok(()), Err)?;
+        if let Some(error) = error {
+            return Err(error);
+        }
 
-        // Only the operands that the formula used are kept.
-        let mut expr = Expr::default();
-        let mut operands = Vec::with_capacity(views.len());
-        expr.append(&whole.finish(root), |expr, index, compute_type| {
-            operands.push(views[index].clone());
-            expr.push(Op::Operand(operands.len() - 1), compute_type)
-        });
+        let (expr, operands) = with_used_operands(&whole.finish(root), &views);
         let unrounded = !matches!(expr.code[expr.code.len() - 1].op, Op::Narrow(..));
 
         // The result lies in memory as its first full-size input does, so that layouts carry through a graph.

@@ -61,6 +61,21 @@ pub(super) struct OpenBody {
     is_stuck: bool,
 }
 
+impl OpenBody {
+    fn new(outline: &Loop) -> Self {
+        Self {
+            steps: Vec::new(),
+            varying: FxHashSet::default(),
+            held: Vec::new(),
+            number: None,
+            numbers: [outline.first_turn, outline.first_turn + (outline.most_turns - 1) as i64],
+            is_needed: None,
+            most_turns: outline.most_turns,
+            is_stuck: false,
+        }
+    }
+}
+
 impl Builder<'_> {
     /// Runs `body` as a loop, or gives `None` if it is to be unrolled: where a shape depends on the turn, where
     /// that is faster, or where `body` itself gives `None`.
@@ -71,11 +86,8 @@ impl Builder<'_> {
     ) -> Result<Option<LoopEnd>> {
         if let Some(outer) = &self.body {
             // Of nested loops, the one with more turns is repeated.
-            return if outline.most_turns <= outer.most_turns.min(ENDLESS) {
-                Ok(None)
-            } else {
-                self.give_up()
-            };
+            let is_shorter = outline.most_turns <= outer.most_turns.min(ENDLESS);
+            return if is_shorter { Ok(None) } else { self.give_up() };
         }
         if outline.carried.iter().chain(outline.scanned).any(|value| value.dtype() == DType::Str) {
             return Ok(None);
@@ -85,16 +97,7 @@ impl Builder<'_> {
         let scanned: Vec<Value> =
             outline.scanned.iter().map(|x| self.contiguous(x)).collect::<Result<_>>()?;
         let node = self.node.clone();
-        self.body = Some(OpenBody {
-            steps: Vec::new(),
-            varying: FxHashSet::default(),
-            held: Vec::new(),
-            number: None,
-            numbers: [outline.first_turn, outline.first_turn + (outline.most_turns - 1) as i64],
-            is_needed: None,
-            most_turns: outline.most_turns,
-            is_stuck: false,
-        });
+        self.body = Some(OpenBody::new(outline));
         let lowered = self.lower_turn(&Loop { carried: &carried, scanned: &scanned, ..*outline }, body);
         let OpenBody { steps, held, is_stuck, .. } = self.body.take().expect("the body is open");
         self.node = node;

@@ -299,7 +299,9 @@ fn in_order(nodes: Vec<Node>, values: usize) -> Result<Vec<Node>> {
         ordered.extend(left[index].take());
         for &reader in &readers[index] {
             waiting[reader] -= 1;
-            ready.extend((waiting[reader] == 0).then_some(Reverse(reader)));
+            if waiting[reader] == 0 {
+                ready.push(Reverse(reader));
+            }
         }
     }
     match left.iter().flatten().next() {

@@ -132,45 +132,59 @@ pub fn from_file_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Te
     let bits = dtype.bits();
     let compute_type = dtype.compute_type();
     Tensor::build(dtype, shape, |out: &mut [u8]| {
+        let len = out.len() / compute_type.size();
         if dtype == compute_type.dtype() {
             for (out, bytes) in out.chunks_mut(STRETCH).zip(bytes.chunks(STRETCH)) {
                 interrupt::check()?;
                 out.copy_from_slice(bytes);
             }
-            return Ok(());
-        }
-        let decode = |code: u64| match dtype.minifloat() {
-            Some(format) => Scalar::Float(format.decode(code)),
-            None => Scalar::Int(code as i64).cast(dtype),
-        };
-        let len = out.len() / compute_type.size();
-        let code = |index: usize| match bits {
-            6 => {
-                let first = index * bits / 8;
-                let pair = [bytes[first], bytes.get(first + 1).copied().unwrap_or(0)];
-                u64::from(u16::from_le_bytes(pair) >> (index * bits % 8)) & 63
-            }
-            ..=8 => u64::from(bytes[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1),
-            _ => bytes[index * bits / 8..][..bits / 8]
-                .iter()
-                .rev()
-                .fold(0, |code, &b| code << 8 | u64::from(b)),
-        };
-        if bits <= 16 && len > 1 << bits {
-            let mut table = vec![0u32; 1 << bits];
-            (0..1 << bits)
-                .for_each(|c| compute_type.write(bytemuck::cast_slice_mut(&mut table), c, decode(c as u64)));
-            for (index, word) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
-                if index % STRETCH == 0 {
-                    interrupt::check()?;
-                }
-                *word = table[code(index) as usize];
-            }
+        } else if bits <= 16 && len > 1 << bits {
+            decode_by_table(dtype, bytes, bytemuck::cast_slice_mut(out))?;
         } else {
-            interrupt::heeding(0..len).for_each(|index| compute_type.write(out, index, decode(code(index))));
+            for index in interrupt::heeding(0..len) {
+                compute_type.write(out, index, decode(dtype, code_at(bytes, bits, index)));
+            }
         }
         Ok(())
     })
+}
+
+/// For more elements than the type has codes.
+fn decode_by_table(dtype: DType, bytes: &[u8], out: &mut [u32]) -> Result<()> {
+    let bits = dtype.bits();
+    let mut table = vec![0u32; 1 << bits];
+    for code in 0..1 << bits {
+        dtype.compute_type().write(bytemuck::cast_slice_mut(&mut table), code, decode(dtype, code as u64));
+    }
+    for (index, word) in out.iter_mut().enumerate() {
+        if index % STRETCH == 0 {
+            interrupt::check()?;
+        }
+        *word = table[code_at(bytes, bits, index) as usize];
+    }
+    Ok(())
+}
+
+fn decode(dtype: DType, code: u64) -> Scalar {
+    match dtype.minifloat() {
+        Some(format) => Scalar::Float(format.decode(code)),
+        None => Scalar::Int(code as i64).cast(dtype),
+    }
+}
+
+/// The bits of one element.
+#[inline(always)]
+fn code_at(bytes: &[u8], bits: usize, index: usize) -> u64 {
+    let first = index * bits / 8;
+    let shift = index * bits % 8;
+    match bits {
+        6 => {
+            let pair = [bytes[first], bytes.get(first + 1).copied().unwrap_or(0)];
+            u64::from(u16::from_le_bytes(pair) >> shift) & 63
+        }
+        ..=8 => u64::from(bytes[first] >> shift) & ((1 << bits) - 1),
+        _ => bytes[first..][..bits / 8].iter().rev().fold(0, |code, &byte| code << 8 | u64::from(byte)),
+    }
 }
 
 pub fn to_file_bytes(tensor: &Tensor) -> Vec<u8> {

@@ -36,8 +36,13 @@ pub type Workers = Arc<dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Send + Sync>;
 
 impl Folded {
     pub fn new(workers: Workers) -> Self {
-        let (schedules, outputs, values, prepared) = Default::default();
-        Self { schedules, outputs, values, prepared, workers }
+        Self {
+            schedules: RefCell::default(),
+            outputs: RefCell::default(),
+            values: RefCell::default(),
+            prepared: RefCell::default(),
+            workers,
+        }
     }
 
     fn schedule(&self, graph: &Graph, wanted: &[ValueId]) -> Rc<Schedule> {
@@ -108,44 +113,51 @@ impl Lowering<'_> {
             scope[id.0] = Some(Binding { item: Rc::new(item), is_fixed: false });
         }
 
-        let returned = if outer.is_empty() { wanted } else { &[] };
+        let walk = Walk {
+            graph,
+            path,
+            returned: if outer.is_empty() { wanted } else { &[] },
+            growth: self.growth.filter(|growth| std::ptr::eq(growth.graph, graph)),
+        };
         let caller = b.node.take();
-        let growth = self.growth.filter(|growth| std::ptr::eq(growth.graph, graph));
         for visit in &schedule.visits {
-            let is_fixed =
-                visit.reads.iter().all(|(id, _)| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
-            let known = is_fixed.then(|| self.folded.outputs.borrow().get(&visit.id).cloned()).flatten();
-            let (outputs, is_fixed) = match known {
-                Some(outputs) => (outputs, true),
-                None => {
-                    interrupt::check()?;
-                    let grown = growth.map(|growth| growth.lower(self, b, visit, &mut scope, returned));
-                    match grown.transpose()?.flatten() {
-                        Some(outputs) => (outputs, false),
-                        None => {
-                            let taken = Cell::new(take_input(visit, &mut scope));
-                            let node = Node::new(&graph.nodes[visit.index], &scope, self);
-                            self.lower_node(
-                                b,
-                                &Node { path, returned, taken, ..node },
-                                visit.operator,
-                                is_fixed,
-                            )?
-                        }
-                    }
-                }
-            };
+            let (outputs, is_fixed) = self.visit(b, &walk, visit, &mut scope)?;
             for &(place, id) in &visit.outputs {
                 scope[id.0] = Some(Binding { item: outputs[place].clone(), is_fixed });
             }
-            visit.reads.iter().filter(|read| read.1).for_each(|(id, _)| scope[id.0] = None);
+            for &(id, is_last_use) in &visit.reads {
+                if is_last_use {
+                    scope[id.0] = None;
+                }
+            }
         }
         b.node = caller;
-        let left_out = |id: &ValueId| error!(Model, "`{}` is an input that was left out", graph.names[id.0]);
-        let output = |id: &ValueId| Ok(scope[id.0].as_ref().ok_or_else(|| left_out(id))?.item.clone());
-        let outputs: Vec<Rc<Item>> = wanted.iter().map(output).collect::<Result<_>>()?;
-        drop(scope);
-        Ok(outputs.into_iter().map(Rc::unwrap_or_clone).collect())
+        take_outputs(graph, scope, wanted)
+    }
+
+    /// A node's outputs, and whether they are fixed. It is lowered unless an earlier walk has folded it.
+    fn visit(
+        &self,
+        b: &mut Builder,
+        walk: &Walk,
+        visit: &Visit,
+        scope: &mut Scope,
+    ) -> Result<(Outputs, bool)> {
+        let Walk { graph, path, returned, growth } = *walk;
+        let is_fixed =
+            visit.reads.iter().all(|(id, _)| scope[id.0].as_ref().is_some_and(|bound| bound.is_fixed));
+        if is_fixed && let Some(known) = self.folded.outputs.borrow().get(&visit.id) {
+            return Ok((known.clone(), true));
+        }
+        interrupt::check()?;
+        if let Some(growth) = growth
+            && let Some(outputs) = growth.lower(self, b, visit, scope, returned)?
+        {
+            return Ok((outputs, false));
+        }
+        let taken = Cell::new(take_input(visit, scope));
+        let node = Node { path, returned, taken, ..Node::new(&graph.nodes[visit.index], scope, self) };
+        self.lower_node(b, &node, visit.operator, is_fixed)
     }
 
     /// The node's outputs, and whether they are fixed.
@@ -175,20 +187,8 @@ impl Lowering<'_> {
         let named = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         ensure!(outputs.len() >= named, Model, "it names {named} outputs, but has {}", outputs.len());
 
-        let mut settled = Outputs::new();
-        for mut item in outputs.into_iter().take(named) {
-            if let Nested::Tensor(value) = &mut item {
-                check_rank(value.rank())?;
-                if !self.optimize && value.view().buffer().is_some_and(|buffer| buffer.id < first_new) {
-                    *value = b.copy(value)?;
-                }
-                if !value.dtype().is_half() {
-                    *value = b.round(value)?;
-                }
-            }
-            settled.push(Rc::new(item));
-        }
-        let outputs = settled;
+        let settle = |item| self.settle(b, item, first_new).map(Rc::new);
+        let outputs: Outputs = outputs.into_iter().take(named).map(settle).collect::<Result<_>>()?;
         let is_fixed = is_fixed
             && outputs.iter().flat_map(|item| item.leaves()).all(Value::is_constant)
             && !table::draws(node);
@@ -197,6 +197,40 @@ impl Lowering<'_> {
         }
         Ok((outputs, is_fixed))
     }
+
+    /// A node's output as later nodes see it. The buffers that the node has made have ids from `first_new` on.
+    fn settle(&self, b: &mut Builder, mut item: Item, first_new: usize) -> Result<Item> {
+        if let Nested::Tensor(value) = &mut item {
+            check_rank(value.rank())?;
+            if !self.optimize && value.view().buffer().is_some_and(|buffer| buffer.id < first_new) {
+                *value = b.copy(value)?;
+            }
+            if !value.dtype().is_half() {
+                *value = b.round(value)?;
+            }
+        }
+        Ok(item)
+    }
+}
+
+/// What stays the same for all nodes of one call of a graph.
+#[derive(Clone, Copy)]
+struct Walk<'a> {
+    graph: &'a Graph,
+    path: u64,
+    /// The values that the model returns, which for a subgraph are none.
+    returned: &'a [ValueId],
+    /// If it is this graph whose caches grow.
+    growth: Option<&'a Growth<'a>>,
+}
+
+fn take_outputs(graph: &Graph, scope: Vec<Option<Binding>>, wanted: &[ValueId]) -> Result<Vec<Item>> {
+    let left_out = |id: &ValueId| error!(Model, "`{}` is an input that was left out", graph.names[id.0]);
+    let output = |id: &ValueId| Ok(scope[id.0].as_ref().ok_or_else(|| left_out(id))?.item.clone());
+    let outputs: Vec<Rc<Item>> = wanted.iter().map(output).collect::<Result<_>>()?;
+    // An item that nothing else holds is then moved, and not cloned.
+    drop(scope);
+    Ok(outputs.into_iter().map(Rc::unwrap_or_clone).collect())
 }
 
 /// The first input of a node whose operator takes it, at its last use.

@@ -1,5 +1,5 @@
-//! ONNX's operators, each a function that emits primitives. A folder holds a family, and each of its files ends with its
-//! rows of the table.
+//! ONNX's operators, each a function that emits primitives. A folder holds a family, and each of its files ends with
+//! its rows of the table.
 
 mod algebra;
 mod arrays;

@@ -1,5 +1,5 @@
-//! Moves each dequantisation into the maps and behind the sums that read it, so that the bytes are what stays in memory. A quantisation
-//! that only undoes it goes too.
+//! Moves each dequantisation into the maps and behind the sums that read it, so that the bytes are what stays in
+//! memory. A quantisation that only undoes it goes too.
 
 use rustc_hash::FxHashMap;
 
@@ -19,11 +19,7 @@ pub fn inline_dequantization(mut program: Program) -> Program {
     // Buffers that have the same bytes as an earlier one.
     let mut originals = FxHashMap::<Buffer, Buffer>::default();
     for step in &mut program.steps {
-        for view in step.inputs.iter_mut().chain(&mut step.operands) {
-            if let Some(&original) = view.buffer().and_then(|buffer| originals.get(&buffer)) {
-                view.source = Source::Buffer(original);
-            }
-        }
+        read_originals(step, &originals);
         if let Some(sum) = sum_of_codes(step, &dequantizations) {
             *step = sum;
         }
@@ -38,15 +34,28 @@ pub fn inline_dequantization(mut program: Program) -> Program {
         }
         if is_round_trip(step) {
             step.expr = Expr::of(Op::Operand(0), ComputeType::I32);
-            let codes = &step.operands[0];
-            if codes.layout == step.output.layout && codes.covers_buffer() {
-                originals.extend(codes.buffer().map(|original| (step.target(), original)));
+            if let Some(original) = copied_whole(step) {
+                originals.insert(step.target(), original);
             }
         } else if is_dequantization(step) {
             dequantizations.insert(step.target(), step.clone());
         }
     }
     program
+}
+
+fn read_originals(step: &mut Step, originals: &FxHashMap<Buffer, Buffer>) {
+    for view in step.inputs.iter_mut().chain(&mut step.operands) {
+        if let Some(&original) = view.buffer().and_then(|buffer| originals.get(&buffer)) {
+            view.source = Source::Buffer(original);
+        }
+    }
+}
+
+/// The buffer that a copy reads, if it takes all of it and moves no element.
+fn copied_whole(copy: &Step) -> Option<Buffer> {
+    let from = &copy.operands[0];
+    if from.layout == copy.output.layout && from.covers_buffer() { from.buffer() } else { None }
 }
 
 fn inline_one(map: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option<Step> {
@@ -56,10 +65,10 @@ fn inline_one(map: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option<S
 
 /// A sum of dequantised values as a sum of their codes, which is dequantised afterwards.
 fn sum_of_codes(sum: &Step, dequantizations: &FxHashMap<Buffer, Step>) -> Option<Step> {
-    let input = sum
-        .inputs
-        .first()
-        .filter(|_| sum.prim == Prim::Reduce(Reduction::Sum) && sum.expr.code.len() == 1)?;
+    if sum.prim != Prim::Reduce(Reduction::Sum) || sum.expr.code.len() != 1 {
+        return None;
+    }
+    let input = sum.inputs.first()?;
     let map =
         dequantizations.get(&input.buffer()?).filter(|map| map.operands[0].layout == map.output.layout)?;
     let found = map.expr.dequantization(map.expr.code.len() - 1)?;

@@ -21,19 +21,32 @@ pub fn find_norms(mut program: Program) -> Program {
     program
 }
 
+/// Reads a term as `a / b`, or as `a * (1 / b)` in either order.
+fn quotient(origins: &mut Origins, term: &Term) -> Option<[Term; 2]> {
+    if let Some(sides) = origins.binary(Binary::Div, term) {
+        return Some(sides);
+    }
+    let [a, b] = origins.binary(Binary::Mul, term)?;
+    for (dividend, factor) in [(&a, &b), (&b, &a)] {
+        if let Some([Term::Number(1.0), divisor]) = origins.binary(Binary::Div, factor) {
+            return Some([dividend.clone(), divisor]);
+        }
+    }
+    None
+}
+
+fn is_square(origins: &mut Origins, term: &Term, root: &Term) -> bool {
+    origins.binary(Binary::Mul, term) == Some([root.clone(), root.clone()])
+        || origins.binary(Binary::Pow, term) == Some([root.clone(), Term::Number(2.0)])
+}
+
 /// `d / sqrt(mean(d * d) + epsilon)` along one axis, where `d` may be `x - mean(x)`.
 fn as_norm(step: &Step, origins: &mut Origins) -> Option<Step> {
+    if step.operands.len() != 2 {
+        return None;
+    }
     origins.nodes.clear();
-    let whole = Term::View(Some(step.output.clone()).filter(|_| step.operands.len() == 2)?);
-    let [deviation, spread] = origins.binary(Binary::Div, &whole).or_else(|| {
-        let [a, b] = origins.binary(Binary::Mul, &whole)?;
-        [(&a, &b), (&b, &a)].into_iter().find_map(|(x, factor)| {
-            match origins.binary(Binary::Div, factor)? {
-                [Term::Number(1.0), spread] => Some([x.clone(), spread]),
-                _ => None,
-            }
-        })
-    })?;
+    let [deviation, spread] = quotient(origins, &Term::View(step.output.clone()))?;
     let Term::View(View { layout, .. }) = &spread else { return None };
     let axis = (0..layout.rank()).find(|&axis| layout.shape[axis] > 1 && layout.strides[axis] == 0)?;
     let len = Term::Number(layout.shape[axis] as f64);
@@ -45,21 +58,25 @@ fn as_norm(step: &Step, origins: &mut Origins) -> Option<Step> {
     let padded = origins.unary(Unary::Sqrt, &spread)?;
     let (variance, epsilon) = origins.with_number(Binary::Add, &padded)?;
     let squares = averaged(origins, &variance)?;
-    let is_square = origins.binary(Binary::Mul, &squares) == Some([deviation.clone(), deviation.clone()])
-        || origins.binary(Binary::Pow, &squares) == Some([deviation.clone(), Term::Number(2.0)]);
-    let known = origins.nodes.len();
-    let centered = origins
-        .binary(Binary::Sub, &deviation)
-        .filter(|[x, mean]| averaged(origins, mean).as_ref() == Some(x));
-    origins.nodes.truncate(if centered.is_some() { usize::MAX } else { known });
+    if !is_square(origins, &squares, &deviation) {
+        return None;
+    }
 
-    let prim = Prim::Rows(RowOp::Normalize { epsilon: epsilon as f32, center: centered.is_some() });
-    let (true, Term::View(x)) = (is_square, centered.map_or(deviation, |[x, _]| x)) else { return None };
+    let known = origins.nodes.len();
+    let (x, center) = match origins.binary(Binary::Sub, &deviation) {
+        Some([x, mean]) if averaged(origins, &mean).as_ref() == Some(&x) => (x, true),
+        _ => {
+            // The nodes that were just looked at are no part of the norm.
+            origins.nodes.truncate(known);
+            (deviation, false)
+        }
+    };
+    let Term::View(x) = x else { return None };
     let order: Vec<usize> =
         x.layout.order().into_iter().filter(|&other| other != axis).chain([axis]).collect();
     let as_rows = |view: &View| view.with_layout(view.layout.permute(&order));
     Some(Step {
-        prim,
+        prim: Prim::Rows(RowOp::Normalize { epsilon: epsilon as f32, center }),
         inputs: vec![as_rows(&x)],
         expr: Expr::of(Op::Result, ComputeType::F32),
         operands: Vec::new(),

@@ -20,7 +20,9 @@ impl Usage {
             all.entry(step.target()).or_default().writers.push(position);
             for buffer in step.reads().filter_map(View::buffer) {
                 let readers = &mut all.entry(buffer).or_default().readers;
-                readers.extend((readers.last() != Some(&position)).then_some(position));
+                if readers.last() != Some(&position) {
+                    readers.push(position);
+                }
             }
         }
         program.exports.iter().for_each(|&buffer| all.entry(buffer).or_default().is_exported = true);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Product;
 use crate::graph::Origin;
-use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RowOp, Step, Unary, View};
-use crate::tensor::{ComputeType, DType, Storage, Tensor};
+use crate::program::{Binary, Buffer, Op, Pass, Prim, Reduction, RegionWindow, RowOp, Step, Unary, View};
+use crate::tensor::{DType, Storage, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
@@ -74,38 +74,19 @@ pub struct StepInfo {
 impl StepInfo {
     /// As the CPU runs it.
     pub(crate) fn of(step: &Step) -> Self {
-        let mut shape = step.output.shape().to_vec();
-        match step.prim {
-            Prim::RegionConv(window) if window.pass == Pass::Filter => shape.rotate_right(1),
-            Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..) => shape[1..].rotate_right(1),
-            _ => {}
-        }
         let moves = matches!(step.prim, Prim::Map | Prim::Gather | Prim::Scatter(None) | Prim::Append { .. })
             && step.expr.is_move();
-        let elements = |(index, view): (usize, &View)| match step.prim {
-            Prim::GroupedMatMul if index == 0 => view.layout.distinct_len().min(step.multiply_adds() as usize),
-            Prim::Gather if index == 0 => step.output.layout.len(),
-            Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
-            _ => view.layout.distinct_len(),
-        } * view.storage().size(view.compute_type());
-        let weights = matrix_of_weights(step);
-        let spared_bytes = weights
-            .map_or(0.0, |weights| step.inputs[1].layout.distinct_len() as f64 * spared_a_weight(weights));
         let updated = matches!(step.prim, Prim::Scatter(_)).then(|| step.target());
         Self {
             kind: if moves { StepKind::Copy } else { StepKind::Compute },
             label: if step.is_copy() { copy_label(step) } else { compute_label(step) },
             nodes: step.nodes.clone(),
             flops: 2.0 * step.multiply_adds(),
-            is_integer: step
-                .inputs
-                .first()
-                .is_some_and(|view| !matches!(view.compute_type(), ComputeType::F32 | ComputeType::F64))
-                || weights.and_then(Tensor::quantized).is_some_and(|matrix| matrix.allows_int8),
-            bytes: step.views().enumerate().map(elements).sum::<usize>() as f64 - spared_bytes,
+            is_integer: computes_in_integers(step),
+            bytes: bytes_moved(step),
             reads: step.reads().filter_map(View::buffer).chain(updated).map(Handle::from).collect(),
             writes: vec![step.target().into()],
-            ..Self::bare(shape)
+            ..Self::bare(shown_shape(step))
         }
     }
 
@@ -151,16 +132,13 @@ impl StepInfo {
     }
 
     fn bare(shape: Vec<usize>) -> Self {
-        let kind = StepKind::Compute;
-        let label = String::new();
-        let nodes = Vec::new();
         Self {
-            kind,
-            label,
+            kind: StepKind::Compute,
+            label: String::new(),
             variant: String::new(),
             problem: None,
             on_gpu: false,
-            nodes,
+            nodes: Vec::new(),
             shape,
             flops: 0.0,
             share_of_work: 1.0,
@@ -172,6 +150,45 @@ impl StepInfo {
             reads: Vec::new(),
             writes: Vec::new(),
         }
+    }
+}
+
+/// The output's shape with its channels where ONNX has them.
+fn shown_shape(step: &Step) -> Vec<usize> {
+    let mut shape = step.output.shape().to_vec();
+    match step.prim {
+        Prim::RegionConv(window) if window.pass == Pass::Filter => shape.rotate_right(1),
+        Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..) => shape[1..].rotate_right(1),
+        _ => {}
+    }
+    shape
+}
+
+fn computes_in_integers(step: &Step) -> bool {
+    let codes = matrix_of_weights(step).and_then(Tensor::quantized);
+    step.inputs.first().is_some_and(|view| !view.compute_type().is_float())
+        || codes.is_some_and(|codes| codes.allows_int8)
+}
+
+/// Each element that the step reads or writes counts once.
+fn bytes_moved(step: &Step) -> f64 {
+    let mut bytes = 0;
+    for (index, view) in step.views().enumerate() {
+        let elements = match step.prim {
+            Prim::GroupedMatMul if index == 0 => {
+                view.layout.distinct_len().min(step.multiply_adds() as usize)
+            }
+            Prim::Gather if index == 0 => step.output.layout.len(),
+            Prim::Scatter(_) if index == step.inputs.len() => step.inputs[0].layout.len(),
+            _ => view.layout.distinct_len(),
+        };
+        bytes += elements * view.storage().size(view.compute_type());
+    }
+    match matrix_of_weights(step) {
+        Some(weights) => {
+            bytes as f64 - step.inputs[1].layout.distinct_len() as f64 * spared_a_weight(weights)
+        }
+        None => bytes as f64,
     }
 }
 
@@ -235,43 +252,48 @@ fn compute_label(step: &Step) -> String {
         Prim::Attention { .. } => {
             format!("{} keys={}", plain("FLASH_ATTN"), step.inputs[1].shape()[step.output.layout.rank() - 1])
         }
-        Prim::RegionConv(window) => {
-            let data = step.inputs[0].shape();
-            let filters = step.output.shape()[3];
-            let pixels = step.output.layout.len() / filters;
-            let depth = step.inputs[1].layout.len() / filters;
-            let region = if step.inputs.len() > 2 { "REGION_" } else { "" };
-            let depthwise = if data[3] == filters && window.group_channels(data) == 1 { "_DW" } else { "" };
-            let pass = match window.pass {
-                Pass::Forward => "",
-                Pass::Input => "_BACK_INPUT",
-                Pass::Filter => "_BACK_FILTER",
-            };
-            format!("{region}CONV_2D{depthwise}{pass} {compute_type} m={filters} n={pixels} k={depth}")
-        }
+        Prim::RegionConv(window) => region_conv_label(step, window),
         Prim::Recurrent(_) => format!("{} gates={}", plain("RECURRENT"), step.inputs[1].shape()[1]),
         Prim::GroupedMatMul => format!("{} k={}", plain("MUL_MAT_ID"), step.inputs[2].shape()[3]),
         Prim::Gather => plain("GET_ROWS"),
         Prim::Append { .. } => plain("SET_ROWS"),
         Prim::Scatter(_) => format!("SET_ROWS {compute_type} ({})", axes(&step.inputs[0])),
-        Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Conv(_) => {
-            // As in ggml, m counts the weights' outputs and n the rows or pixels.
-            let product = Product::new(step);
-            let Product { batches, rows, columns, depth, .. } = product;
-            let (name, m, many) = match &step.prim {
-                Prim::Conv(window) if product.is_depthwise() => {
-                    (format!("CONV_{}D_DW", window.len()), batches, None)
-                }
-                Prim::Conv(window) => (format!("CONV_{}D", window.len()), batches * columns, Some("groups")),
-                Prim::NormedMatMul { .. } => ("RMS_NORM_MUL_MAT".into(), columns, Some("batch")),
-                _ => ("MUL_MAT".into(), columns, Some("batch")),
-            };
-            let many =
-                many.filter(|_| batches > 1).map_or(String::new(), |word| format!(" {word}={batches}"));
-            format!("{name} {compute_type} m={m} n={rows} k={depth}{many}")
-        }
+        Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Conv(_) => product_label(step),
     };
     format!("{head} {}", epilogue_label(step)).trim_end().into()
+}
+
+/// As in ggml, m counts the weights' outputs and n the rows or pixels.
+fn product_label(step: &Step) -> String {
+    let product = Product::new(step);
+    let Product { batches, rows, columns, depth, .. } = product;
+    let (name, m, batch_word) = match &step.prim {
+        Prim::Conv(window) if product.is_depthwise() => (format!("CONV_{}D_DW", window.len()), batches, None),
+        Prim::Conv(window) => (format!("CONV_{}D", window.len()), batches * columns, Some("groups")),
+        Prim::NormedMatMul { .. } => ("RMS_NORM_MUL_MAT".into(), columns, Some("batch")),
+        _ => ("MUL_MAT".into(), columns, Some("batch")),
+    };
+    let label = format!("{name} {} m={m} n={rows} k={depth}", step.inputs[0].compute_type().name());
+    match batch_word {
+        Some(word) if batches > 1 => format!("{label} {word}={batches}"),
+        _ => label,
+    }
+}
+
+fn region_conv_label(step: &Step, window: &RegionWindow) -> String {
+    let data = step.inputs[0].shape();
+    let compute_type = step.inputs[0].compute_type().name();
+    let filters = step.output.shape()[3];
+    let pixels = step.output.layout.len() / filters;
+    let depth = step.inputs[1].layout.len() / filters;
+    let region = if step.inputs.len() > 2 { "REGION_" } else { "" };
+    let depthwise = if data[3] == filters && window.group_channels(data) == 1 { "_DW" } else { "" };
+    let pass = match window.pass {
+        Pass::Forward => "",
+        Pass::Input => "_BACK_INPUT",
+        Pass::Filter => "_BACK_FILTER",
+    };
+    format!("{region}CONV_2D{depthwise}{pass} {compute_type} m={filters} n={pixels} k={depth}")
 }
 
 /// Such as `+bias+silu`.

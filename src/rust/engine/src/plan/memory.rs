@@ -33,27 +33,16 @@ impl Memory {
     /// `scratch` has the bytes that each step needs while it runs. Imports and exports get a place only
     /// `with_ports`.
     pub fn new(plan: &Plan, scratch: &[usize], with_ports: bool) -> Self {
-        let lifetime = |bytes, wave| Lifetime { bytes, first_wave: wave, last_wave: wave };
-        let mut lifetimes: Vec<_> =
-            scratch.iter().zip(&plan.waves).map(|(&bytes, &wave)| lifetime(bytes, wave)).collect();
-        let mut indices = FxHashMap::<Buffer, usize>::default();
-        for (step, &wave) in plan.steps.iter().zip(&plan.waves) {
-            for buffer in step.views().filter_map(View::buffer) {
-                let index = *indices.entry(buffer).or_insert_with(|| {
-                    lifetimes.push(lifetime(buffer.bytes(), wave));
-                    lifetimes.len() - 1
-                });
-                lifetimes[index].last_wave = wave;
+        let (mut lifetimes, mut indices) = lifetimes_of(plan, scratch);
+        let mut leave_out = |buffers: &[Buffer]| {
+            for index in buffers.iter().filter_map(|buffer| indices.remove(buffer)) {
+                lifetimes[index].bytes = 0;
             }
-        }
-        plan.imports.iter().for_each(|buffer| lifetimes[indices[buffer]].first_wave = 0);
-        plan.exports.iter().for_each(|buffer| lifetimes[indices[buffer]].last_wave = usize::MAX);
-        for index in plan.caches.iter().filter_map(|buffer| indices.remove(buffer)) {
-            lifetimes[index].bytes = 0;
-        }
+        };
+        leave_out(&plan.caches);
         if !with_ports {
-            let ports = plan.imports.iter().chain(&plan.exports).filter_map(|buffer| indices.remove(buffer));
-            ports.for_each(|index| lifetimes[index].bytes = 0);
+            leave_out(&plan.imports);
+            leave_out(&plan.exports);
         }
 
         let live = most_alive(&lifetimes);
@@ -70,6 +59,26 @@ impl Memory {
             live,
         }
     }
+}
+
+/// Those of each step's scratch space and then of each buffer, and where each buffer's is among them.
+fn lifetimes_of(plan: &Plan, scratch: &[usize]) -> (Vec<Lifetime>, FxHashMap<Buffer, usize>) {
+    let lifetime = |bytes, wave| Lifetime { bytes, first_wave: wave, last_wave: wave };
+    let mut lifetimes: Vec<_> =
+        scratch.iter().zip(&plan.waves).map(|(&bytes, &wave)| lifetime(bytes, wave)).collect();
+    let mut indices = FxHashMap::<Buffer, usize>::default();
+    for (step, &wave) in plan.steps.iter().zip(&plan.waves) {
+        for buffer in step.views().filter_map(View::buffer) {
+            let index = *indices.entry(buffer).or_insert_with(|| {
+                lifetimes.push(lifetime(buffer.bytes(), wave));
+                lifetimes.len() - 1
+            });
+            lifetimes[index].last_wave = wave;
+        }
+    }
+    plan.imports.iter().for_each(|buffer| lifetimes[indices[buffer]].first_wave = 0);
+    plan.exports.iter().for_each(|buffer| lifetimes[indices[buffer]].last_wave = usize::MAX);
+    (lifetimes, indices)
 }
 
 /// Each birth and death in order: its wave, whether it is a death, the bytes and the lifetime's index.

@@ -24,6 +24,11 @@ pub struct Product {
     pub right: Panels,
 }
 
+/// Whether a convolution has several taps or any padding. The shapes have their channels last.
+fn slides(window: &[WindowAxis], input: &[usize], output: &[usize]) -> bool {
+    (1..).zip(window).any(|(axis, along)| along.taps > 1 || along.is_padded(input[axis], output[axis]))
+}
+
 impl Product {
     /// `step` is a `MatMul` or a `Conv`.
     pub fn new(step: &Step) -> Self {
@@ -34,16 +39,16 @@ impl Product {
         let all_rows: usize = shape[..last].iter().product();
         let mut left_rows = [left.axes(0..last)];
         let (window, right) = match &step.prim {
+            Prim::Conv(window) if slides(window, &left.shape, shape) => {
+                (Some(window.clone()), Panels::new(right, 1, 1))
+            }
             Prim::Conv(window) => {
-                let slides = |(i, axis): (usize, &WindowAxis)| {
-                    axis.taps > 1 || axis.is_padded(left.shape[i + 1], shape[i + 1])
-                };
-                let slides = window.iter().enumerate().any(slides);
-                for (i, axis) in window.iter().enumerate().filter(|_| !slides) {
+                // Each window is one pixel, so the left rows are a view of the image.
+                for (axis, along) in (1..).zip(window) {
                     left_rows[0] =
-                        left_rows[0].slice(i + 1, -axis.before as usize, shape[i + 1], axis.stride as isize);
+                        left_rows[0].slice(axis, -along.before as usize, shape[axis], along.stride as isize);
                 }
-                (slides.then(|| window.clone()), Panels::new(right, 1, 1))
+                (None, Panels::new(right, 1, 1))
             }
             _ => {
                 // Inner batch axes that share one right matrix only add rows.

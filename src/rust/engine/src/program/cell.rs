@@ -58,38 +58,74 @@ impl Cell {
         let &[turns, states, groups, rows, units] = step.output.shape() else {
             unreachable!("a recurrence gives five axes")
         };
-        let input = |index: usize, place: &[usize]| {
-            let view = &step.inputs[index];
-            let steps = place.iter().zip(&view.layout.strides).map(|(&at, stride)| at as isize * stride);
-            view.compute_type().read(sources[index], (view.layout.offset + steps.sum::<isize>()) as usize)
-        };
         for (group, row) in (0..groups).flat_map(|group| (0..rows).map(move |row| (group, row))) {
-            let initial =
-                |state| (0..units).map(|unit| input(Self::INITIAL, &[state, group, row, unit])).collect();
-            let mut held: Vec<Vec<Scalar>> = (0..states).map(initial).collect();
+            let sequence = Sequence { step, sources, group, row };
+            let mut held: Vec<Vec<Scalar>> =
+                (0..states).map(|state| sequence.initial(state, units)).collect();
             for turn in 0..turns {
-                let is_live =
-                    step.inputs.len() <= Self::LIVE || input(Self::LIVE, &[turn, group, row]).is_true();
-                for phase in self.phases.iter().filter(|_| is_live) {
-                    phase.run(&mut held, |operand, unit, held| match operand {
-                        CellOperand::Product(gate) => {
-                            let weight = |k| input(Self::WEIGHTS, &[group, gate, k, unit]).to_f64();
-                            let terms =
-                                held[phase.left].iter().enumerate().map(|(k, x)| x.to_f64() * weight(k));
-                            terms.sum::<f64>().into()
-                        }
-                        CellOperand::Input(gate) => input(Self::INPUTS, &[turn, group, row, gate, unit]),
-                        CellOperand::State(state) => held[state][unit],
-                        CellOperand::Parameter(index) => input(Self::PARAMETERS, &[index, group, unit]),
-                    });
-                }
-                for (state, values) in held.iter().enumerate() {
-                    for (unit, &value) in values.iter().enumerate() {
-                        let at = step.output.layout.offset_at([turn, state, group, row, unit]);
-                        step.output.compute_type().write(output, at as usize, value);
+                if sequence.is_live(turn) {
+                    for phase in &self.phases {
+                        phase.run(&mut held, |operand, unit, held| {
+                            sequence.operand(operand, turn, unit, phase, held)
+                        });
                     }
                 }
+                sequence.write(turn, &held, output);
                 interrupt::heed();
+            }
+        }
+    }
+}
+
+/// One row of one group of a step, as the reference reads and writes it.
+struct Sequence<'a> {
+    step: &'a Step,
+    sources: &'a [&'a [u8]],
+    group: usize,
+    row: usize,
+}
+
+impl Sequence<'_> {
+    fn input<const RANK: usize>(&self, index: usize, place: [usize; RANK]) -> Scalar {
+        let view = &self.step.inputs[index];
+        view.compute_type().read(self.sources[index], view.layout.offset_at(place) as usize)
+    }
+
+    fn initial(&self, state: usize, units: usize) -> Vec<Scalar> {
+        (0..units).map(|unit| self.input(Cell::INITIAL, [state, self.group, self.row, unit])).collect()
+    }
+
+    fn is_live(&self, turn: usize) -> bool {
+        self.step.inputs.len() <= Cell::LIVE || self.input(Cell::LIVE, [turn, self.group, self.row]).is_true()
+    }
+
+    fn operand(
+        &self,
+        operand: CellOperand,
+        turn: usize,
+        unit: usize,
+        phase: &Phase,
+        states: &[Vec<Scalar>],
+    ) -> Scalar {
+        let Self { group, row, .. } = *self;
+        match operand {
+            CellOperand::Product(gate) => {
+                let weight = |k| self.input(Cell::WEIGHTS, [group, gate, k, unit]).to_f64();
+                let terms = states[phase.left].iter().enumerate().map(|(k, x)| x.to_f64() * weight(k));
+                terms.sum::<f64>().into()
+            }
+            CellOperand::Input(gate) => self.input(Cell::INPUTS, [turn, group, row, gate, unit]),
+            CellOperand::State(state) => states[state][unit],
+            CellOperand::Parameter(index) => self.input(Cell::PARAMETERS, [index, group, unit]),
+        }
+    }
+
+    fn write(&self, turn: usize, states: &[Vec<Scalar>], output: &mut [u8]) {
+        let view = &self.step.output;
+        for (state, values) in states.iter().enumerate() {
+            for (unit, &value) in values.iter().enumerate() {
+                let at = view.layout.offset_at([turn, state, self.group, self.row, unit]);
+                view.compute_type().write(output, at as usize, value);
             }
         }
     }

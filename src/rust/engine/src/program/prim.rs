@@ -40,7 +40,8 @@ pub enum Prim {
     Conv(Vec<WindowAxis>),
     /// Data `[batch, rows, columns, groups, depth]` and weights `[taps, taps, filters, depth]`, with any strides, to
     /// `[batch, rows, columns, filters]`. Two labels `[batch, rows, columns, depth]` may follow, and then a product
-    /// counts only where they are equal. The first goes with the data, and the second as [`RegionWindow::label_at`] says.
+    /// counts only where they are equal. The first goes with the data, and the second as [`RegionWindow::label_at`]
+    /// says.
     RegionConv(RegionWindow),
     /// `[batch, space.., channels]`, with the channels adjacent, to the same. Padding takes no part.
     Pool(Reduction, Vec<WindowAxis>),

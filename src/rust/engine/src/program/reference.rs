@@ -8,9 +8,10 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Binary, Blind, Buffer, Expr, Op, Prim, Program, Reduction, RowOp, Slots, Step, Strings, View, WindowAxis,
+    Binary, Blind, Buffer, Expr, Op, Prim, Program, Reduction, RegionWindow, RowOp, Slots, Step, Strings,
+    View, WindowAxis,
 };
-use crate::tensor::{Block, ComputeType, Layout, Scalar, listed};
+use crate::tensor::{Block, ComputeType, Layout, Scalar, Tensor, listed};
 use crate::{Error, Result, error, interrupt};
 
 /// Runs a whole program, taking its imports from `slots` and leaving its exports there.
@@ -19,22 +20,40 @@ pub fn run_program(program: &Program, slots: &mut Slots) -> Result<()> {
     let mut written = FxHashMap::<Buffer, Block>::default();
     for step in &program.steps {
         let target = step.target();
-        let mut output = written.remove(&target).map_or_else(|| Block::zeroed(target.bytes()), Ok)?;
-        let local = |view: &View| view.buffer().and_then(|buffer| written.get(&buffer));
-        let outside = step
-            .reads()
-            .map(|view| local(view).is_none().then(|| strings.encode(view.source_in(slots).in_memory()?)));
-        let outside: Vec<_> = outside.map(Option::transpose).collect::<Result<_>>()?;
-        let sources = step.reads().zip(&outside).filter_map(|(view, outside)| {
-            outside.as_ref().map(|tensor| tensor.bytes()).or_else(|| local(view).map(|block| &block[..]))
-        });
-        run_step(step, &sources.collect::<Vec<_>>(), &mut output)?;
+        let mut output = match written.remove(&target) {
+            Some(partly_written) => partly_written,
+            None => Block::zeroed(target.bytes())?,
+        };
+        let mut sources = Vec::new();
+        for view in step.reads() {
+            sources.push(match view.buffer().and_then(|buffer| written.get(&buffer)) {
+                Some(block) => Memory::Written(block),
+                None => Memory::Outside(strings.encode(view.source_in(slots).in_memory()?)?),
+            });
+        }
+        run_step(step, &sources.iter().map(Memory::bytes).collect::<Vec<_>>(), &mut output)?;
         written.insert(target, output);
     }
     for &buffer in &program.exports {
         slots.insert(buffer, strings.decode(buffer, &written[&buffer])?);
     }
     Ok(())
+}
+
+/// The source of a view.
+enum Memory<'a> {
+    /// By an earlier step of the program.
+    Written(&'a Block),
+    Outside(Tensor),
+}
+
+impl Memory<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Written(block) => block,
+            Self::Outside(tensor) => tensor.bytes(),
+        }
+    }
 }
 
 /// `sources` holds the whole source of each view that the step reads.
@@ -93,110 +112,132 @@ type Kernel<'a> = Box<dyn FnMut(usize) -> Result<Scalar> + 'a>;
 
 /// The primitive's result at each row-major position of the output, asked for in order.
 fn kernel<'a>(prim: &'a Prim, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<'a> {
-    let len: usize = shape.iter().product();
     let Some(x) = inputs.first() else { return Box::new(|_| Ok(Scalar::Int(0))) };
-    let compute_type = x.view.compute_type();
-    let columns = shape.last().copied().unwrap_or(1);
     match prim {
-        Prim::Reduce(op) => {
-            let n = x.view.layout.len() / len;
-            Box::new(move |position| Ok(reduce(*op, x.view, (0..n).map(|i| x.at(position * n + i)))))
-        }
-        Prim::Rows(op) => {
-            let mut row = Vec::new();
-            Box::new(move |position| {
-                if position % columns == 0 {
-                    row = whole_row(
-                        *op,
-                        compute_type,
-                        listed(columns, (0..columns).map(|i| x.at(position + i))),
-                    );
-                }
-                Ok(row[position % columns])
-            })
-        }
-        Prim::MatMul => {
-            let y = &inputs[1];
-            let rank = shape.len();
-            let a = &x.view.layout;
-            let b = &y.view.layout;
-            let rows = shape[rank - 2];
-            let depth = a.shape[rank - 1];
-            Box::new(move |position| {
-                let row = position / columns;
-                let left = a.offset_of(row * depth);
-                let right = b.offset_of(row / rows * depth * columns + position % columns);
-                let pair =
-                    |k| (x.load(left + k * a.strides[rank - 1]), y.load(right + k * b.strides[rank - 2]));
-                Ok(dot(compute_type, (0..depth as isize).map(pair).map(centered(inputs, position % columns))))
-            })
-        }
-        Prim::GroupedMatMul => {
-            let rank = shape.len();
-            let weights = &x.view.layout;
-            let outer = weights.axes(0..rank);
-            let by_group = outer.insert_axis(rank, weights.shape[rank + 1], weights.strides[rank + 1]);
-            let depth = weights.shape[rank];
-            Box::new(move |position| {
-                let start = indexed(&by_group, &outer, &inputs[1..2], position)?;
-                let weight = |k: usize| x.load(start + k as isize * weights.strides[rank]);
-                Ok(dot(compute_type, (0..depth).map(|k| (weight(k), inputs[2].at(position * depth + k)))))
-            })
-        }
+        Prim::Reduce(op) => reduction(*op, x, shape),
+        Prim::Rows(op) => rows(*op, x, shape),
+        Prim::MatMul => matmul(inputs, shape),
+        Prim::GroupedMatMul => grouped_matmul(inputs, shape),
         Prim::Attention { score, blind, has_spans } => attention(inputs, shape, score, *blind, *has_spans),
-        Prim::Conv(window) => {
-            let w = &inputs[1];
-            let depth = w.view.shape()[shape.len() - 1];
-            let filters = w.view.shape()[shape.len()];
-            let taps: usize = window.iter().map(|axis| axis.taps).product();
-            Box::new(move |position| {
-                let group = position % columns / filters;
-                let filter = position % filters;
-                let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
-                let pairs = pixels.flat_map(|(tap, pixel)| (0..depth).map(move |c| (tap, pixel, c)));
-                let pairs = pairs.map(|(tap, pixel, c)| {
-                    let channel = pixel * x.view.shape()[shape.len() - 1] + group * depth + c;
-                    (x.at(channel), w.at(((group * taps + tap) * depth + c) * filters + filter))
-                });
-                Ok(dot(compute_type, pairs.map(centered(inputs, position % columns))))
-            })
-        }
-        Prim::RegionConv(window) => {
-            let w = &inputs[1];
-            let labels = &inputs[2..];
-            let sizes = x.view.shape();
-            let [lines, points] = window.axes.map(|axis| axis.taps);
-            Box::new(move |position| {
-                let pixel = position / columns;
-                let filter = position % columns;
-                let image = pixel / shape[2] / shape[1];
-                let at = [pixel / shape[2] % shape[1], pixel % shape[2]];
-                let pair = |index: usize| {
-                    let tap = [index / points % lines, index % points];
-                    let d = index / points / lines;
-                    let [row, column] = [0, 1].map(|a| window.source(a, at[a], tap[a], sizes[a + 1]));
-                    let row = row?;
-                    let column = column?;
-                    let own = window.label_at(at, tap);
-                    let counts = labels.is_empty()
-                        || labels[0].of([image, row, column, d]) == labels[1].of([image, own[0], own[1], d]);
-                    let group = filter / (columns / sizes[3]);
-                    counts.then(|| (x.of([image, row, column, group, d]), w.of([tap[0], tap[1], filter, d])))
-                };
-                Ok(dot(compute_type, (0..sizes[4] * lines * points).filter_map(pair)))
-            })
-        }
-        Prim::Pool(op, window) => Box::new(move |position| {
-            let pixels = window_pixels(window, x.view.shape(), shape, position / columns);
-            Ok(reduce(*op, x.view, pixels.map(|(_, pixel)| x.at(pixel * columns + position % columns))))
-        }),
+        Prim::Conv(window) => conv(window, inputs, shape),
+        Prim::RegionConv(window) => region_conv(window, inputs, shape),
+        Prim::Pool(op, window) => pool(*op, window, x, shape),
+        Prim::Gather => gather(x, &inputs[1..], shape),
         Prim::Append { .. } | Prim::NormedMatMul { .. } => unreachable!("only the back ends run {prim:?}"),
-        Prim::Gather => {
-            let outer = x.view.layout.axes(0..shape.len());
-            Box::new(move |position| Ok(x.load(indexed(&x.view.layout, &outer, &inputs[1..], position)?)))
-        }
         Prim::Map | Prim::Scatter(_) | Prim::Recurrent(_) => unreachable!("`run_step` handles {prim:?}"),
     }
+}
+
+fn columns_of(shape: &[usize]) -> usize {
+    shape.last().copied().unwrap_or(1)
+}
+
+fn reduction<'a>(op: Reduction, x: &'a Data, shape: &[usize]) -> Kernel<'a> {
+    let n = x.view.layout.len() / shape.iter().product::<usize>();
+    Box::new(move |position| Ok(reduce(op, x.view, (0..n).map(|i| x.at(position * n + i)))))
+}
+
+fn rows<'a>(op: RowOp, x: &'a Data, shape: &[usize]) -> Kernel<'a> {
+    let columns = columns_of(shape);
+    let mut row = Vec::new();
+    Box::new(move |position| {
+        if position % columns == 0 {
+            let input = listed(columns, (0..columns).map(|i| x.at(position + i)));
+            row = whole_row(op, x.view.compute_type(), input);
+        }
+        Ok(row[position % columns])
+    })
+}
+
+fn matmul<'a>(inputs: &'a [Data], shape: &[usize]) -> Kernel<'a> {
+    let (x, y) = (&inputs[0], &inputs[1]);
+    let rank = shape.len();
+    let (rows, columns) = (shape[rank - 2], shape[rank - 1]);
+    let depth = x.view.shape()[rank - 1];
+    let left_step = x.view.layout.strides[rank - 1];
+    let right_step = y.view.layout.strides[rank - 2];
+    Box::new(move |position| {
+        let (row, column) = (position / columns, position % columns);
+        let left = x.view.layout.offset_of(row * depth);
+        let right = y.view.layout.offset_of(row / rows * depth * columns + column);
+        let pairs =
+            (0..depth as isize).map(|k| (x.load(left + k * left_step), y.load(right + k * right_step)));
+        Ok(dot(x.view.compute_type(), pairs.map(centered(inputs, column))))
+    })
+}
+
+fn grouped_matmul<'a>(inputs: &'a [Data], shape: &[usize]) -> Kernel<'a> {
+    let (w, picks, x) = (&inputs[0], &inputs[1..2], &inputs[2]);
+    let rank = shape.len();
+    let weights = &w.view.layout;
+    let outer = weights.axes(0..rank);
+    let by_group = outer.insert_axis(rank, weights.shape[rank + 1], weights.strides[rank + 1]);
+    let depth = weights.shape[rank];
+    Box::new(move |position| {
+        let start = indexed(&by_group, &outer, picks, position)?;
+        let pair =
+            |k: usize| (w.load(start + k as isize * weights.strides[rank]), x.at(position * depth + k));
+        Ok(dot(w.view.compute_type(), (0..depth).map(pair)))
+    })
+}
+
+fn conv<'a>(window: &'a [WindowAxis], inputs: &'a [Data], shape: &'a [usize]) -> Kernel<'a> {
+    let (x, w) = (&inputs[0], &inputs[1]);
+    let columns = columns_of(shape);
+    let channels = columns_of(x.view.shape());
+    // These two are those of one group.
+    let depth = w.view.shape()[shape.len() - 1];
+    let filters = w.view.shape()[shape.len()];
+    let taps: usize = window.iter().map(|axis| axis.taps).product();
+    Box::new(move |position| {
+        let group = position % columns / filters;
+        let filter = position % filters;
+        let of_tap = |(tap, pixel): (usize, usize)| {
+            let first_input = pixel * channels + group * depth;
+            let first_weight = (group * taps + tap) * depth;
+            (0..depth).map(move |c| (x.at(first_input + c), w.at((first_weight + c) * filters + filter)))
+        };
+        let pairs = window_pixels(window, x.view.shape(), shape, position / columns).flat_map(of_tap);
+        Ok(dot(x.view.compute_type(), pairs.map(centered(inputs, position % columns))))
+    })
+}
+
+fn region_conv<'a>(window: &'a RegionWindow, inputs: &'a [Data], shape: &'a [usize]) -> Kernel<'a> {
+    let (x, w, labels) = (&inputs[0], &inputs[1], &inputs[2..]);
+    let filters = columns_of(shape);
+    let sizes = x.view.shape();
+    let [lines, points] = window.axes.map(|axis| axis.taps);
+    Box::new(move |position| {
+        let pixel = position / filters;
+        let filter = position % filters;
+        let group = filter / (filters / sizes[3]);
+        let image = pixel / shape[2] / shape[1];
+        let at = [pixel / shape[2] % shape[1], pixel % shape[2]];
+        let pair = |index: usize| {
+            let tap = [index / points % lines, index % points];
+            let d = index / points / lines;
+            let row = window.source(0, at[0], tap[0], sizes[1])?;
+            let column = window.source(1, at[1], tap[1], sizes[2])?;
+            let own = window.label_at(at, tap);
+            let counts = labels.is_empty()
+                || labels[0].of([image, row, column, d]) == labels[1].of([image, own[0], own[1], d]);
+            counts.then(|| (x.of([image, row, column, group, d]), w.of([tap[0], tap[1], filter, d])))
+        };
+        Ok(dot(x.view.compute_type(), (0..sizes[4] * lines * points).filter_map(pair)))
+    })
+}
+
+fn pool<'a>(op: Reduction, window: &'a [WindowAxis], x: &'a Data, shape: &'a [usize]) -> Kernel<'a> {
+    let channels = columns_of(shape);
+    Box::new(move |position| {
+        let pixels = window_pixels(window, x.view.shape(), shape, position / channels);
+        Ok(reduce(op, x.view, pixels.map(|(_, pixel)| x.at(pixel * channels + position % channels))))
+    })
+}
+
+fn gather<'a>(x: &'a Data, indices: &'a [Data], shape: &[usize]) -> Kernel<'a> {
+    let outer = x.view.layout.axes(0..shape.len());
+    Box::new(move |position| Ok(x.load(indexed(&x.view.layout, &outer, indices, position)?)))
 }
 
 /// Takes a product's zero points, if it has them, from the pairs of one column.
@@ -324,8 +365,10 @@ fn window_pixels<'a>(
             let at = usize::try_from(axis.position(pixels % outputs, taps % axis.taps))
                 .ok()
                 .filter(|&at| at < size)?;
-            (taps, pixels, found, scale) =
-                (taps / axis.taps, pixels / outputs, found + at * scale, scale * size);
+            taps /= axis.taps;
+            pixels /= outputs;
+            found += at * scale;
+            scale *= size;
         }
         Some((tap, found + pixels * scale))
     })
@@ -350,12 +393,11 @@ fn scatter(combine: Option<Binary>, inputs: &[Data], view: &View, output: &mut [
     let outer = view.layout.axes(0..inputs[0].view.layout.rank());
     for position in 0..outer.len() {
         let offset = indexed(&view.layout, &outer, &inputs[1..], position)? as usize;
-        let update = inputs[0].at(position);
-        compute_type.write(
-            output,
-            offset,
-            combine.map_or(update, |op| op.apply(compute_type, compute_type.read(output, offset), update)),
-        );
+        let mut value = inputs[0].at(position);
+        if let Some(op) = combine {
+            value = op.apply(compute_type, compute_type.read(output, offset), value);
+        }
+        compute_type.write(output, offset, value);
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 use super::{INPUTS, OUTPUT, Pass, RegionConv, one_node};
 use crate::onnx::proto::NodeProto;
 use crate::plan::{Stopwatch, Timing};
-use crate::session::{Device, Options, Request};
-use crate::tensor::{DType, Tensor, show};
+use crate::session::{Device, Options, Request, Session};
+use crate::tensor::{DType, Nested, Tensor, show};
 use crate::{Result, ensure};
 
 /// Batch, channels, rows and columns.
@@ -74,67 +74,28 @@ impl Benchmark {
 
     /// Plain, then with each type of labels. Their runs take turns, so that a drift in speed touches all alike.
     pub fn measure(&self, filter: usize, pass: Pass, runs: usize, checks: bool) -> Result<Vec<Measurement>> {
-        let [batch, groups, rows, columns] = self.shape;
-        let conv = RegionConv { groups, kernel: [filter; 2], pads: None, strides: [1; 2], dilations: [1; 2] };
-        let [x, grad] = &self.images;
-        let w = noise(&[groups, 1, filter, filter], 4)?;
-        let [first, second] = match pass {
-            Pass::Forward => [x, &w],
-            Pass::Input => [grad, &w],
-            Pass::Filter => [x, grad],
-        };
-        let prepare = |dtype: Option<DType>, options: Options| {
-            let labels = |side: usize| {
-                let values = self.labels[side].iter().copied();
-                dtype.map(|dtype| Tensor::from_values(dtype, &[batch, rows, columns], values)).transpose()
-            };
-            conv.prepare(
-                pass,
-                [Some(first.clone()), Some(second.clone()), labels(0)?, labels(1)?, None],
-                options,
-            )
-        };
-        let sessions = LABEL_TYPES.into_iter().map(|dtype| prepare(dtype, self.options.clone()));
-        let mut sessions: Vec<_> = sessions.collect::<Result<_>>()?;
-
-        // A driver may compile at the first run, and a GPU's clock rises with its load.
-        for (session, inputs) in sessions.iter_mut().filter(|entry| entry.0.gpu_name().is_some()) {
-            session.run(inputs.clone(), &keeping())?;
-        }
-        let mut times = LABEL_TYPES.map(|_| Vec::new());
-        for _ in 0..runs.max(1) {
-            for ((session, inputs), times) in sessions.iter_mut().zip(&mut times) {
-                let mut watch = Stopwatch::start(Timing::Steps);
-                session.run_timed(inputs.clone(), &keeping(), &mut watch)?;
-                watch.stop();
-                times.push(
-                    watch.steps().filter(|timed| timed.0.flops > 0.0).map(|timed| timed.1).sum::<f64>(),
-                );
-            }
-        }
-        let micros = times.map(|mut times| {
-            times.sort_by(f64::total_cmp);
-            times[(times.len() - 1) / 2]
-        });
+        let w = noise(&[self.shape[1], 1, filter, filter], 4)?;
+        let cases =
+            LABEL_TYPES.into_iter().map(|labels| self.prepare(pass, &w, labels, self.options.clone()));
+        let mut cases: Vec<Case> = cases.collect::<Result<_>>()?;
+        let micros = median_micros(&mut cases, runs)?;
 
         let mut measurements = Vec::new();
-        for (((mut session, inputs), labels), own) in sessions.into_iter().zip(LABEL_TYPES).zip(micros) {
-            let steps = session.plan(None)?;
+        for ((mut case, labels), &own) in cases.into_iter().zip(LABEL_TYPES).zip(&micros) {
+            let steps = case.session.plan(None)?;
             let step = steps.iter().find(|step| step.flops > 0.0).expect("the convolution is a step");
             let mut error = None;
             if checks {
-                let (mut on_cpu, _) =
-                    prepare(labels, Options { device: Device::Cpu, ..self.options.clone() })?;
-                let [got, expected] =
-                    [&mut session, &mut on_cpu].map(|s| s.run(inputs.clone(), &Request::default()));
-                error = Some(distance(got?.outputs[0].1.leaves()[0], expected?.outputs[0].1.leaves()[0]));
+                let cpu = Options { device: Device::Cpu, ..self.options.clone() };
+                let mut on_cpu = self.prepare(pass, &w, labels, cpu)?;
+                error = Some(distance(&case.answer()?, &on_cpu.answer()?));
             }
             measurements.push(Measurement {
                 filter,
                 pass,
                 labels,
                 millis: own / 1e3,
-                tflops: 2.0 * x.len() as f64 * (filter * filter) as f64 / own / 1e6,
+                tflops: 2.0 * self.images[0].len() as f64 * (filter * filter) as f64 / own / 1e6,
                 gigabytes_a_second: step.bytes / own / 1e3,
                 ratio: own / micros[0],
                 variant: step.variant.clone(),
@@ -143,6 +104,65 @@ impl Benchmark {
         }
         Ok(measurements)
     }
+
+    /// One pass with the filters `w`, and with labels of this type or none.
+    fn prepare(&self, pass: Pass, w: &Tensor, label_type: Option<DType>, options: Options) -> Result<Case> {
+        let [batch, groups, rows, columns] = self.shape;
+        let kernel = [w.shape()[2], w.shape()[3]];
+        let conv = RegionConv { groups, kernel, pads: None, strides: [1; 2], dilations: [1; 2] };
+        let [x, grad] = &self.images;
+        let [first, second] = match pass {
+            Pass::Forward => [x, w],
+            Pass::Input => [grad, w],
+            Pass::Filter => [x, grad],
+        };
+        let labels = |side: usize| {
+            let values = self.labels[side].iter().copied();
+            label_type.map(|dtype| Tensor::from_values(dtype, &[batch, rows, columns], values)).transpose()
+        };
+        let operands = [Some(first.clone()), Some(second.clone()), labels(0)?, labels(1)?, None];
+        let (session, inputs) = conv.prepare(pass, operands, options)?;
+        Ok(Case { session, inputs })
+    }
+}
+
+/// A convolution that is ready to run.
+struct Case {
+    session: Session,
+    inputs: Vec<(String, Nested)>,
+}
+
+impl Case {
+    /// Of the convolution's own steps in one run.
+    fn micros(&mut self) -> Result<f64> {
+        let mut watch = Stopwatch::start(Timing::Steps);
+        self.session.run_timed(self.inputs.clone(), &keeping(), &mut watch)?;
+        watch.stop();
+        Ok(watch.steps().filter(|(step, _)| step.flops > 0.0).map(|(_, micros)| micros).sum())
+    }
+
+    fn answer(&mut self) -> Result<Tensor> {
+        let answer = self.session.run(self.inputs.clone(), &Request::default())?;
+        Ok(answer.outputs[0].1.leaves()[0].clone())
+    }
+}
+
+fn median_micros(cases: &mut [Case], runs: usize) -> Result<Vec<f64>> {
+    // A driver may compile at the first run, and a GPU's clock rises with its load.
+    for case in cases.iter_mut().filter(|case| case.session.gpu_name().is_some()) {
+        case.session.run(case.inputs.clone(), &keeping())?;
+    }
+    let mut times = vec![Vec::new(); cases.len()];
+    for _ in 0..runs.max(1) {
+        for (case, times) in cases.iter_mut().zip(&mut times) {
+            times.push(case.micros()?);
+        }
+    }
+    let median = |mut times: Vec<f64>| {
+        times.sort_by(f64::total_cmp);
+        times[(times.len() - 1) / 2]
+    };
+    Ok(times.into_iter().map(median).collect())
 }
 
 fn keeping() -> Request {

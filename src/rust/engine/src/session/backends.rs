@@ -61,12 +61,13 @@ impl Backends {
     }
 
     pub fn optimized(&mut self, program: Program) -> Result<Program> {
-        let mut program = if self.optimize { passes::optimize(program) } else { passes::prune(program) };
-        if self.optimize {
-            program = passes::fuse_attention(program, |step| self.has_kernel(step));
-            program = passes::keep_read_rows(program);
+        if !self.optimize {
+            return Ok(passes::prune(program));
         }
-        if self.optimize && self.gpu.is_some() {
+        let mut program = passes::optimize(program);
+        program = passes::fuse_attention(program, |step| self.has_kernel(step));
+        program = passes::keep_read_rows(program);
+        if self.gpu.is_some() {
             program = self.joiner.join_products(program)?;
         }
         Ok(program)
@@ -74,24 +75,26 @@ impl Backends {
 
     /// Each stretch of the program, compiled for its back end.
     pub fn placed(&mut self, program: Program) -> Result<Vec<Part>> {
-        let mut stretches =
-            passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
-        for (_, stretch) in stretches.iter_mut().filter(|_| self.optimize) {
-            *stretch = passes::write_in_place(std::mem::take(stretch));
+        let stretches = passes::place(program, |step| self.gpu.as_ref().is_some_and(|gpu| gpu.can_run(step)));
+        let mut parts = Vec::new();
+        for (on_gpu, mut stretch) in stretches {
+            if self.optimize {
+                stretch = passes::write_in_place(stretch);
+            }
+            parts.push(Part { executable: self.compile(stretch, on_gpu)?, steps: OnceCell::new() });
         }
-        let compile = |(on_gpu, program): (bool, Program)| match (&mut self.gpu, &mut self.statistics) {
+        Ok(parts)
+    }
+
+    fn compile(&mut self, program: Program, on_gpu: bool) -> Result<Box<dyn Executable>> {
+        match (&mut self.gpu, &mut self.statistics) {
             (Some(gpu), None) if on_gpu => gpu.compile(program),
             (Some(gpu), Some(all)) if on_gpu => {
                 all.extend(gpu.statistics(&program)?);
                 self.on_host(program)
             }
             _ => self.on_host(program),
-        };
-        stretches
-            .into_iter()
-            .map(compile)
-            .map(|made| Ok(Part { executable: made?, steps: OnceCell::new() }))
-            .collect()
+        }
     }
 }
 

@@ -46,6 +46,19 @@ fn axis_of(link: &Link, past: &Tensor) -> Option<usize> {
     Value::axis_of(link.axis, past.shape().len()).ok()
 }
 
+/// Whether the inputs choose this branch of a merged decoder.
+fn is_taken((condition, holds): (ValueId, bool), inputs: &Inputs) -> bool {
+    let flag = tensor_of(inputs, condition).filter(|flag| flag.len() == 1 && flag.remote().is_none());
+    flag.is_some_and(|flag| flag.dtype() == DType::Bool && flag.get(0).is_true() == holds)
+}
+
+fn can_grow(link: &Link, past: &Tensor) -> bool {
+    let dtype = past.dtype();
+    let is_float =
+        if link.is_copied { dtype == DType::F32 } else { dtype.compute_type() == ComputeType::F32 };
+    is_float && axis_of(link, past).is_some()
+}
+
 impl<'a> RunCaches<'a> {
     /// `None` unless the run keeps a cache that can grow in this way. The inputs are in the order of their ids.
     pub fn new(
@@ -55,33 +68,26 @@ impl<'a> RunCaches<'a> {
         wanted: &[ValueId],
         kept: &[ValueId],
     ) -> Option<Self> {
-        let is_taken = |(condition, holds): (ValueId, bool)| {
-            let flag = tensor_of(inputs, condition).filter(|flag| flag.len() == 1 && flag.remote().is_none());
-            flag.is_some_and(|flag| flag.dtype() == DType::Bool && flag.get(0).is_true() == holds)
-        };
+        if way == Way::Plain {
+            return None;
+        }
         let found =
-            candidates.iter().find(|caches| way != Way::Plain && caches.branch.is_none_or(is_taken))?;
-        let is_usable = |link: &Link| {
-            let is_fit = |past: &Tensor| {
-                let dtype = past.dtype();
-                let is_float = if link.is_copied {
-                    dtype == DType::F32
-                } else {
-                    dtype.compute_type() == ComputeType::F32
-                };
-                is_float && axis_of(link, past).is_some()
-            };
+            candidates.iter().find(|caches| caches.branch.is_none_or(|branch| is_taken(branch, inputs)))?;
+        let links = found.chosen(|link| {
             kept.contains(&link.present)
                 && !wanted.contains(&link.past)
-                && tensor_of(inputs, link.past).is_some_and(is_fit)
-        };
-        let links = Some(found.chosen(is_usable)).filter(|links| !links.is_empty())?;
-        let past = |link: &Link| {
+                && tensor_of(inputs, link.past).is_some_and(|past| can_grow(link, past))
+        });
+        if links.is_empty() {
+            return None;
+        }
+        let mut pasts = Vec::with_capacity(links.len());
+        for link in &links {
             let tensor = tensor_of(inputs, link.past)?;
+            // This is asked before the clone, which sees the memory too.
             let is_spent = tensor.owns_its_cache();
-            Some((tensor.clone(), is_spent))
-        };
-        let pasts: Vec<(Tensor, bool)> = links.iter().map(past).collect::<Option<_>>()?;
+            pasts.push((tensor.clone(), is_spent));
+        }
         let outlines = pasts.iter().map(|(past, _)| (past.dtype(), past.shape().into())).collect();
         let mut caches =
             Self { found, links, pasts, outlines, bucket: None, sides: Vec::new(), side_shapes: Vec::new() };

@@ -72,13 +72,7 @@ pub struct Answer {
 impl Session {
     pub fn new(mut model: Model, options: Options) -> Result<Self> {
         ops::check_support(&model.graph)?;
-        let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
-        let (device, gpu_failure) = match options.device.open(options.threads)? {
-            Some(Choice::Gpu(device)) => (Some(device), None),
-            Some(Choice::Failed(error)) => (None, Some(error)),
-            Some(Choice::Cpu(_)) | None => (None, None),
-        };
-        let gpu = device.map(|device| Gpu::new(device, options.threads, gpu_options, options.allows_halves));
+        let (gpu, gpu_failure) = open_gpu(&options)?;
         let mut cpu = Cpu::new(options.threads, options.simd.map_or_else(Simd::chosen, Ok)?);
         if options.allows_bf16 {
             cpu.allow_bf16();
@@ -91,29 +85,34 @@ impl Session {
         if caches.iter().all(|found| found.links.is_empty()) {
             ops::read_codes(&mut model.graph, || backends.multiplies_bytes());
         }
+        let distinct_outputs: FxHashSet<_> = model.graph.outputs.iter().map(|port| port.value).collect();
         let session = Self {
             gpu_name,
             gpu_failure,
             backends,
             folded: Folded::new(Arc::new(move |count, task| pool.run(count, task))),
             is_random: ops::is_random(&model.graph),
-            has_equal_outputs: FxHashSet::from_iter(model.graph.outputs.iter().map(|port| port.value)).len()
-                < model.graph.outputs.len(),
+            has_equal_outputs: distinct_outputs.len() < model.graph.outputs.len(),
             caches,
             plans: Plans::default(),
             latest_run: None,
             model,
             options,
         };
-        for (name, shape) in &session.options.input_shapes {
+        session.check_input_shapes()?;
+        Ok(session)
+    }
+
+    fn check_input_shapes(&self) -> Result<()> {
+        for (name, shape) in &self.options.input_shapes {
             let in_option = |error: Error| Error {
                 message: format!("`{name}` in `input_shapes` {}", error.message),
                 hint: None,
                 ..error
             };
-            session.input(name)?.spec.check_shape(shape).map_err(in_option)?;
+            self.input(name)?.spec.check_shape(shape).map_err(in_option)?;
         }
-        Ok(session)
+        Ok(())
     }
 
     pub fn model(&self) -> &Model {
@@ -176,9 +175,10 @@ impl Session {
         };
         let outputs = Vec::from_iter(names.into_iter().zip(outputs));
         // One may be the same value as another that is kept.
-        let may_share = !request.keep.is_empty() && self.has_equal_outputs;
-        for (_, value) in outputs.iter().filter(|(name, _)| may_share && !request.keep.contains(name)) {
-            value.leaves().into_iter().try_for_each(|tensor| tensor.on_host().map(drop))?;
+        if !request.keep.is_empty() && self.has_equal_outputs {
+            for (_, value) in outputs.iter().filter(|(name, _)| !request.keep.contains(name)) {
+                value.leaves().into_iter().try_for_each(|tensor| tensor.on_host().map(drop))?;
+            }
         }
         Ok(Answer { outputs })
     }
@@ -236,7 +236,10 @@ impl Session {
         let mut _earlier = self.outdated_plans();
         loop {
             let answer = self.attempt(&inputs, request, to_the_end, watch);
-            match answer.is_err().then(|| self.outdated_plans()).flatten() {
+            if answer.is_ok() {
+                return answer;
+            }
+            match self.outdated_plans() {
                 Some(plans) => _earlier = Some(plans),
                 None => return answer,
             }
@@ -285,15 +288,18 @@ impl Session {
             let signature = Signature::new(&call, way)?;
             let Some(mut specialization) = self.plans.take(&signature) else { continue };
             let answer = catching(|| specialization.run(&call, &mut self.backends, watch));
-            // A plainer way either works, or says what is wrong in terms of the true inputs.
-            let kind = answer.as_ref().err().filter(|_| way != Way::Plain).map(|error| error.kind);
             let answer = answer.map_err(|error| signature.explain(call.graph, error));
             if to_the_end && answer.is_ok() && self.latest_run.as_ref() != Some(&signature) {
                 self.latest_run = Some(signature.clone());
             }
-            self.plans.put(signature, Some(specialization).filter(|_| kind != Some(ErrorKind::Unsupported)));
-            if !matches!(kind, Some(ErrorKind::Unsupported | ErrorKind::Model)) {
-                return answer;
+            // A plainer way either works, or says what is wrong in terms of the true inputs.
+            match answer.as_ref().map_err(|error| error.kind) {
+                Err(ErrorKind::Unsupported) if way != Way::Plain => self.plans.put(signature, None),
+                Err(ErrorKind::Model) if way != Way::Plain => self.plans.put(signature, Some(specialization)),
+                _ => {
+                    self.plans.put(signature, Some(specialization));
+                    return answer;
+                }
             }
         }
         unreachable!("the plain way always answers")
@@ -365,6 +371,18 @@ impl Session {
     fn list_inputs(&self) -> String {
         format!("The model takes {}.", list(&self.model.graph.inputs))
     }
+}
+
+/// The GPU that the options lead to, or else the error that kept a GPU of this machine from being chosen.
+fn open_gpu(options: &Options) -> Result<(Option<Gpu>, Option<Error>)> {
+    let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
+    Ok(match options.device.open(options.threads)? {
+        Some(Choice::Gpu(device)) => {
+            (Some(Gpu::new(device, options.threads, gpu_options, options.allows_halves)), None)
+        }
+        Some(Choice::Failed(error)) => (None, Some(error)),
+        Some(Choice::Cpu(_)) | None => (None, None),
+    })
 }
 
 /// Completes an error whose message reads on from an input's name.

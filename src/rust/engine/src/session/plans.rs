@@ -77,18 +77,20 @@ impl Plans {
             return None;
         }
         let latest = self.entries.iter().rposition(|entry| entry.specialization.is_some());
-        if let Some(other) = latest.filter(|_| latest != known) {
+        if latest != known
+            && let Some(other) = latest
+        {
             self.entries[other].specialization.iter_mut().for_each(Specialization::release);
         }
         known.map_or(Some(Specialization::default()), |index| self.entries.remove(index).specialization)
     }
 
     pub fn put(&mut self, signature: Signature, mut specialization: Option<Specialization>) {
-        if let Some(specialization) =
-            specialization.as_mut().filter(|specialization| specialization.footprint.is_new)
+        if let Some(Specialization { footprint, .. }) = &mut specialization
+            && footprint.is_new
         {
             let before = self.entries.iter_mut().rev().find_map(|entry| entry.specialization.as_mut());
-            specialization.footprint.weigh(before.map(|before| &mut before.footprint));
+            footprint.weigh(before.map(|before| &mut before.footprint));
         }
         self.entries.push(Entry { signature, specialization });
         self.trim();

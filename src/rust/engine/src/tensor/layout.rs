@@ -221,7 +221,8 @@ impl Layout {
                 return None;
             }
             strides[axis] = stride;
-            (left, stride) = (left / size, stride * size as isize);
+            left /= size;
+            stride *= size as isize;
         }
         Some(Self { shape: Axes::from_slice(shape), strides, offset: self.offset })
     }

@@ -85,7 +85,8 @@ fn split_axis(mut size: usize, mut stride: isize, cover: &Layout, pieces: &mut P
             return None;
         }
         pieces.push(Piece { size: part, axis: Some(axis), step });
-        (size, stride) = (size / part, stride * part as isize);
+        size /= part;
+        stride *= part as isize;
     }
     Some(())
 }

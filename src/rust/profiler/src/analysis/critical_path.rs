@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Direction, delays};
 use crate::trace::nanos;
-use crate::{Link, Mode, Source, Trace};
+use crate::{Link, Mode, Source, Span, Trace};
 
 /// Rows of the trace's spans, in order.
 pub fn critical_path(trace: &Trace, run: usize) -> Result<Vec<usize>> {
@@ -21,31 +21,44 @@ pub fn critical_path(trace: &Trace, run: usize) -> Result<Vec<usize>> {
     let mut links: Vec<&Link> = trace.links.iter().chain(&implied).filter(is_inside).collect();
     links.sort_by_key(|link| link.to);
 
-    // For each span, the length of the longest path to its start, and the span before it on that path.
-    let mut longest: Vec<Option<(f64, usize)>> = vec![None; spans.len()];
-    let through = |longest: &[Option<(f64, usize)>], index: usize| {
-        longest[index].map_or(0.0, |(length, _)| length) + spans[index].duration_us
-    };
+    let mut paths = Paths { spans, to_start: vec![None; spans.len()] };
     for link in links {
-        let (from, to) = (link.from - first, link.to - first);
-        let length = through(&longest, from);
-        if longest[to].is_none_or(|(known, _)| length > known) {
-            longest[to] = Some((length, from));
-        }
+        paths.consider(link.from - first, link.to - first);
     }
     // Compiling and waiting are no part of the graph.
     let is_in_graph = |&index: &usize| {
         trace.step(&spans[index]).kind.is_work()
-            || longest[index].is_some()
+            || paths.to_start[index].is_some()
             || !trace.uses_of(first + index).is_empty()
     };
-    let last = (0..spans.len())
-        .filter(is_in_graph)
-        .max_by(|&a, &b| through(&longest, a).total_cmp(&through(&longest, b)));
-    let backwards = std::iter::successors(last, |&index| longest[index].map(|(_, before)| before));
+    let last =
+        (0..spans.len()).filter(is_in_graph).max_by(|&a, &b| paths.through(a).total_cmp(&paths.through(b)));
+    let backwards = std::iter::successors(last, |&index| paths.to_start[index].map(|(_, before)| before));
     let mut path: Vec<usize> = backwards.map(|index| first + index).collect();
     path.reverse();
     Ok(path)
+}
+
+/// The longest paths that have been found so far.
+struct Paths<'a> {
+    spans: &'a [Span],
+    /// For each span, the length of the longest path to its start, and the span before it on that path.
+    to_start: Vec<Option<(f64, usize)>>,
+}
+
+impl Paths<'_> {
+    /// The length of the longest path to a span's end.
+    fn through(&self, span: usize) -> f64 {
+        self.to_start[span].map_or(0.0, |(length, _)| length) + self.spans[span].duration_us
+    }
+
+    /// All links to `from` have been considered before.
+    fn consider(&mut self, from: usize, to: usize) {
+        let length = self.through(from);
+        if self.to_start[to].is_none_or(|(known, _)| length > known) {
+            self.to_start[to] = Some((length, from));
+        }
+    }
 }
 
 /// StarPU orders the tasks of a rank by their access to data, and `DependsOn` may leave that out or pass through
@@ -57,7 +70,9 @@ fn implied_links(trace: &Trace) -> Vec<Link> {
     for used in &trace.uses {
         let (writers, readers) =
             history.entry((trace.rank(&trace.spans[used.span]), used.handle)).or_default();
-        links.extend(writers.last().map(|&from| Link { from, to: used.span }));
+        if let Some(&from) = writers.last() {
+            links.push(Link { from, to: used.span });
+        }
         if used.mode == Mode::Read {
             readers.push(used.span);
         } else {
@@ -69,7 +84,9 @@ fn implied_links(trace: &Trace) -> Vec<Link> {
         let send = trace.transfers[delay.transfer].send;
         let writers = history.get(&(send.rank, send.handle)).map_or(&[][..], |(writers, _)| writers);
         let before = writers.partition_point(|&writer| trace.spans[writer].start_us < send.time_us);
-        links.extend(writers[..before].last().map(|&from| Link { from, to: delay.span }));
+        if let Some(&from) = writers[..before].last() {
+            links.push(Link { from, to: delay.span });
+        }
     }
     let end = |span: usize| trace.spans[span].end_us();
     let start = |span: usize| trace.spans[span].start_us;

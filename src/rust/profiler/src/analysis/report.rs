@@ -6,7 +6,7 @@ use super::quartiles::quartiles;
 use super::runs::{median_run, workloads};
 use super::units::{count, figure, paragraph, percent, shown, shown_from_start, time};
 use super::{By, Direction, Group, Schedule, critical_path, delays, summary};
-use crate::{Kind, Source, Span, Trace};
+use crate::{About, Kind, Source, Span, Subject, Trace};
 
 const WIDTH: usize = 80;
 const DEAREST_STEPS: usize = 7;
@@ -16,7 +16,23 @@ const SUBJECTS: usize = 3;
 const ADVICE: usize = 3;
 
 pub fn report(trace: &Trace) -> Vec<String> {
-    let about = &trace.about;
+    let mut lines = vec![heading(&trace.about)];
+    lines.extend(troubles(&trace.about));
+    let workloads = workloads(trace);
+    for (index, runs) in workloads.iter().take(SUBJECTS).enumerate() {
+        if index > 0 {
+            lines.push(String::new());
+        }
+        lines.extend(workload(trace, runs));
+    }
+    if workloads.len() > SUBJECTS {
+        let rest = count((workloads.len() - SUBJECTS) as u64, "model");
+        lines.extend([String::new(), format!("Not shown: {rest} with less time.")]);
+    }
+    lines
+}
+
+fn heading(about: &About) -> String {
     let mut heading = count(about.runs.len() as u64, "run");
     if about.source != Source::Vulkonnx {
         heading += &format!(" ({})", about.source.name());
@@ -28,93 +44,46 @@ pub fn report(trace: &Trace) -> Vec<String> {
     if about.dropped > 0 {
         heading += &format!(", after {} made room", count(about.dropped, "older run"));
     }
-    let mut lines = vec![heading];
-    lines.extend(
-        about.warnings.iter().flat_map(|warning| fact("Warning", &format!("{}.", shown(warning, 400)))),
-    );
+    heading
+}
+
+/// The warnings, and the latest failure.
+fn troubles(about: &About) -> Vec<String> {
+    let mut lines = Vec::new();
+    for warning in &about.warnings {
+        lines.extend(entry("Warning", &format!("{}.", shown(warning, 400))));
+    }
     let failures: Vec<(usize, &String)> =
         about.runs.iter().enumerate().filter_map(|(index, run)| Some((index, run.error.as_ref()?))).collect();
     if let Some((run, error)) = failures.last() {
         let failed = count(failures.len() as u64, "run");
-        lines.extend(fact("Failed", &format!("{failed}. Run {}: {}.", run + 1, shown(error, 400))));
-    }
-
-    let workloads = workloads(trace);
-    for (index, runs) in workloads.iter().take(SUBJECTS).enumerate() {
-        lines.extend((index > 0).then(String::new));
-        lines.extend(workload(trace, runs));
-    }
-    if workloads.len() > SUBJECTS {
-        let rest = count((workloads.len() - SUBJECTS) as u64, "model");
-        lines.extend([String::new(), format!("Not shown: {rest} with less time.")]);
+        lines.extend(entry("Failed", &format!("{failed}. Run {}: {}.", run + 1, shown(error, 400))));
     }
     lines
 }
 
-fn fact(heading: &str, text: &str) -> Vec<String> {
+/// A paragraph with its heading in the margin.
+fn entry(heading: &str, text: &str) -> Vec<String> {
     paragraph(&format!("{heading:10}"), text, WIDTH)
 }
 
 /// The steady runs of one subject.
 fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
-    let subject_row = trace.about.runs[runs[0]].subject;
-    let subject = &trace.about.subjects[subject_row];
-    let walls = trace.walls();
-    let mut lines = Vec::new();
-    if subject.nodes > 0 {
-        lines.extend(fact(
-            "Model",
-            &format!("{}, {}", shown(&subject.model, 50), count(subject.nodes as u64, "node")),
-        ));
+    let subject = trace.about.runs[runs[0]].subject;
+    let mut lines = model_and_device(&trace.about.subjects[subject]);
+    lines.extend(entry("Wall time", &wall_time(trace, subject, runs)));
+    lines.extend(stages(trace, subject).iter().flat_map(|(heading, text)| entry(heading, text)));
+    lines.extend(shares(trace, runs));
+    lines.extend(Schedule::of(trace, runs).notes().iter().flat_map(|(heading, text)| entry(heading, text)));
+    if let Some(text) = path(trace, median_run(trace, runs)) {
+        lines.extend(entry("Path", &text));
     }
-    if !subject.device.is_empty() {
-        lines.extend(fact("Device", &shown(&subject.device, 200)));
+    if let Some(text) = waiting_data(trace) {
+        lines.extend(entry("Transfers", &text));
     }
-    if subject.is_software {
-        lines.extend(fact("", "This driver runs on the CPU, and its times say little about a GPU's."));
-    }
-    if let Some(peaks) = subject.peaks {
-        lines.extend(fact(
-            "Peaks",
-            &format!("{} GFLOP/s and {} GB/s, as measured", figure(peaks.gflops), figure(peaks.gbps)),
-        ));
-    }
-
-    let [low, median, high] = quartiles(runs.iter().map(|&run| walls[run]));
-    let mut wall = time(median);
-    if runs.len() > 1 {
-        wall += &format!(" (median of {}; quartiles {} and {})", runs.len(), time(low), time(high));
-    }
-    let is_left_out = |&run: &usize| {
-        let facts = &trace.about.runs[run];
-        facts.subject == subject_row && facts.is_warm_up && facts.error.is_none() && !runs.contains(&run)
-    };
-    let first_us = (0..walls.len()).find(is_left_out).map(|run| walls[run]);
-    if let Some(first_us) = first_us.or(subject.warm_up.map(|warm_up| warm_up.wall_us)) {
-        wall += &format!(", after a first run of {}", time(first_us));
-    }
-    lines.extend(fact("Wall time", &wall));
-    lines.extend(stages(trace, subject_row).iter().flat_map(|(heading, text)| fact(heading, text)));
-
-    let kinds = summary(trace, By::Kind, runs);
-    let shares: Vec<String> =
-        kinds.iter().map(|kind| format!("{} {}", kind.key, percent(kind.share))).collect();
-    lines.extend(fact("Spent on", &shares.join(", ")));
-    let ops = summary(trace, By::Op, runs);
-    let ops = ops.iter().filter(|op| !op.nodes.is_empty()).take(DEAREST_OPS);
-    let ops: Vec<String> =
-        ops.map(|op| format!("{} {}", shown_from_start(op.key, 30), percent(op.share))).collect();
-    if !ops.is_empty() {
-        lines.extend(fact("Operators", &ops.join(", ")));
-    }
-    lines.extend(Schedule::of(trace, runs).notes().iter().flat_map(|(heading, text)| fact(heading, text)));
-    lines.extend(path(trace, median_run(trace, runs)).iter().flat_map(|text| fact("Path", text)));
-    lines.extend(waiting_data(trace).iter().flat_map(|text| fact("Transfers", text)));
-
-    let steps = summary(trace, By::Step, runs);
     lines.push(String::new());
-    lines.extend(table(&steps));
-    let advice = advice(trace, subject_row);
+    lines.extend(table(&summary(trace, By::Step, runs)));
+    let advice = advice(trace, subject);
     if !advice.is_empty() {
         lines.extend([String::new(), "What to try".into()]);
         lines.extend(advice.iter().take(ADVICE).flat_map(|advice| paragraph("* ", &advice.text, WIDTH)));
@@ -122,10 +91,70 @@ fn workload(trace: &Trace, runs: &[usize]) -> Vec<String> {
     lines
 }
 
+fn model_and_device(subject: &Subject) -> Vec<String> {
+    let mut lines = Vec::new();
+    if subject.nodes > 0 {
+        let nodes = count(subject.nodes as u64, "node");
+        lines.extend(entry("Model", &format!("{}, {nodes}", shown(&subject.model, 50))));
+    }
+    if !subject.device.is_empty() {
+        lines.extend(entry("Device", &shown(&subject.device, 200)));
+    }
+    if subject.is_software {
+        lines.extend(entry("", "This driver runs on the CPU, and its times say little about a GPU's."));
+    }
+    if let Some(peaks) = subject.peaks {
+        let rates = format!("{} GFLOP/s and {} GB/s, as measured", figure(peaks.gflops), figure(peaks.gbps));
+        lines.extend(entry("Peaks", &rates));
+    }
+    lines
+}
+
+fn wall_time(trace: &Trace, subject: usize, runs: &[usize]) -> String {
+    let walls = trace.walls();
+    let [low, median, high] = quartiles(runs.iter().map(|&run| walls[run]));
+    let mut text = time(median);
+    if runs.len() > 1 {
+        text += &format!(" (median of {}; quartiles {} and {})", runs.len(), time(low), time(high));
+    }
+    let is_left_out = |&index: &usize| {
+        let run = &trace.about.runs[index];
+        run.subject == subject && run.is_warm_up && run.error.is_none() && !runs.contains(&index)
+    };
+    let recorded_us = (0..walls.len()).find(is_left_out).map(|run| walls[run]);
+    let unrecorded_us = trace.about.subjects[subject].warm_up.map(|warm_up| warm_up.wall_us);
+    if let Some(first_us) = recorded_us.or(unrecorded_us) {
+        text += &format!(", after a first run of {}", time(first_us));
+    }
+    text
+}
+
+/// Of the kinds of step, and of the dearest operators.
+fn shares(trace: &Trace, runs: &[usize]) -> Vec<String> {
+    let kinds = summary(trace, By::Kind, runs);
+    let kinds: Vec<String> =
+        kinds.iter().map(|kind| format!("{} {}", kind.key, percent(kind.share))).collect();
+    let mut lines = entry("Spent on", &kinds.join(", "));
+    let ops = summary(trace, By::Op, runs);
+    let ops = ops.iter().filter(|op| !op.nodes.is_empty()).take(DEAREST_OPS);
+    let ops: Vec<String> =
+        ops.map(|op| format!("{} {}", shown_from_start(op.key, 30), percent(op.share))).collect();
+    if !ops.is_empty() {
+        lines.extend(entry("Operators", &ops.join(", ")));
+    }
+    lines
+}
+
 fn waiting_data(trace: &Trace) -> Option<String> {
-    let delays = (trace.about.source == Source::Starpu).then(|| delays(trace, Direction::Recv))?;
+    if trace.about.source != Source::Starpu {
+        return None;
+    }
+    let delays = delays(trace, Direction::Recv);
+    if delays.is_empty() {
+        return None;
+    }
     let waits = delays.iter().map(|delay| trace.spans[delay.span].start_us - delay.side.time_us);
-    let [_, median, _] = (!delays.is_empty()).then(|| quartiles(waits))?;
+    let [_, median, _] = quartiles(waits);
     let used = format!("{} of {}", delays.len(), count(trace.transfers.len() as u64, "transfer"));
     Some(format!(
         "Tasks used {used}, a median of {} after they arrived. `trace_delays()` lists them.",

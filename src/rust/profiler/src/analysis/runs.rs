@@ -7,14 +7,17 @@ use crate::{Stage, Trace};
 /// For each subject, its runs without failures, prompts and warm-up, as far as any are left. The subject that took
 /// longest comes first.
 pub(super) fn workloads(trace: &Trace) -> Vec<Vec<usize>> {
-    let facts = &trace.about.runs;
+    let described = &trace.about.runs;
     let walls = trace.walls();
     let mut of_subject = BTreeMap::<usize, Vec<usize>>::new();
-    facts.iter().enumerate().for_each(|(index, run)| of_subject.entry(run.subject).or_default().push(index));
+    described
+        .iter()
+        .enumerate()
+        .for_each(|(index, run)| of_subject.entry(run.subject).or_default().push(index));
     let mut all: Vec<Vec<usize>> = of_subject.into_values().collect();
     for runs in &mut all {
         let flaws = |&run: &usize| {
-            let run = &facts[run];
+            let run = &described[run];
             (run.error.is_some(), run.usage.stage == Some(Stage::Prompt), run.is_warm_up)
         };
         let fewest = runs.iter().map(flaws).min();

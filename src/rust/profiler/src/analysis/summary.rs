@@ -49,6 +49,8 @@ pub struct Group<'a> {
 
 #[derive(Default)]
 struct Tally {
+    /// Each step that ran, with its time in all runs.
+    steps: Vec<(usize, f64)>,
     calls: f64,
     is_integer: bool,
     /// Only the runs that have it.
@@ -73,62 +75,51 @@ struct Rate(f64, f64);
 
 /// The dearest first. Only the `runs` count.
 pub fn summary<'a>(trace: &'a Trace, by: By, runs: &[usize]) -> Vec<Group<'a>> {
-    let mut keys = FxHashMap::default();
-    let mut group_for = |step: &'a Step| {
-        let next = keys.len();
+    let runs: FxHashSet<usize> = runs.iter().copied().collect();
+    let (tallies, all_us) = tallies(trace, by, &runs);
+    let mut runs_of_subject = vec![0; trace.about.subjects.len()];
+    for &run in &runs {
+        runs_of_subject[trace.about.runs[run].subject] += 1;
+    }
+    let group = |tally: &Tally| tally.group(trace, by, &runs_of_subject, all_us);
+    let mut groups: Vec<Group> = tallies.iter().filter_map(group).collect();
+    groups.sort_by(|a, b| b.total_us.total_cmp(&a.total_us));
+    groups
+}
+
+/// The number of each step's group, and how many groups there are.
+fn number_groups(steps: &[Step], by: By) -> (Vec<usize>, usize) {
+    let mut numbers = FxHashMap::default();
+    let mut group_of = Vec::with_capacity(steps.len());
+    for step in steps {
         // A node may be named like something that is no node.
         let is_no_node = matches!(by, By::Node | By::Step) && step.nodes.is_empty();
-        *keys.entry((by.key(step), is_no_node, (by == By::Step).then_some(step.kind))).or_insert(next)
-    };
-    let group_of: Vec<usize> = trace.steps.iter().map(&mut group_for).collect();
-    let mut tallies: Vec<Tally> = std::iter::repeat_with(Tally::default).take(keys.len()).collect();
-    let mut step_times: Vec<Option<f64>> = vec![None; trace.steps.len()];
-    let chosen: FxHashSet<usize> = runs.iter().copied().collect();
+        let kind = (by == By::Step).then_some(step.kind);
+        let next = numbers.len();
+        group_of.push(*numbers.entry((by.key(step), is_no_node, kind)).or_insert(next));
+    }
+    (group_of, numbers.len())
+}
+
+/// That of each group, and the time of all leaves.
+fn tallies(trace: &Trace, by: By, runs: &FxHashSet<usize>) -> (Vec<Tally>, f64) {
+    let (group_of, groups) = number_groups(&trace.steps, by);
+    let mut tallies: Vec<Tally> = std::iter::repeat_with(Tally::default).take(groups).collect();
     let shortcuts: FxHashMap<_, _> =
         trace.about.shortcuts.iter().map(|it| ((&it.name, &it.label), it)).collect();
-    let shortcut_of =
-        Vec::from_iter(trace.steps.iter().map(|step| shortcuts.get(&(&step.name, &step.label)).copied()));
-    for span in trace.leaves().filter(|span| chosen.contains(&span.run)) {
+    let shortcut_of: Vec<_> =
+        trace.steps.iter().map(|step| shortcuts.get(&(&step.name, &step.label)).copied()).collect();
+    let mut step_times: Vec<Option<f64>> = vec![None; trace.steps.len()];
+    for span in trace.leaves().filter(|span| runs.contains(&span.run)) {
         tallies[group_of[span.step]].add(span, peaks_for(trace, span), shortcut_of[span.step]);
         *step_times[span.step].get_or_insert(0.0) += span.duration_us;
     }
-
-    let mut members: Vec<Vec<(&Step, f64)>> = vec![Vec::new(); tallies.len()];
-    for ((step, time), &group) in trace.steps.iter().zip(&step_times).zip(&group_of) {
-        members[group].extend(time.map(|time| (step, time)));
+    for (step, &time) in step_times.iter().enumerate() {
+        if let Some(time) = time {
+            tallies[group_of[step]].steps.push((step, time));
+        }
     }
-    let mut runs_of = vec![0; trace.about.subjects.len()];
-    chosen.iter().for_each(|&run| runs_of[trace.about.runs[run].subject] += 1);
-    let all_us: f64 = step_times.iter().flatten().sum();
-
-    let group = |(tally, steps): (Tally, Vec<(&'a Step, f64)>)| {
-        let (step, _) = *steps.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let mut seen = FxHashSet::default();
-        let nodes = steps.iter().flat_map(|(step, _)| &step.nodes).map(String::as_str);
-        let subjects: FxHashSet<usize> =
-            tally.runs.iter().map(|part| trace.about.runs[part.run].subject).collect();
-        let without = subjects.iter().map(|&subject| runs_of[subject]).sum::<usize>() - tally.runs.len();
-        let times: Vec<f64> = tally.runs.iter().map(|part| part.micros).collect();
-        let total_us: f64 = times.iter().sum();
-        Some(Group {
-            key: by.key(step),
-            step,
-            nodes: nodes.filter(|&node| seen.insert(node)).collect(),
-            calls: tally.calls,
-            total_us,
-            quartiles_us: quartiles_with_zeros(times, without),
-            share: if all_us > 0.0 { total_us / all_us } else { 0.0 },
-            gflops: tally.a_microsecond(|part| part.flops) / 1e3,
-            gbps: tally.a_microsecond(|part| part.bytes) / 1e3,
-            real_gflops: tally.a_microsecond(|part| part.real_flops) / 1e3,
-            is_integer: tally.is_integer,
-            bound: tally.bound(),
-            of_peak: tally.a_microsecond(|part| part.ideal_us),
-        })
-    };
-    let mut groups: Vec<Group> = tallies.into_iter().zip(members).filter_map(group).collect();
-    groups.sort_by(|a, b| b.total_us.total_cmp(&a.total_us));
-    groups
+    (tallies, step_times.iter().flatten().sum())
 }
 
 /// The peaks are those of the subject's back end, and say nothing of a step that left it.
@@ -161,7 +152,8 @@ impl Tally {
         self.is_integer |= shortcut.is_some_and(|shortcut| shortcut.is_integer);
         self.calls += span.calls;
         let mut part = self.runs.pop_if(|part| part.run == span.run).unwrap_or_default();
-        (part.run, part.micros) = (span.run, part.micros + span.duration_us);
+        part.run = span.run;
+        part.micros += span.duration_us;
         part.flops.add(span.flops, span.duration_us);
         part.real_flops.add(real_flops, span.duration_us);
         part.bytes.add(span.bytes, span.duration_us);
@@ -175,6 +167,41 @@ impl Tally {
             part.ideal_us.add(least[0].max(least[1]), span.duration_us);
         }
         self.runs.push(part);
+    }
+
+    /// `None` if none of its steps ran.
+    fn group<'a>(
+        &self,
+        trace: &'a Trace,
+        by: By,
+        runs_of_subject: &[usize],
+        all_us: f64,
+    ) -> Option<Group<'a>> {
+        let &(dearest, _) = self.steps.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let step = &trace.steps[dearest];
+        let mut seen = FxHashSet::default();
+        let nodes = self.steps.iter().flat_map(|&(step, _)| &trace.steps[step].nodes).map(String::as_str);
+        let subjects: FxHashSet<usize> =
+            self.runs.iter().map(|part| trace.about.runs[part.run].subject).collect();
+        let runs_without =
+            subjects.iter().map(|&subject| runs_of_subject[subject]).sum::<usize>() - self.runs.len();
+        let times: Vec<f64> = self.runs.iter().map(|part| part.micros).collect();
+        let total_us: f64 = times.iter().sum();
+        Some(Group {
+            key: by.key(step),
+            step,
+            nodes: nodes.filter(|&node| seen.insert(node)).collect(),
+            calls: self.calls,
+            total_us,
+            quartiles_us: quartiles_with_zeros(times, runs_without),
+            share: if all_us > 0.0 { total_us / all_us } else { 0.0 },
+            gflops: self.a_microsecond(|part| part.flops) / 1e3,
+            gbps: self.a_microsecond(|part| part.bytes) / 1e3,
+            real_gflops: self.a_microsecond(|part| part.real_flops) / 1e3,
+            is_integer: self.is_integer,
+            bound: self.bound(),
+            of_peak: self.a_microsecond(|part| part.ideal_us),
+        })
     }
 
     fn a_microsecond(&self, rate: fn(&InRun) -> Rate) -> f64 {

@@ -64,7 +64,8 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     write!(out, "{{\"otherData\":{},\n\"traceEvents\":[", json!({ "vulkonnx": trace.about.to_json() }))?;
     let mut separator = "";
     let mut emit = |track: usize, mut event: Value| {
-        (event["pid"], event["tid"]) = (PROCESS.into(), (PROCESS + 1 + track).into());
+        event["pid"] = PROCESS.into();
+        event["tid"] = (PROCESS + 1 + track).into();
         write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","))
     };
     let naming =
@@ -111,11 +112,14 @@ fn slice(trace: &Trace, index: usize, span: &Span) -> Value {
     if step.kind.is_leaf() {
         let uses = trace.uses_of(index).iter();
         let uses = uses.map(|used| json!([trace.handles[used.handle], used.mode.name(), used.bytes]));
-        (args["op"], args["label"], args["nodes"]) = (json!(step.op), json!(step.label), json!(step.nodes));
-        (args["flops"], args["bytes"], args["calls"]) =
-            (json!(span.flops), json!(span.bytes), json!(span.calls));
-        (args["needs"], args["uses"]) =
-            (trace.needs_of(index).map(|need| need + 1).collect(), uses.collect());
+        args["op"] = json!(step.op);
+        args["label"] = json!(step.label);
+        args["nodes"] = json!(step.nodes);
+        args["flops"] = json!(span.flops);
+        args["bytes"] = json!(span.bytes);
+        args["calls"] = json!(span.calls);
+        args["needs"] = trace.needs_of(index).map(|need| need + 1).collect();
+        args["uses"] = uses.collect();
     }
     let ts = micros(start);
     let dur = micros(nanos(span.end_us()) - start);

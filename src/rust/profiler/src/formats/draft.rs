@@ -72,10 +72,15 @@ impl Draft {
             run.start_us = run.start_us.min(start_us);
         }
 
-        let facts = std::mem::take(&mut builder.trace.about.runs);
+        let described = std::mem::take(&mut builder.trace.about.runs);
         let mut order = order.into_iter().peekable();
         for (number, Extent { worker, start_us, duration_us }) in runs {
-            builder.begin_run(facts.get(number).cloned().unwrap_or_default(), worker, start_us, duration_us);
+            builder.begin_run(
+                described.get(number).cloned().unwrap_or_default(),
+                worker,
+                start_us,
+                duration_us,
+            );
             let mut chains = Chains::default();
             let mut spans = FxHashMap::default();
             while let Some(task) = order.next_if(|task| task.leaf.run == number) {
@@ -91,7 +96,9 @@ impl Draft {
                     mode,
                     bytes,
                 }));
-                spans.extend(task.id.map(|id| (id, to)));
+                if let Some(id) = task.id {
+                    spans.insert(id, to);
+                }
                 pause(to)?;
             }
         }

@@ -38,38 +38,20 @@ pub fn wrote(slices: &Slices) -> bool {
 
 pub fn draft(slices: Slices) -> Result<Draft> {
     let mut draft = Draft::foreign(Source::Onnxruntime);
-    if slices.all.iter().any(|slice| slice.category == "Kernel") {
-        draft.warn("the times are those of the nodes on the host, and the GPU's kernels are left out");
-    }
-    if let Some(odd) = slices.all.iter().find(|slice| !is_known(slice)) {
-        let event = odd.event;
-        let category = shown(&odd.category, 20);
-        let name = shown(&odd.name, 40);
-        draft.warn(format!("events of no known sort are left out, first event {event} with `cat` \"{category}\" and `name` \"{name}\""));
-    }
+    warn_of_left_out(&slices.all, &mut draft);
     let (nodes, mut runs): (Vec<Slice>, Vec<Slice>) = slices.all.into_iter().partition(is_node);
     runs.retain(is_run);
     runs.sort_by(|a, b| a.start_us.total_cmp(&b.start_us));
-    // The runs of each thread, and under `None` those of all.
-    let mut of_thread = FxHashMap::<Option<usize>, Vec<usize>>::default();
     for (index, run) in runs.iter().enumerate() {
         let extent =
             Extent { worker: run.worker(&mut draft), start_us: run.start_us, duration_us: run.duration_us };
         draft.runs.insert(index, extent);
-        [Some(run.thread), None]
-            .into_iter()
-            .for_each(|thread| of_thread.entry(thread).or_default().push(index));
     }
 
+    let finder = RunFinder::new(&runs);
     let mut stray = None;
     for node in innermost(nodes) {
-        let around = |thread| {
-            let own = of_thread.get(&thread)?;
-            let begun = &own[..own.partition_point(|&run| runs[run].start_us <= node.start_us)];
-            // Both are rounded down to whole microseconds.
-            begun.last().copied().filter(|&run| node.start_us <= runs[run].end_us() + 1.0)
-        };
-        let run = around(Some(node.thread)).or_else(|| around(None));
+        let run = finder.around(&node, Some(node.thread)).or_else(|| finder.around(&node, None));
         // A run's own event comes after its nodes, so the last nodes of a cut file have none.
         if run.is_none() && runs.last().is_some_and(|last| node.event < last.event) {
             stray.get_or_insert(node.event);
@@ -81,6 +63,44 @@ pub fn draft(slices: Slices) -> Result<Draft> {
         draft.warn(format!("nodes that lie in no `model_run` count as one more run, first event {event}"));
     }
     Ok(draft)
+}
+
+fn warn_of_left_out(slices: &[Slice], draft: &mut Draft) {
+    if slices.iter().any(|slice| slice.category == "Kernel") {
+        draft.warn("the times are those of the nodes on the host, and the GPU's kernels are left out");
+    }
+    if let Some(odd) = slices.iter().find(|slice| !is_known(slice)) {
+        let category = shown(&odd.category, 20);
+        let name = shown(&odd.name, 40);
+        let first = format!("event {} with `cat` \"{category}\" and `name` \"{name}\"", odd.event);
+        draft.warn(format!("events of no known sort are left out, first {first}"));
+    }
+}
+
+struct RunFinder<'a> {
+    /// In the order of their starts.
+    runs: &'a [Slice],
+    /// The runs of each thread, and under `None` those of all.
+    of_thread: FxHashMap<Option<usize>, Vec<usize>>,
+}
+
+impl<'a> RunFinder<'a> {
+    fn new(runs: &'a [Slice]) -> Self {
+        let mut of_thread = FxHashMap::<_, Vec<usize>>::default();
+        for (index, run) in runs.iter().enumerate() {
+            of_thread.entry(Some(run.thread)).or_default().push(index);
+            of_thread.entry(None).or_default().push(index);
+        }
+        Self { runs, of_thread }
+    }
+
+    /// The run of this thread, or of any, within which a node starts.
+    fn around(&self, node: &Slice, thread: Option<usize>) -> Option<usize> {
+        let own = self.of_thread.get(&thread)?;
+        let begun = &own[..own.partition_point(|&run| self.runs[run].start_us <= node.start_us)];
+        // Both are rounded down to whole microseconds.
+        begun.last().copied().filter(|&run| node.start_us <= self.runs[run].end_us() + 1.0)
+    }
 }
 
 fn leaf(node: &Slice, draft: &mut Draft) -> Result<Span> {

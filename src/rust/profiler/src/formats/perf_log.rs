@@ -29,6 +29,23 @@ struct Block<'a> {
     total_us: Option<f64>,
 }
 
+impl Block<'_> {
+    fn is_sure(&self) -> bool {
+        self.heading.is_some() || self.total_us.is_some()
+    }
+
+    fn is_cut(&self) -> bool {
+        self.total_us.is_none() && self.entries.iter().all(|entry| entry.has_total)
+    }
+
+    fn misses_its_total(&self) -> bool {
+        let sum: f64 = self.entries.iter().map(|entry| entry.total_us).sum();
+        let rounding_of = |entry: &Entry| if entry.has_total { 1e-3 } else { entry.calls * 1e-3 };
+        let rounding: f64 = self.entries.iter().map(rounding_of).sum();
+        self.total_us.is_some_and(|total| (total - sum).abs() > total * TOLERANCE + rounding)
+    }
+}
+
 pub fn is_one(text: &str) -> bool {
     lines(text).any(|line| {
         heading(line).is_some() || entry(line).is_some_and(|entry| entry.is_ok_and(|e| e.has_total))
@@ -38,23 +55,14 @@ pub fn is_one(text: &str) -> bool {
 pub fn read(text: &str) -> Result<crate::Trace> {
     let mut blocks = blocks(text)?;
     // Lines that only look like a log's are other output, unless they are all that there is.
-    let is_sure = |block: &Block| block.heading.is_some() || block.total_us.is_some();
-    if blocks.iter().any(is_sure) {
-        blocks.retain(is_sure);
+    if blocks.iter().any(Block::is_sure) {
+        blocks.retain(Block::is_sure);
     }
-    let is_cut =
-        |block: &Block| block.total_us.is_none() && block.entries.iter().all(|entry| entry.has_total);
-    let is_short = |block: &Block| {
-        let sum: f64 = block.entries.iter().map(|entry| entry.total_us).sum();
-        let rounding: f64 =
-            block.entries.iter().map(|entry| if entry.has_total { 1e-3 } else { entry.calls * 1e-3 }).sum();
-        block.total_us.is_some_and(|total| (total - sum).abs() > total * TOLERANCE + rounding)
-    };
     let mut draft = Draft::foreign(Source::PerfLog);
-    if let Some(index) = blocks.iter().position(is_cut) {
+    if let Some(index) = blocks.iter().position(Block::is_cut) {
         draft.warn(format!("block {} has no total, so the log may be cut short", index + 1));
     }
-    if let Some(index) = blocks.iter().position(is_short) {
+    if let Some(index) = blocks.iter().position(Block::misses_its_total) {
         draft.warn(format!("the lines of block {} do not add up to its total", index + 1));
     }
     let subject =

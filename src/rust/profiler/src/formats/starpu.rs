@@ -35,51 +35,52 @@ fn size(bytes: f64) -> String {
 pub fn write_tasks(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "Control: Vulkonnx\nAbout: {}\n", encode(&trace.about.to_json().to_string()))?;
     for span in trace.spans.iter().filter(|span| trace.step(span).kind == Kind::Run) {
-        let Worker { rank, id, .. } = trace.about.workers[span.worker];
-        let run = span.run + 1;
-        let start = millis(span.start_us);
-        let end = millis(span.end_us());
-        writeln!(
-            out,
-            "Control: Run\nRun: {run}\nWorkerId: {id}\nMPIRank: {rank}\nFrom: {start}\nTo: {end}\n"
-        )?;
+        write_run(trace, span, out)?;
     }
     let mut leaves: Vec<(usize, &Span)> =
         trace.spans.iter().enumerate().filter(|(_, span)| trace.step(span).kind.is_leaf()).collect();
     leaves.sort_by(|a, b| a.1.start_us.total_cmp(&b.1.start_us));
-    for (index, span) in leaves {
-        let step = trace.step(span);
-        let worker = &trace.about.workers[span.worker];
-        let uses = trace.uses_of(index);
-        let or = |list: String, none: &str| if uses.is_empty() { none.into() } else { list };
-        let known = |amount: f64| if amount.is_finite() { amount.to_string() } else { String::new() };
-        let fields = [
-            ("Name", encode(&step.name)),
-            ("JobId", (index + 1).to_string()),
-            ("DependsOn", list(trace.needs_of(index).map(|need| (need + 1).to_string()))),
-            ("WorkerId", worker.id.to_string()),
-            ("MPIRank", worker.rank.to_string()),
-            ("StartTime", millis(span.start_us)),
-            ("EndTime", millis(span.end_us())),
-            ("Handles", or(list(uses.iter().map(|used| encode_word(&trace.handles[used.handle]))), NO_DATA)),
-            ("Modes", or(list(uses.iter().map(|used| used.mode.name().into())), "R")),
-            ("Sizes", or(list(uses.iter().map(|used| size(used.bytes))), "0")),
-            ("Run", (span.run + 1).to_string()),
-            ("Chain", span.parent.map_or(String::new(), |chain| (chain + 1).to_string())),
-            ("Op", encode(&step.op)),
-            ("Label", encode(&step.label)),
-            ("Nodes", list(step.nodes.iter().map(|node| encode_word(node)))),
-            ("Flops", known(span.flops)),
-            ("Bytes", known(span.bytes)),
-            ("Calls", known(span.calls)),
-            ("Kind", step.kind.name().into()),
-        ];
-        for (key, value) in fields.iter().filter(|field| !field.1.is_empty()) {
-            writeln!(out, "{key}: {value}")?;
-        }
-        writeln!(out)?;
+    leaves.into_iter().try_for_each(|(index, span)| write_task(trace, index, span, out))
+}
+
+fn write_run(trace: &Trace, span: &Span, out: &mut dyn Write) -> io::Result<()> {
+    let Worker { rank, id, .. } = trace.about.workers[span.worker];
+    writeln!(out, "Control: Run\nRun: {}\nWorkerId: {id}\nMPIRank: {rank}", span.run + 1)?;
+    writeln!(out, "From: {}\nTo: {}\n", millis(span.start_us), millis(span.end_us()))
+}
+
+/// `index` is the span's place in the trace.
+fn write_task(trace: &Trace, index: usize, span: &Span, out: &mut dyn Write) -> io::Result<()> {
+    let step = trace.step(span);
+    let worker = &trace.about.workers[span.worker];
+    let uses = trace.uses_of(index);
+    let or = |list: String, none: &str| if uses.is_empty() { none.into() } else { list };
+    let known = |amount: f64| if amount.is_finite() { amount.to_string() } else { String::new() };
+    let fields = [
+        ("Name", encode(&step.name)),
+        ("JobId", (index + 1).to_string()),
+        ("DependsOn", list(trace.needs_of(index).map(|need| (need + 1).to_string()))),
+        ("WorkerId", worker.id.to_string()),
+        ("MPIRank", worker.rank.to_string()),
+        ("StartTime", millis(span.start_us)),
+        ("EndTime", millis(span.end_us())),
+        ("Handles", or(list(uses.iter().map(|used| encode_word(&trace.handles[used.handle]))), NO_DATA)),
+        ("Modes", or(list(uses.iter().map(|used| used.mode.name().into())), "R")),
+        ("Sizes", or(list(uses.iter().map(|used| size(used.bytes))), "0")),
+        ("Run", (span.run + 1).to_string()),
+        ("Chain", span.parent.map_or(String::new(), |chain| (chain + 1).to_string())),
+        ("Op", encode(&step.op)),
+        ("Label", encode(&step.label)),
+        ("Nodes", list(step.nodes.iter().map(|node| encode_word(node)))),
+        ("Flops", known(span.flops)),
+        ("Bytes", known(span.bytes)),
+        ("Calls", known(span.calls)),
+        ("Kind", step.kind.name().into()),
+    ];
+    for (key, value) in fields.iter().filter(|field| !field.1.is_empty()) {
+        writeln!(out, "{key}: {value}")?;
     }
-    Ok(())
+    writeln!(out)
 }
 
 pub fn write_comms(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
@@ -157,7 +158,8 @@ impl<'a> Reader<'a> {
                 let is_first = !self.is_ours && self.draft.tasks.is_empty();
                 ensure!(is_first, File, "the records of several traces are joined");
                 let about = About::parse(&decode(about.value)).map_err(|error| about.blame(error))?;
-                (self.draft, self.is_ours) = (Draft::new(about), true);
+                self.draft = Draft::new(about);
+                self.is_ours = true;
             }
             (Some("Run"), _) if self.is_ours => {
                 let extent = self.extent(record, record.need("From")?, record.need("To")?)?;
@@ -198,8 +200,10 @@ impl<'a> Reader<'a> {
 
         let known = |key| record.amount(key).map(|amount| amount.unwrap_or(f64::NAN));
         if self.is_ours {
-            (task.leaf.run, task.leaf.parent) = (run_of(record)?, record.integer("Chain")?);
-            (task.leaf.flops, task.leaf.bytes) = (known("Flops")?, known("Bytes")?);
+            task.leaf.run = run_of(record)?;
+            task.leaf.parent = record.integer("Chain")?;
+            task.leaf.flops = known("Flops")?;
+            task.leaf.bytes = known("Bytes")?;
             task.leaf.calls = record.amount("Calls")?.unwrap_or(1.0);
         } else {
             task.leaf.flops = known("GFlop")? * 1e9;

@@ -158,7 +158,9 @@ impl Recorder {
         for kept in &self.kept {
             let known = firsts.iter().position(|first| first.subject == kept.subject);
             let subject = known.unwrap_or(firsts.len());
-            firsts.extend(known.is_none().then_some(kept));
+            if known.is_none() {
+                firsts.push(kept);
+            }
             let is_first = known.is_none() && (self.dropped == 0 || kept.usage.is_first);
             let is_warm_up = is_first && compile_us(&kept.watch) > 0.0;
             let since = kept.watch.started().map_or(0.0, |start| (start - self.origin).as_secs_f64() * 1e6);

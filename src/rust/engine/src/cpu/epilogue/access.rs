@@ -33,16 +33,9 @@ impl Access {
         let [rows] = rows.map(|rows| if rows.rank() == 0 { rows.insert_axis(0, 1, 0) } else { rows });
         let last = rows.rank() - 1;
         let whole = rows.insert_axis(rows.rank(), grid.columns, grid.column_strides[view]);
-        let len_from = |axis: usize| whole.shape[axis..].iter().product::<usize>();
-        let mut pattern = Vec::new();
-        if last > 0 && len_from(last) < SHORT_RUN {
-            let first = (0..last).take_while(|&axis| len_from(axis) > LONGEST_PATTERN).count();
-            let first = (first..last).rfind(|&axis| len_from(axis) >= 2 * SHORT_RUN).unwrap_or(first);
-            pattern.extend(Layout { offset: 0, ..whole.axes(first..last + 2) }.offsets().map(|at| at as i32));
-        }
         let run = (rows.shape[last], rows.strides[last]);
         let column_stride = grid.column_strides[view];
-        Self { rows, run, column_stride, storage, is_one_run: last == 0, pattern }
+        Self { rows, run, column_stride, storage, is_one_run: last == 0, pattern: pattern_of(&whole) }
     }
 
     /// Whether columns are adjacent, and evenly spaced rows come in runs that are worth finding.
@@ -177,31 +170,49 @@ impl Access {
     unsafe fn by_pattern<T: Copy>(&self, block: Rect, far: *mut T, mut near: *mut T, loads: bool) {
         let mut at = block.row * block.columns;
         let end = (block.row + block.rows) * block.columns;
+        let has_eights = block.columns.is_multiple_of(8)
+            && (self.column_stride == 1 || (self.column_stride == 0 && loads));
         while at < end {
             let within = at % self.pattern.len();
             let offsets = &self.pattern[within..self.pattern.len().min(within + end - at)];
             let far = far.wrapping_offset(self.rows.offset_of((at - within) / block.columns));
             // SAFETY: each offset is that of an element of the block.
             unsafe {
-                if block.columns.is_multiple_of(8)
-                    && (self.column_stride == 1 || (self.column_stride == 0 && loads))
-                {
+                if has_eights {
                     self.by_eights(offsets, far, near, loads);
-                    (at, near) = (at + offsets.len(), near.add(offsets.len()));
-                    continue;
-                }
-                let pairs = offsets
-                    .iter()
-                    .enumerate()
-                    .map(|(index, &offset)| (near.add(index), far.offset(offset as isize)));
-                match loads {
-                    true => pairs.for_each(|(near, far)| *near = *far),
-                    false => pairs.for_each(|(near, far)| *far = *near),
+                } else {
+                    one_by_one(offsets, far, near, loads);
                 }
             }
-            (at, near) = (at + offsets.len(), near.wrapping_add(offsets.len()));
+            at += offsets.len();
+            near = near.wrapping_add(offsets.len());
         }
     }
+}
+
+/// Copies between the elements at `offsets` from `far`, and those that follow one another from `near`.
+#[inline(always)]
+unsafe fn one_by_one<T: Copy>(offsets: &[i32], far: *mut T, near: *mut T, loads: bool) {
+    let offsets = offsets.iter().map(|&offset| offset as isize).enumerate();
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match loads {
+            true => offsets.for_each(|(index, offset)| *near.add(index) = *far.offset(offset)),
+            false => offsets.for_each(|(index, offset)| *far.offset(offset) = *near.add(index)),
+        }
+    }
+}
+
+/// See [`Access::pattern`]. The layout has the axes of the rows, and then the columns. Long runs have no pattern.
+fn pattern_of(layout: &Layout) -> Vec<i32> {
+    let run_axis = layout.rank() - 2;
+    let len_from = |axis: usize| layout.shape[axis..].iter().product::<usize>();
+    if run_axis == 0 || len_from(run_axis) >= SHORT_RUN {
+        return Vec::new();
+    }
+    let outermost = (0..run_axis).take_while(|&axis| len_from(axis) > LONGEST_PATTERN).count();
+    let first = (outermost..run_axis).rfind(|&axis| len_from(axis) >= 2 * SHORT_RUN).unwrap_or(outermost);
+    Layout { offset: 0, ..layout.axes(first..layout.rank()) }.offsets().map(|at| at as i32).collect()
 }
 
 /// Widens or narrows rows of adjacent elements. Strides count elements.

@@ -101,7 +101,8 @@ pub unsafe fn compute<V: Vector>(expr: &Expr, at: Reg, values: &[Values], out: V
         };
     }
     let type_of = |reg: Reg| expr.code[reg].compute_type;
-    // SAFETY: each loop reads and writes the compute types of its instruction, within the room that the caller promised.
+    // SAFETY: each loop reads and writes the compute types of its instruction, within the room that the caller
+    // promised.
     unsafe {
         match expr.code[at].op {
             Op::Unary(f, x) if type_of(x) == ComputeType::F32 => match f {

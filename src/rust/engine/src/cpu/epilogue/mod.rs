@@ -1,6 +1,7 @@
 //! Applies a step's formula to a kernel's results while they are in the cache, and stores them.
 //!
-//! There are three ways, which give the same values. [`Epilogue`] takes any formula, and is all that a new kernel needs.
+//! There are three ways, which give the same values. [`Epilogue`] takes any formula, and is all that a new kernel
+//! needs.
 //!
 //! | way | formulas | where the values are |
 //! |---|---|---|
@@ -21,7 +22,7 @@ mod results;
 use access::Access;
 use formula::Formula;
 use post_ops::{PostOps, Results};
-pub use results::with_results;
+pub use results::{close_rows, with_results};
 
 use super::kernel::Context;
 use super::simd::Simd;

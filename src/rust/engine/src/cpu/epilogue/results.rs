@@ -17,6 +17,16 @@ thread_local! {
     static RESULTS: RefCell<Vec<Chunk>> = RefCell::default();
 }
 
+/// Moves rows that are `pitch` apart together, as an epilogue takes them.
+#[inline]
+pub fn close_rows<T: Copy>(results: &mut [T], rows: usize, columns: usize, pitch: usize) {
+    if columns < pitch {
+        for row in 1..rows {
+            results.copy_within(row * pitch..row * pitch + columns, row * columns);
+        }
+    }
+}
+
 /// Calls `f` with this thread's block for results, which has room for `len` elements and a chunk more.
 pub fn with_results<T: bytemuck::Pod, R>(len: usize, f: impl FnOnce(&mut [T]) -> R) -> R {
     RESULTS.with_borrow_mut(|chunks| {

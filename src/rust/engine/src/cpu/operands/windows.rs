@@ -102,7 +102,8 @@ impl Windows {
     pub fn cursor(&self, mut pixel: usize) -> Cursor {
         let mut at = [0; AXES];
         for (at, axis) in at.iter_mut().zip(&self.axes).rev() {
-            (pixel, *at) = (pixel / axis.inside.len(), pixel % axis.inside.len());
+            *at = pixel % axis.inside.len();
+            pixel /= axis.inside.len();
         }
         Cursor { image: pixel, at }
     }

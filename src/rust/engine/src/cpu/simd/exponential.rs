@@ -1,7 +1,7 @@
 //! Powers of two of a vector, for softmax and for gates, which fold `log2(e)` into a factor that they have anyway.
 //!
-//! That rounding costs a relative error which grows with the argument. So ONNX's own `Exp`, `Sigmoid` and their kin take
-//! the slower `math::exp`, which reduces its argument exactly.
+//! That rounding costs a relative error which grows with the argument. So ONNX's own `Exp`, `Sigmoid` and their kin
+//! take the slower `math::exp`, which reduces its argument exactly.
 
 // Every function needs only `V`'s instructions.
 #![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]

@@ -66,10 +66,12 @@ pub unsafe fn copy<T: Copy>(mut from: Strided<T>, mut to: Strided<T>, mut rows: 
         }
     }
     // The inner loop goes along the rows instead if they are far more, or closer together in memory.
-    let reach = |side: fn(&Strided<T>) -> isize| side(&from).abs().max(side(&to).abs());
-    if (columns < 8 && rows > columns) || (rows >= 8 && reach(|s| s.row_stride) < reach(|s| s.column_stride))
-    {
-        (from, to, rows, columns) = (from.transposed(), to.transposed(), columns, rows);
+    let row_reach = from.row_stride.abs().max(to.row_stride.abs());
+    let column_reach = from.column_stride.abs().max(to.column_stride.abs());
+    if (columns < 8 && rows > columns) || (rows >= 8 && row_reach < column_reach) {
+        from = from.transposed();
+        to = to.transposed();
+        std::mem::swap(&mut rows, &mut columns);
     }
     for row in 0..rows as isize {
         // SAFETY: every access is to one of the `rows x columns` elements.
@@ -77,21 +79,31 @@ pub unsafe fn copy<T: Copy>(mut from: Strided<T>, mut to: Strided<T>, mut rows: 
             let source = from.start.offset(row * from.row_stride);
             let target = to.start.offset(row * to.row_stride);
             match (from.column_stride, to.column_stride) {
-                (1, 1) if columns == 8 => target.copy_from_nonoverlapping(source, 8),
-                (1, 1) if columns == 16 => target.copy_from_nonoverlapping(source, 16),
-                (1, 1) if columns == 32 => target.copy_from_nonoverlapping(source, 32),
-                (1, 1) if columns == 64 => target.copy_from_nonoverlapping(source, 64),
-                // Chunks that overlap at the end are cheaper than a call.
-                (1, 1) if (8..128).contains(&columns) => {
-                    for chunk in 0..columns.div_ceil(8) {
-                        let at = (8 * chunk).min(columns - 8);
-                        target.add(at).copy_from_nonoverlapping(source.add(at), 8);
-                    }
-                }
-                (1, 1) => target.copy_from_nonoverlapping(source, columns),
+                (1, 1) => copy_adjacent(source, target, columns),
                 (0, 1) => std::slice::from_raw_parts_mut(target, columns).fill(*source),
                 (a, b) => (0..columns as isize).for_each(|j| *target.offset(j * b) = *source.offset(j * a)),
             }
+        }
+    }
+}
+
+/// A short copy is cheaper with a length that is known, or in chunks that overlap at the end, than by a call.
+#[inline(always)]
+unsafe fn copy_adjacent<T: Copy>(from: *const T, to: *mut T, len: usize) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match len {
+            8 => to.copy_from_nonoverlapping(from, 8),
+            16 => to.copy_from_nonoverlapping(from, 16),
+            32 => to.copy_from_nonoverlapping(from, 32),
+            64 => to.copy_from_nonoverlapping(from, 64),
+            9..128 => {
+                for chunk in 0..len.div_ceil(8) {
+                    let at = (8 * chunk).min(len - 8);
+                    to.add(at).copy_from_nonoverlapping(from.add(at), 8);
+                }
+            }
+            _ => to.copy_from_nonoverlapping(from, len),
         }
     }
 }

@@ -112,26 +112,34 @@ fn parse(equation: &str, inputs: &[Value]) -> Result<(Vec<Vec<Label>>, Vec<Label
     let mut operands = Vec::new();
     let mut sizes = Sizes::new();
     for (term, x) in terms.split(',').zip(inputs) {
-        let labels = labels_of(term, (x.rank() + "...".len()).saturating_sub(term.len()))?;
-        ensure!(labels.len() == x.rank(), Model, "`{term}` does not fit shape {}", show(x.shape()));
-        let mut own = Sizes::new();
-        for (label, &size) in labels.iter().zip(x.shape()) {
-            let is_square = *own.entry(*label).or_insert(size) == size;
-            ensure!(is_square, Model, "`{term}` takes no diagonal of shape {}", show(x.shape()));
-            let known = sizes.entry(*label).or_insert(size);
-            ensure!(
-                *known == size || *known == 1 || size == 1,
-                Model,
-                "an axis has the sizes {known} and {size}"
-            );
-            *known = if size == 1 { *known } else { size };
-        }
-        operands.push(labels);
+        operands.push(input_labels(term, x, &mut sizes)?);
     }
+    let output = output_labels(result, &operands, &sizes)?;
+    Ok((operands, output, sizes))
+}
 
+/// It adds the size of each to `sizes`, where 1 gives way to any other.
+fn input_labels(term: &str, x: &Value, sizes: &mut Sizes) -> Result<Vec<Label>> {
+    let labels = labels_of(term, (x.rank() + "...".len()).saturating_sub(term.len()))?;
+    ensure!(labels.len() == x.rank(), Model, "`{term}` does not fit shape {}", show(x.shape()));
+    let mut own = Sizes::new();
+    for (label, &size) in labels.iter().zip(x.shape()) {
+        let is_square = *own.entry(*label).or_insert(size) == size;
+        ensure!(is_square, Model, "`{term}` takes no diagonal of shape {}", show(x.shape()));
+        let known = sizes.entry(*label).or_insert(size);
+        if size != 1 {
+            ensure!(*known == size || *known == 1, Model, "an axis has the sizes {known} and {size}");
+            *known = size;
+        }
+    }
+    Ok(labels)
+}
+
+/// Those of the term after the arrow. Without one, the hidden labels and those that occur once.
+fn output_labels(result: Option<&str>, operands: &[Vec<Label>], sizes: &Sizes) -> Result<Vec<Label>> {
     let is_hidden = |label: &Label| matches!(label, Label::Hidden(_));
     let occurs_once = |label: &Label| operands.iter().flatten().filter(|other| *other == label).count() == 1;
-    let output = match result {
+    let output: Vec<Label> = match result {
         Some(term) => labels_of(term, sizes.keys().copied().filter(is_hidden).count())?,
         None => sizes.keys().copied().filter(|label| is_hidden(label) || occurs_once(label)).collect(),
     };
@@ -141,7 +149,7 @@ fn parse(equation: &str, inputs: &[Value]) -> Result<(Vec<Vec<Label>>, Vec<Label
         Model,
         "its output repeats a letter, or has one that no input has"
     );
-    Ok((operands, output, sizes))
+    Ok(output)
 }
 
 fn einsum(node: &Node, b: &mut Builder) -> Result<Value> {

@@ -97,31 +97,32 @@ fn outer_of(pairs: &[(ValueId, ValueId)], inner: ValueId) -> Option<ValueId> {
 
 impl Caches {
     pub fn of(model: &Graph) -> Vec<Self> {
+        if let [node] = &model.nodes[..]
+            && node.domain.is_empty()
+            && node.origin.op == "If"
+        {
+            return [true, false]
+                .into_iter()
+                .filter_map(|holds| Self::of_branch(model, node, holds))
+                .collect();
+        }
+        let own = |ports: &[Port]| ports.iter().map(|port| (port.value, port.value)).collect();
+        let ports = Ports { inputs: own(&model.inputs), outputs: own(&model.outputs) };
+        vec![Self::within(model, &ports)]
+    }
+
+    /// For the If that is a merged decoder's only node.
+    fn of_branch(model: &Graph, node: &Node, holds: bool) -> Option<Self> {
         let is_input = |id: ValueId| model.inputs.iter().any(|port| port.value == id);
-        let (node, condition) = match &model.nodes[..] {
-            [node] if node.domain.is_empty() && node.origin.op == "If" => {
-                (node, node.inputs.first().copied().flatten())
-            }
-            _ => {
-                let own = |ports: &[Port]| ports.iter().map(|port| (port.value, port.value)).collect();
-                return vec![Self::within(
-                    model,
-                    &Ports { inputs: own(&model.inputs), outputs: own(&model.outputs) },
-                )];
-            }
+        let condition = (*node.inputs.first()?).filter(|&id| is_input(id))?;
+        let graph = branch_of(node, holds)?;
+        let captured = graph.captures.iter().map(|&(inner, outer)| (outer, inner));
+        let returned = node.outputs.iter().zip(&graph.outputs);
+        let ports = Ports {
+            inputs: captured.filter(|&(outer, _)| outer != condition && is_input(outer)).collect(),
+            outputs: returned.filter_map(|(outer, port)| Some(((*outer)?, port.value))).collect(),
         };
-        let of_branch = |holds: bool| {
-            let condition = condition.filter(|&id| is_input(id))?;
-            let graph = branch_of(node, holds)?;
-            let captured = graph.captures.iter().map(|&(inner, outer)| (outer, inner));
-            let returned = node.outputs.iter().zip(&graph.outputs);
-            let ports = Ports {
-                inputs: captured.filter(|&(outer, _)| outer != condition && is_input(outer)).collect(),
-                outputs: returned.filter_map(|(outer, port)| Some(((*outer)?, port.value))).collect(),
-            };
-            Some(Self { branch: Some((condition, holds)), ..Self::within(graph, &ports) })
-        };
-        [true, false].into_iter().filter_map(of_branch).collect()
+        Some(Self { branch: Some((condition, holds)), ..Self::within(graph, &ports) })
     }
 
     /// The graph that has the nodes.
@@ -130,44 +131,20 @@ impl Caches {
     }
 
     fn within(graph: &Graph, ports: &Ports) -> Self {
-        let mut data_reads = vec![0; graph.names.len()];
-        let mut is_read = vec![false; graph.names.len()];
-        graph.outputs.iter().for_each(|port| data_reads[port.value.0] += 1);
-        for node in &graph.nodes {
-            for id in node.reads() {
-                data_reads[id.0] += usize::from(!reads_only_shapes(node));
-                is_read[id.0] = true;
-            }
-        }
-
+        let finder = LinkFinder::new(graph, ports);
         let mut caches = Self::default();
         let mut first_keys = None;
         for node in &graph.nodes {
-            let Some(Form { pairs, keys, takes_lengths }) = form_of(node) else { continue };
-            let link = |&(input, output): &(usize, usize)| {
-                let past = (*node.inputs.get(input)?).filter(|id| data_reads[id.0] == 1)?;
-                let extended = (*node.outputs.get(output)?).filter(|id| !(takes_lengths && is_read[id.0]))?;
-                let is_returned = |id: &ValueId| ports.outputs.iter().any(|port| port.1 == *id);
-                let inner_present =
-                    [extended].into_iter().chain(float_copies(graph, extended)).find(is_returned)?;
-                Some(Link {
-                    past: outer_of(&ports.inputs, past)?,
-                    present: outer_of(&ports.outputs, inner_present)?,
-                    inner_present,
-                    node: node.origin.id,
-                    input,
-                    axis: if pairs.len() == 1 { integer_attribute(node, "axis")? } else { 2 },
-                    takes_lengths,
-                    is_copied: inner_present != extended,
-                })
-            };
-            if let Some(links) = pairs.iter().map(link).collect::<Option<Vec<_>>>() {
-                first_keys = first_keys.or(node.inputs[keys]);
+            let Some(form) = form_of(node) else { continue };
+            let links = form.pairs.iter().map(|&(input, output)| finder.link(node, &form, input, output));
+            if let Some(links) = links.collect::<Option<Vec<_>>>() {
+                first_keys = first_keys.or(node.inputs[form.keys]);
                 caches.links.extend(links);
             }
         }
-        let matters = first_keys.map(|keys| sources_of(graph, keys)).unwrap_or_default();
-        for &(outer, inner) in ports.inputs.iter().filter(|_| first_keys.is_some()) {
+        let Some(first_keys) = first_keys else { return caches };
+        let matters = sources_of(graph, first_keys);
+        for &(outer, inner) in &ports.inputs {
             if matters[inner.0] {
                 caches.token_inputs.push(outer);
             } else if caches.links.iter().all(|link| link.past != outer) {
@@ -181,6 +158,52 @@ impl Caches {
     pub fn chosen(&self, usable: impl Fn(&Link) -> bool) -> Vec<Link> {
         let of_nodes = self.links.chunk_by(|a, b| a.node == b.node);
         of_nodes.filter(|links| links.iter().all(&usable)).flatten().copied().collect()
+    }
+}
+
+struct LinkFinder<'a> {
+    graph: &'a Graph,
+    ports: &'a Ports,
+    /// For each value, how often more than its shape is read or returned.
+    data_reads: Vec<usize>,
+    /// For each value, whether any node reads it.
+    is_read: Vec<bool>,
+}
+
+impl<'a> LinkFinder<'a> {
+    fn new(graph: &'a Graph, ports: &'a Ports) -> Self {
+        let mut data_reads = vec![0; graph.names.len()];
+        let mut is_read = vec![false; graph.names.len()];
+        graph.outputs.iter().for_each(|port| data_reads[port.value.0] += 1);
+        for node in &graph.nodes {
+            for id in node.reads() {
+                data_reads[id.0] += usize::from(!reads_only_shapes(node));
+                is_read[id.0] = true;
+            }
+        }
+        Self { graph, ports, data_reads, is_read }
+    }
+
+    /// If this input of a node is a cache, which it extends into this output.
+    fn link(&self, node: &Node, form: &Form, input: usize, output: usize) -> Option<Link> {
+        let past = (*node.inputs.get(input)?)?;
+        let extended = (*node.outputs.get(output)?)?;
+        if self.data_reads[past.0] != 1 || (form.takes_lengths && self.is_read[extended.0]) {
+            return None;
+        }
+        let is_returned = |id: &ValueId| self.ports.outputs.iter().any(|port| port.1 == *id);
+        let inner_present =
+            [extended].into_iter().chain(float_copies(self.graph, extended)).find(is_returned)?;
+        Some(Link {
+            past: outer_of(&self.ports.inputs, past)?,
+            present: outer_of(&self.ports.outputs, inner_present)?,
+            inner_present,
+            node: node.origin.id,
+            input,
+            axis: if form.pairs.len() == 1 { integer_attribute(node, "axis")? } else { 2 },
+            takes_lengths: form.takes_lengths,
+            is_copied: inner_present != extended,
+        })
     }
 }
 

@@ -159,24 +159,54 @@ fn scan_batch(node: &Node, b: &mut Builder, states: &[Value], inputs: &[Value]) 
         None => scan_row(b, &|x| zeros(x.dtype(), &x.shape()[1..]), 0)?,
     };
 
-    let join = |(output, pattern): (usize, &Value)| {
-        let is_state = output < states.len();
-        let shape =
-            if is_state { pattern.shape().to_vec() } else { [&[longest], &pattern.shape()[1..]].concat() };
-        let blank = zeros(pattern.dtype(), &shape)?;
-        let mut parts = vec![blank.unsqueeze(0).slice(0, 0, 0, 1)];
-        for (row, outputs) in rows.iter().enumerate() {
-            let part = match outputs.as_ref().map(|outputs| &outputs[output]) {
-                Some(state) if is_state => state.clone(),
-                None if is_state => states[output].select(0, row),
-                Some(y) => b.concat(&[y.clone(), blank.slice(0, 0, longest - y.shape()[0], 1)], 0)?,
-                None => blank.clone(),
-            };
-            parts.push(part.unsqueeze(0));
-        }
-        b.concat(&parts, 0).map(Item::from)
-    };
-    pattern.iter().enumerate().map(join).collect()
+    let mut outputs = Vec::new();
+    for (index, pattern) in pattern.iter().enumerate() {
+        let of_rows = rows.iter().map(|outputs| outputs.as_ref().map(|outputs| &outputs[index]));
+        let joined = match states.get(index) {
+            Some(initial) => join_states(b, pattern, initial, of_rows)?,
+            None => join_padded(b, pattern, longest, of_rows)?,
+        };
+        outputs.push(joined.into());
+    }
+    Ok(outputs)
+}
+
+/// The last state of each row, or its initial one if it was not scanned. `pattern` is like any of them.
+fn join_states<'a>(
+    b: &mut Builder,
+    pattern: &Value,
+    initial: &Value,
+    rows: impl Iterator<Item = Option<&'a Value>>,
+) -> Result<Value> {
+    let mut parts = vec![empty_batch(&zeros(pattern.dtype(), pattern.shape())?)];
+    for (row, state) in rows.enumerate() {
+        parts.push(state.cloned().unwrap_or_else(|| initial.select(0, row)).unsqueeze(0));
+    }
+    b.concat(&parts, 0)
+}
+
+/// The scan output of each row, with zeros after it up to the `longest`. `pattern` is like any of them.
+fn join_padded<'a>(
+    b: &mut Builder,
+    pattern: &Value,
+    longest: usize,
+    rows: impl Iterator<Item = Option<&'a Value>>,
+) -> Result<Value> {
+    let blank = zeros(pattern.dtype(), &[&[longest], &pattern.shape()[1..]].concat())?;
+    let mut parts = vec![empty_batch(&blank)];
+    for row in rows {
+        let padded = match row {
+            Some(y) => b.concat(&[y.clone(), blank.slice(0, 0, longest - y.shape()[0], 1)], 0)?,
+            None => blank.clone(),
+        };
+        parts.push(padded.unsqueeze(0));
+    }
+    b.concat(&parts, 0)
+}
+
+/// No rows like this one. It gives a concatenation its shape where there are no others.
+fn empty_batch(row: &Value) -> Value {
+    row.unsqueeze(0).slice(0, 0, 0, 1)
 }
 
 pub const OPERATORS: &[Operator] = &[many("If", 1, branch), many("Loop", 1, repeat), many("Scan", 8, scan)];

@@ -58,52 +58,63 @@ fn in_lots(
     Ok(b.concat(&parts, 0)?.permute(&[0, 5, 1, 3]))
 }
 
-/// In `max` mode, a sample is the greatest of its four weighted neighbours, not their sum.
-fn roi_align(node: &Node, b: &mut Builder) -> Result<Value> {
-    let (image, regions) = image_and_regions(node, b, 4)?;
-    let count = regions.shape()[0];
-    let real = regions.dtype();
-    let images = b.reshape(node.input(2)?, &[count])?.aligned(0, RANK);
-    let bins = [node.attr_or("output_height", 1usize)?, node.attr_or("output_width", 1)?];
-    let scale = node.attr_or("spatial_scale", 1.0)?;
-    let ratio = node.attr_or("sampling_ratio", 0usize)?;
-    let default = if node.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
-    let (shift, least_size) = match node.attr_or("coordinate_transformation_mode", default)? {
-        "half_pixel" => (0.5, f64::NEG_INFINITY),
-        "output_half_pixel" => (0.0, 1.0),
-        other => bail!(Model, "`{other}` is not a known coordinate transformation"),
-    };
-    let reduction = match node.attr_or("mode", "avg")? {
-        "avg" => Reduction::Sum,
-        "max" => Reduction::Max,
-        other => bail!(Model, "`{other}` is not a known mode"),
-    };
+/// RoiAlign's attributes.
+struct Alignment {
+    /// Down and across.
+    bins: [usize; 2],
+    scale: f64,
+    /// Samples along a bin, or 0 for one in each pixel.
+    ratio: usize,
+    shift: f64,
+    least_size: f64,
+    /// A maximum's sample is the greatest of its four weighted neighbours, not their sum.
+    reduction: Reduction,
+}
 
-    let mut samples = [count, bins[0], 1, bins[1], 1, image.shape()[RANK - 1]];
-    let mut axes = Vec::new();
-    for (side, (bin_axis, sample_axis)) in BIN_AXES.into_iter().zip(SAMPLE_AXES).enumerate() {
-        let size = image.shape()[bin_axis];
-        let bins = bins[side];
+impl Alignment {
+    fn of(node: &Node) -> Result<Self> {
+        let bins = [node.attr_or("output_height", 1usize)?, node.attr_or("output_width", 1)?];
+        let scale = node.attr_or("spatial_scale", 1.0)?;
+        let ratio = node.attr_or("sampling_ratio", 0usize)?;
+        let default = if node.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
+        let (shift, least_size) = match node.attr_or("coordinate_transformation_mode", default)? {
+            "half_pixel" => (0.5, f64::NEG_INFINITY),
+            "output_half_pixel" => (0.0, 1.0),
+            other => bail!(Model, "`{other}` is not a known coordinate transformation"),
+        };
+        let reduction = match node.attr_or("mode", "avg")? {
+            "avg" => Reduction::Sum,
+            "max" => Reduction::Max,
+            other => bail!(Model, "`{other}` is not a known mode"),
+        };
+        Ok(Self { bins, scale, ratio, shift, least_size, reduction })
+    }
+
+    /// The samples that a bin has room for down (side 0) or across (side 1) an image of `size`, and their taps.
+    fn taps(&self, b: &mut Builder, regions: &Value, side: usize, size: usize) -> Result<(usize, Vec<Tap>)> {
+        let Self { scale, shift, least_size, .. } = *self;
+        let real = regions.dtype();
+        let bins = self.bins[side];
         let mut edge =
             |column| b.map([&regions.select(1, column).aligned(0, RANK)], |[at]| at * scale - shift);
         let (start, end) = (edge(1 - side)?, edge(3 - side)?);
         let bin_size = b.map([&start, &end], |[start, end]| (end - start).max(least_size) / bins.max(1))?;
-        let counts = match ratio {
+        let counts = match self.ratio {
             0 => b.map([&bin_size], |[size]| size.unary(Unary::Ceil))?,
-            _ => Value::filled(real, bin_size.shape(), ratio)?,
+            ratio => Value::filled(real, bin_size.shape(), ratio)?,
         };
-        samples[sample_axis] = most_samples(b, &counts)?;
-        let bin = Value::iota(real, bins)?.aligned(bin_axis, RANK);
-        let sample = Value::iota(real, samples[sample_axis])?.aligned(sample_axis, RANK);
+        let samples = most_samples(b, &counts)?;
+        let bin = Value::iota(real, bins)?.aligned(BIN_AXES[side], RANK);
+        let sample = Value::iota(real, samples)?.aligned(SAMPLE_AXES[side], RANK);
         // A bin with fewer samples than there is room for repeats its last, which no maximum minds.
         let places =
             b.map([&start, &bin_size, &counts, &bin, &sample], |[start, size, count, bin, sample]| {
                 start + bin * size + (sample.min(count - 1.0) + 0.5) * size / count.max(1)
             })?;
+        let is_mean = self.reduction == Reduction::Sum;
         let shares = b.map([&places, &counts, &sample], |[at, count, sample]| {
             let one = at.literal(1);
-            let share =
-                if reduction == Reduction::Sum { sample.lt(count).select(one / count, 0) } else { one };
+            let share = if is_mean { sample.lt(count).select(one / count, 0) } else { one };
             (at.ge(-1) & at.le(size) & count.gt(0)).select(share, 0)
         })?;
         let places = b.map([&places], |[at]| at.clamp(0, size.saturating_sub(1)))?;
@@ -111,8 +122,22 @@ fn roi_align(node: &Node, b: &mut Builder) -> Result<Value> {
         for tap in &mut taps {
             tap.weight = b.map([&tap.weight, &shares], |[weight, share]| weight * share)?;
         }
-        axes.push((bin_axis, taps));
+        Ok((samples, taps))
     }
+}
+
+fn roi_align(node: &Node, b: &mut Builder) -> Result<Value> {
+    let (image, regions) = image_and_regions(node, b, 4)?;
+    let count = regions.shape()[0];
+    let real = regions.dtype();
+    let images = b.reshape(node.input(2)?, &[count])?.aligned(0, RANK);
+    let alignment = Alignment::of(node)?;
+    let Alignment { bins, reduction, .. } = alignment;
+
+    let (down, row_taps) = alignment.taps(b, &regions, 0, image.shape()[BIN_AXES[0]])?;
+    let (across, column_taps) = alignment.taps(b, &regions, 1, image.shape()[BIN_AXES[1]])?;
+    let samples = [count, bins[0], down, bins[1], across, image.shape()[RANK - 1]];
+    let mut axes = vec![(BIN_AXES[0], row_taps), (BIN_AXES[1], column_taps)];
     axes.push((0, vec![Tap { weight: Value::filled(real, images.shape(), 1)?, index: images }]));
 
     in_lots(b, image.dtype(), samples, |b, part| {

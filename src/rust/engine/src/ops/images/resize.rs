@@ -65,29 +65,54 @@ impl Filter {
 
     /// Unless it `is_last`, the result may be a part of a larger tensor.
     fn apply(&self, b: &mut Builder, x: &Value, axis: usize, is_last: bool) -> Result<Value> {
+        if self.taps > MOST_SEPARATE_TAPS {
+            return self.apply_by_sum(b, x, axis);
+        }
+        match self.rhythm() {
+            Some(rhythm) => self.apply_by_views(b, x, axis, rhythm, is_last),
+            None => self.apply_tap_by_tap(b, x, axis),
+        }
+    }
+
+    /// `[outputs, taps]`.
+    fn weight_matrix(&self, dtype: DType) -> Result<Value> {
+        Value::constant(dtype, &[self.starts.len(), self.taps], self.weights.iter().copied())
+    }
+
+    /// Gathers all taps along a new axis, and sums over that.
+    fn apply_by_sum(&self, b: &mut Builder, x: &Value, axis: usize) -> Result<Value> {
+        let weights = self.weight_matrix(x.dtype())?;
+        let positions = self.starts.iter().flat_map(|&start| start..start + self.taps as i64);
+        let positions = positions.map(|at| inside(at, x.shape()[axis]));
+        let runs = take(b, x, axis, &Value::constant(DType::I32, weights.shape(), positions)?)?;
+        let terms = b.map([&runs, &weights.aligned(axis, x.rank() + 1)], |[x, weight]| x * weight)?;
+        Ok(b.reduce(Reduction::Sum, &terms, &[axis + 1])?.select(axis + 1, 0))
+    }
+
+    fn apply_tap_by_tap(&self, b: &mut Builder, x: &Value, axis: usize) -> Result<Value> {
+        let weights = self.weight_matrix(x.dtype())?;
+        weighted_sum(b, self.taps, |b, tap| {
+            let positions = self.starts.iter().map(|&start| inside(start + tap as i64, x.shape()[axis]));
+            let values = rearrange(b, x, &[(axis, listed(self.starts.len(), positions))])?;
+            Ok((values, weights.select(1, tap).aligned(axis, x.rank())))
+        })
+    }
+
+    /// Once the edges are repeated, each tap is a view, and the large result is written by one map.
+    fn apply_by_views(
+        &self,
+        b: &mut Builder,
+        x: &Value,
+        axis: usize,
+        (period, lacking): (usize, usize),
+        is_last: bool,
+    ) -> Result<Value> {
         let outputs = self.starts.len();
         let rank = x.rank();
-        let inside = |at: i64| at.clamp(0, x.shape()[axis] as i64 - 1) as usize;
-        let weights = Value::constant(x.dtype(), &[outputs, self.taps], self.weights.iter().copied())?;
-        if self.taps > MOST_SEPARATE_TAPS {
-            let positions =
-                self.starts.iter().flat_map(|&start| (start..start + self.taps as i64).map(inside));
-            let runs = take(b, x, axis, &Value::constant(DType::I32, weights.shape(), positions)?)?;
-            let terms = b.map([&runs, &weights.aligned(axis, rank + 1)], |[x, weight]| x * weight)?;
-            return Ok(b.reduce(Reduction::Sum, &terms, &[axis + 1])?.select(axis + 1, 0));
-        }
-        let Some((period, lacking)) = self.rhythm() else {
-            return weighted_sum(b, self.taps, |b, tap| {
-                let positions = listed(outputs, self.starts.iter().map(|&start| inside(start + tap as i64)));
-                Ok((rearrange(b, x, &[(axis, positions)])?, weights.select(1, tap).aligned(axis, rank)))
-            });
-        };
-
-        // Once the edges are repeated, each tap is a view, and the large result is written by one map.
         let first = self.starts[0];
         let runs = (lacking + outputs).div_ceil(period);
         let len = runs + self.taps - 1;
-        let positions = listed(len, (first..first + len as i64).map(inside));
+        let positions = listed(len, (first..first + len as i64).map(|at| inside(at, x.shape()[axis])));
         let padded = rearrange(b, x, &[(axis, positions)])?;
         let spare = runs * period - lacking - outputs;
         let shifted = std::iter::repeat_n(0.0, lacking * self.taps)
@@ -113,6 +138,11 @@ impl Filter {
         let y = part(b, 0..runs, 0..period)?;
         Ok(b.reshape(&y, &with_len(runs * period))?.slice(axis, lacking, outputs, 1))
     }
+}
+
+/// The position on an axis of `size` that is nearest to `at`.
+fn inside(at: i64, size: usize) -> usize {
+    at.clamp(0, size as i64 - 1) as usize
 }
 
 /// `tap` gives the values and the weights of each of the terms.

@@ -13,60 +13,64 @@ pub struct ResizeAxis {
     /// The scale, if the model gives it as a float32.
     given_scale: Option<f64>,
     /// The part of the input that `tf_crop_and_resize` takes, from 0 to 1.
-    region: (f64, f64),
+    crop: (f64, f64),
 }
 
 impl ResizeAxis {
     /// One for each axis of `x`.
     pub fn all(node: &Node, b: &mut Builder, x: &Value) -> Result<Vec<Self>> {
-        let unchanged = |&size: &usize| Self {
-            input: size,
-            output: size,
-            extent: size as f64,
-            given_scale: None,
-            region: (0.0, 1.0),
-        };
-        let mut all: Vec<Self> = x.shape().iter().map(unchanged).collect();
-        let listed =
+        let mut all: Vec<Self> = x.shape().iter().map(|&size| Self::unchanged(size)).collect();
+        let axes =
             distinct_axes(&node.attr_or::<Vec<i64>>("axes", (0..x.rank() as i64).collect())?, x.rank())?;
         let require_one_each = |len: usize, what: &str| {
-            ensure!(len == listed.len(), Model, "it has {len} {what} for {} axes", listed.len());
+            ensure!(len == axes.len(), Model, "it has {len} {what} for {} axes", axes.len());
             Ok(())
         };
         if node.optional(3)?.is_some_and(|sizes| !sizes.is_empty()) {
             let targets = sizes(&node.ints(b, 3)?)?;
             require_one_each(targets.len(), "sizes")?;
-            let ratios =
-                listed.iter().zip(&targets).map(|(&axis, &size)| size as f64 / x.shape()[axis] as f64);
-            let shared = match node.attr_or("keep_aspect_ratio_policy", "stretch")? {
-                "stretch" => None,
-                "not_larger" => ratios.reduce(f64::min),
-                "not_smaller" => ratios.reduce(f64::max),
-                other => bail!(Model, "`{other}` is not a known policy"),
-            };
-            for (&axis, size) in listed.iter().zip(targets) {
-                let extent = shared.map_or(size as f64, |scale| scale * all[axis].input as f64);
-                all[axis] = Self { output: extent.round() as usize, extent, ..all[axis] };
+            let ratios = axes.iter().zip(&targets).map(|(&axis, &size)| size as f64 / x.shape()[axis] as f64);
+            let shared = shared_scale(node, ratios)?;
+            for (&axis, size) in axes.iter().zip(targets) {
+                all[axis].set_size(size, shared);
             }
         } else {
             let scales = scales(node, b)?;
             require_one_each(scales.len(), "scales")?;
-            for (&axis, scale) in listed.iter().zip(scales) {
-                ensure!(scale.is_finite() && scale > 0.0, Model, "a scale is {scale}");
-                // In float32, as ONNX infers shapes: 10 times 0.7 is then 7, not 6.
-                let extent = if scale == 1.0 { all[axis].extent } else { single(all[axis].extent * scale) };
-                all[axis] = Self { output: extent as usize, extent, given_scale: Some(scale), ..all[axis] };
+            for (&axis, scale) in axes.iter().zip(scales) {
+                all[axis].set_scale(scale)?;
             }
         }
         if transformation(node)? == "tf_crop_and_resize" {
-            let region = b.read(node.input(1)?)?.to_f64s();
-            require_one_each(region.len() / 2, "regions")?;
-            for (index, &axis) in listed.iter().enumerate() {
-                all[axis].region = (region[index], region[listed.len() + index]);
+            let crops = b.read(node.input(1)?)?.to_f64s();
+            require_one_each(crops.len() / 2, "regions")?;
+            for (index, &axis) in axes.iter().enumerate() {
+                all[axis].crop = (crops[index], crops[axes.len() + index]);
             }
         }
         checked_len(&all.iter().map(|axis| axis.output).collect::<Vec<_>>())?;
         Ok(all)
+    }
+
+    fn unchanged(size: usize) -> Self {
+        Self { input: size, output: size, extent: size as f64, given_scale: None, crop: (0.0, 1.0) }
+    }
+
+    /// A scale that all axes share takes the size's place.
+    fn set_size(&mut self, size: usize, shared_scale: Option<f64>) {
+        self.extent = shared_scale.map_or(size as f64, |scale| scale * self.input as f64);
+        self.output = self.extent.round() as usize;
+    }
+
+    fn set_scale(&mut self, scale: f64) -> Result<()> {
+        ensure!(scale.is_finite() && scale > 0.0, Model, "a scale is {scale}");
+        if scale != 1.0 {
+            // In float32, as ONNX infers shapes: 10 times 0.7 is then 7, not 6.
+            self.extent = single(self.extent * scale);
+        }
+        self.output = self.extent as usize;
+        self.given_scale = Some(scale);
+        Ok(())
     }
 
     pub fn scale(self) -> f64 {
@@ -82,7 +86,7 @@ impl ResizeAxis {
             Some(scale) if scale != 1.0 => single(at / scale),
             _ => at * input / self.extent,
         };
-        let (start, end) = self.region;
+        let (start, end) = self.crop;
         let source: &dyn Fn(f64) -> f64 = match transformation {
             "pytorch_half_pixel" | "align_corners" if self.output == 1 => &|_| 0.0,
             "half_pixel" | "pytorch_half_pixel" => &|at| unscale(at + 0.5) - 0.5,
@@ -123,4 +127,14 @@ fn scales(node: &Node, b: &mut Builder) -> Result<Vec<f64>> {
         return Ok(scales.iter().map(|&scale| scale.into()).collect());
     }
     Ok(b.read(node.input(if node.opset() < 11 { 1 } else { 2 })?)?.to_f64s())
+}
+
+/// The one scale for all axes, if the node keeps the aspect ratio. `ratios` are those of its sizes to the input's.
+fn shared_scale(node: &Node, ratios: impl Iterator<Item = f64>) -> Result<Option<f64>> {
+    Ok(match node.attr_or("keep_aspect_ratio_policy", "stretch")? {
+        "stretch" => None,
+        "not_larger" => ratios.reduce(f64::min),
+        "not_smaller" => ratios.reduce(f64::max),
+        other => bail!(Model, "`{other}` is not a known policy"),
+    })
 }

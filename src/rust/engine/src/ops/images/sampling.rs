@@ -216,13 +216,20 @@ fn deform_conv(node: &Node, b: &mut Builder) -> Result<Value> {
         found = b.map([&found, &mask], |[found, mask]| found * mask)?;
     }
 
-    let outputs = window.outputs.iter().product();
-    let line = b.reshape(&found, &[batch, outputs * taps, channels])?.move_axis(2, 1);
+    convolve_samples(node, b, &found, &window.outputs)
+}
+
+/// The end of a deformable convolution. Each output's samples lie side by side, so one axis of windows takes them all.
+fn convolve_samples(node: &Node, b: &mut Builder, samples: &Value, output_shape: &[usize]) -> Result<Value> {
+    let (x, w) = (node.input(0)?, node.input(1)?);
+    let taps = w.shape()[2..].iter().product::<usize>();
+    let outputs = output_shape.iter().product();
+    let line = b.reshape(samples, &[x.shape()[0], outputs * taps, x.shape()[1]])?.move_axis(2, 1);
     let w = b.reshape(w, &[w.shape()[0], w.shape()[1], taps])?;
     let along = WindowAxis { taps, stride: taps, dilation: 1, before: 0 };
     let y = b.conv(&line, &w, node.attr_or("group", 1)?, &[along], &[outputs])?;
     let y = add_bias(b, y, node.optional(3)?)?;
-    b.reshape(&y, &[&y.shape()[..2], &window.outputs].concat())
+    b.reshape(&y, &[&y.shape()[..2], output_shape].concat())
 }
 
 /// Where `count` samples lie, in pixels, along an axis of `size`. The first and the last are on a box's edges.

@@ -8,7 +8,7 @@ use crate::tensor::{DType, Tensor};
 use crate::{Result, ensure, interrupt};
 
 /// Rows that descend a tree together, so that the processor waits for their nodes at the same time.
-const LANES: usize = 8;
+const ROWS_TOGETHER: usize = 8;
 /// A block of rows visits one tree before the next, while both stay in the cache. It has at most this many bytes
 /// of features and scores.
 const BLOCK_BYTES: usize = 96 << 10;
@@ -137,7 +137,12 @@ impl Trees {
         ensure!(votes_fit, Model, "a leaf votes outside its {} target(s)", self.targets);
         let features_fit = self.branches.iter().all(|branch| branch.feature <= FEATURE as usize);
         ensure!(features_fit && self.branches.len() <= FEATURE as usize, Limit, "its trees are too large");
+        ensure!(!self.has_cycle(), Model, "a tree has a cycle");
+        Ok(())
+    }
 
+    /// Takes away branches that have no parents, until none is left or only cycles are.
+    fn has_cycle(&self) -> bool {
         let children = |branch: usize| {
             let index = |link| if let Link::Branch(index) = link { Some(index) } else { None };
             self.branches[branch].next.into_iter().filter_map(index)
@@ -148,11 +153,47 @@ impl Trees {
         while let Some(branch) = ready.pop() {
             for child in children(branch) {
                 parents[child] -= 1;
-                ready.extend((parents[child] == 0).then_some(child));
+                if parents[child] == 0 {
+                    ready.push(child);
+                }
             }
         }
-        ensure!(parents.iter().all(|&left| left == 0), Model, "a tree has a cycle");
-        Ok(())
+        parents.iter().any(|&left| left > 0)
+    }
+}
+
+/// A test as `<=` or as membership, which are the two that a walk makes.
+struct PlainTest {
+    threshold: f64,
+    /// Sorted, and without NaN.
+    set: Option<Vec<f64>>,
+    /// Whether it is the opposite of the test that it stands for.
+    is_opposite: bool,
+}
+
+impl PlainTest {
+    fn of(test: &Test) -> Self {
+        let below = |x: f64| if x == f64::NEG_INFINITY { f64::NAN } else { x.next_down() };
+        let at_most = |threshold| Self { threshold, set: None, is_opposite: false };
+        match *test {
+            Test::AtMost(x) => at_most(x),
+            Test::Below(x) => at_most(below(x)),
+            Test::AtLeast(x) | Test::Above(x) if x.is_nan() => at_most(x),
+            Test::AtLeast(x) => at_most(below(x)).opposite(),
+            Test::Above(x) => at_most(x).opposite(),
+            Test::Among(ref set) => Self::among(set),
+            Test::NotEqual(x) => Self::among(&[x]).opposite(),
+        }
+    }
+
+    fn among(members: &[f64]) -> Self {
+        let mut set: Vec<f64> = members.iter().copied().filter(|member| !member.is_nan()).collect();
+        set.sort_by(f64::total_cmp);
+        Self { threshold: f64::NAN, set: Some(set), is_opposite: false }
+    }
+
+    fn opposite(self) -> Self {
+        Self { is_opposite: true, ..self }
     }
 }
 
@@ -176,31 +217,22 @@ impl<T: Real> Forest<T> {
         let leaves: Vec<_> =
             trees.leaves.iter().map(|leaf| append(&mut votes, leaf.iter().map(vote))).collect();
 
-        // Each test becomes `<=` or membership, with the two ways swapped where it is the opposite.
         let mut branches = Vec::new();
         let mut links = Vec::new();
         for branch in &trees.branches {
-            let below = |x: f64| if x == f64::NEG_INFINITY { f64::NAN } else { x.next_down() };
-            let (threshold, mut set, is_swapped) = match branch.test {
-                Test::AtMost(x) => (x, None, false),
-                Test::Below(x) => (below(x), None, false),
-                Test::AtLeast(x) | Test::Above(x) if x.is_nan() => (x, None, false),
-                Test::AtLeast(x) => (below(x), None, true),
-                Test::Above(x) => (x, None, true),
-                Test::Among(ref set) => (f64::NAN, Some(set.clone()), false),
-                Test::NotEqual(x) => (f64::NAN, Some(vec![x]), true),
-            };
+            let PlainTest { threshold, set, is_opposite } = PlainTest::of(&branch.test);
             let nan_passes = branch.nan_passes || matches!(branch.test, Test::NotEqual(_));
-            let mut feature =
-                branch.feature as u32 | if nan_passes != is_swapped { NAN_GOES_FIRST } else { 0 };
-            if let Some(set) = &mut set {
-                set.retain(|member| !member.is_nan());
-                set.sort_by(f64::total_cmp);
+            let mut feature = branch.feature as u32;
+            if nan_passes != is_opposite {
+                feature |= NAN_GOES_FIRST;
+            }
+            if set.is_some() {
                 feature |= TESTS_SET;
             }
             let slot = Slot { threshold: T::at_most(threshold), feature, first: links.len() as u32 };
             branches.push((slot, append(&mut members, set.into_iter().flatten())));
-            links.extend([branch.next[usize::from(is_swapped)], branch.next[usize::from(!is_swapped)]]);
+            let [passed, failed] = branch.next;
+            links.extend(if is_opposite { [failed, passed] } else { [passed, failed] });
         }
 
         let place = |(link, at): (&Link, u32)| match *link {
@@ -230,7 +262,7 @@ impl<T: Real> Forest<T> {
         let width = x.shape()[1];
         let [least, most] = BLOCK_WALKS.map(|walks| walks / self.roots.len().max(1));
         let cached = BLOCK_BYTES / size_of::<T>() / (width + self.targets);
-        let size = (rows / BLOCKS).max(least).min(most).min(cached).max(1).next_multiple_of(LANES);
+        let size = (rows / BLOCKS).max(least).min(most).min(cached).max(1).next_multiple_of(ROWS_TOGETHER);
         Tensor::build(T::DTYPE, &[rows, self.targets], |scores: &mut [T]| {
             let scores = scores.chunks_mut(size * self.targets.max(1)).map(Mutex::new);
             let blocks: Vec<_> = x.as_slice::<T>().chunks(size * width).zip(scores).collect();
@@ -272,24 +304,30 @@ impl<T: Real> Forest<T> {
             }
         };
         let count = rows.len() / width;
-        let grouped = count - count % LANES;
+        let grouped = count - count % ROWS_TOGETHER;
         for root in self.roots.clone() {
-            for first in (0..grouped).step_by(LANES) {
-                let leaves = self.descend(rows, std::array::from_fn(|i| (first + i) * width), [root; LANES]);
+            for first in (0..grouped).step_by(ROWS_TOGETHER) {
+                let leaves =
+                    self.descend(rows, std::array::from_fn(|i| (first + i) * width), [root; ROWS_TOGETHER]);
                 (first..).zip(leaves).for_each(|(row, leaf)| vote(row, leaf));
             }
         }
         // A row that is left over descends several trees at once instead.
         for row in grouped..count {
-            for first in self.roots.clone().step_by(LANES) {
+            for first in self.roots.clone().step_by(ROWS_TOGETHER) {
                 let roots = std::array::from_fn(|i| (first + i).min(self.roots.end - 1));
-                let leaves = self.descend(rows, [row * width; LANES], roots);
+                let leaves = self.descend(rows, [row * width; ROWS_TOGETHER], roots);
                 leaves.into_iter().take(self.roots.end - first).for_each(|leaf| vote(row, leaf));
             }
         }
     }
 
-    fn descend(&self, rows: &[T], starts: [usize; LANES], roots: [usize; LANES]) -> [usize; LANES] {
+    fn descend(
+        &self,
+        rows: &[T],
+        starts: [usize; ROWS_TOGETHER],
+        roots: [usize; ROWS_TOGETHER],
+    ) -> [usize; ROWS_TOGETHER] {
         if self.has_sets {
             self.walk::<true>(rows, starts, roots)
         } else {
@@ -302,9 +340,9 @@ impl<T: Real> Forest<T> {
     fn walk<const SETS: bool>(
         &self,
         rows: &[T],
-        starts: [usize; LANES],
-        mut at: [usize; LANES],
-    ) -> [usize; LANES] {
+        starts: [usize; ROWS_TOGETHER],
+        mut at: [usize; ROWS_TOGETHER],
+    ) -> [usize; ROWS_TOGETHER] {
         let mut moved = true;
         while std::mem::take(&mut moved) {
             for (at, start) in at.iter_mut().zip(starts) {

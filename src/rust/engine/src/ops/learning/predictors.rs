@@ -140,77 +140,101 @@ fn pick_columns(b: &mut Builder, x: &Value, indices: impl Iterator<Item = usize>
 fn svm_classifier(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     let x = feature_rows(node, b, precision(node)?)?;
     let counts: Vec<usize> = node.attr_or("vectors_per_class", Vec::new())?;
-    let total = counts.iter().sum();
     let classes = counts.len();
-    let rows = x.shape()[0];
-    if total == 0 {
+    if counts.iter().sum::<usize>() == 0 {
         let scores = affine(node, b, &x, "rho")?;
         return classify(node, b, scores);
     }
-    let kernel = kernel(node, b, &x, total)?;
+    let margins = pair_margins(node, b, &x, &counts)?;
+    let wins = count_wins(b, &margins, classes)?;
+    let label = best_label(b, &class_labels(node)?, &wins)?;
+
+    let slopes = floats(node, "prob_a", x.dtype())?;
+    let offsets = floats(node, "prob_b", x.dtype())?;
+    let scores = if !slopes.is_empty() {
+        probabilities(b, &margins, [&slopes, &offsets], classes)?
+    } else if classes == 2 {
+        opposed(b, &margins)?
+    } else {
+        margins
+    };
+    Ok(vec![label.into(), finish(node, b, &scores)?.into()])
+}
+
+/// In a table with a run of columns for each class, one for each of the others: that of `class` against `rival`.
+fn column_against(class: usize, rival: usize, classes: usize) -> usize {
+    class * (classes - 1) + if rival > class { rival - 1 } else { rival }
+}
+
+/// `[rows, pairs]`, above 0 where the first class of a pair wins. `counts` has the support vectors of each class.
+fn pair_margins(node: &Node, b: &mut Builder, x: &Value, counts: &[usize]) -> Result<Value> {
+    let classes = counts.len();
+    let total = counts.iter().sum();
+    let kernel = kernel(node, b, x, total)?;
     let weights = matrix(node, b, "coefficients", x.dtype(), total)?;
     let rivals = weights.shape()[0];
     let rho = floats(node, "rho", x.dtype())?;
     let fits = rivals + 1 == classes && rho.len() == classes * rivals / 2;
     ensure!(fits, Model, "its coefficients and `rho` do not fit {classes} classes");
 
-    // Column `i * rivals + r` is what the vectors of class `i` add against the `r`th of the other classes.
+    // What the vectors of each class add against each of the others.
     let mut parts = Vec::new();
     let mut start = 0;
-    for count in counts {
-        parts.push(b.matmul(
-            &kernel.slice(1, start, count, 1),
-            &weights.slice(1, start, count, 1).permute(&[1, 0]),
-        )?);
+    for &count in counts {
+        let of_class = |all: &Value| all.slice(1, start, count, 1);
+        parts.push(b.matmul(&of_class(&kernel), &of_class(&weights).permute(&[1, 0]))?);
         start += count;
     }
     let parts = b.concat(&parts, 1)?;
-    let own = pick_columns(b, &parts, pairs(classes).map(|(i, j)| i * rivals + j - 1))?;
-    let other = pick_columns(b, &parts, pairs(classes).map(|(i, j)| j * rivals + i))?;
-    let margins = b.map([&own, &other, &rho], |[own, other, rho]| own + other + rho)?;
+    let own = pick_columns(b, &parts, pairs(classes).map(|(i, j)| column_against(i, j, classes)))?;
+    let other = pick_columns(b, &parts, pairs(classes).map(|(i, j)| column_against(j, i, classes)))?;
+    b.map([&own, &other, &rho], |[own, other, rho]| own + other + rho)
+}
 
+/// `[rows, classes]`: how many pairs each class wins.
+fn count_wins(b: &mut Builder, margins: &Value, classes: usize) -> Result<Value> {
+    let rivals = classes - 1;
     let mut matches = vec![0; classes * rivals];
     let mut is_first = vec![false; classes * rivals];
     for (pair, (i, j)) in pairs(classes).enumerate() {
-        (matches[i * rivals + j - 1], matches[j * rivals + i]) = (pair, pair);
-        is_first[i * rivals + j - 1] = true;
+        matches[column_against(i, j, classes)] = pair;
+        matches[column_against(j, i, classes)] = pair;
+        is_first[column_against(i, j, classes)] = true;
     }
-    let played = pick_columns(b, &margins, matches.into_iter())?;
+    let played = pick_columns(b, margins, matches.into_iter())?;
     let is_first = Value::constant(DType::Bool, &[classes * rivals], is_first)?;
     let won =
         b.map([&played, &is_first], |[margin, is_first]| margin.gt(0).equals(is_first).cast(DType::I32))?;
-    let won = b.reshape(&won, &[rows, classes, rivals])?;
-    let wins = b.reduce(Reduction::Sum, &won, &[2])?.select(2, 0);
-    let label = best_label(b, &class_labels(node)?, &wins)?;
+    let won = b.reshape(&won, &[margins.shape()[0], classes, rivals])?;
+    Ok(b.reduce(Reduction::Sum, &won, &[2])?.select(2, 0))
+}
 
-    let slopes = floats(node, "prob_a", x.dtype())?;
-    let offsets = floats(node, "prob_b", x.dtype())?;
-    let scores = if slopes.is_empty() {
-        if classes == 2 { opposed(b, &margins)? } else { margins }
-    } else {
-        ensure!(
-            [slopes.len(), offsets.len()] == [rho.len(); 2],
-            Model,
-            "`prob_a` and `prob_b` do not fit `rho`"
-        );
-        let chances = b.map([&margins, &slopes, &offsets], |[margin, slope, offset]| {
-            (-(margin * slope + offset)).sigmoid().clamp(LEAST_PROBABILITY, 1.0 - LEAST_PROBABILITY)
-        })?;
-        let coupled = move |inputs: &[Tensor]| {
-            let fill = |shares: &mut [f32]| {
-                let mut chances = inputs[0].values().map(Scalar::to_f64);
-                for row in shares.chunks_mut(classes) {
-                    row.iter_mut()
-                        .zip(couple(&mut chances, classes)?)
-                        .for_each(|(share, p)| *share = p as f32);
-                }
-                Ok(())
-            };
-            Ok(vec![Tensor::build(DType::F32, &[rows, classes], fill)?])
-        };
-        b.host(&[&chances], coupled)?.remove(0)
-    };
-    Ok(vec![label.into(), finish(node, b, &scores)?.into()])
+/// `[rows, classes]`. Platt's scaling gives the chance of each pair, and the host couples those.
+fn probabilities(
+    b: &mut Builder,
+    margins: &Value,
+    [slopes, offsets]: [&Value; 2],
+    classes: usize,
+) -> Result<Value> {
+    let (rows, pairs) = (margins.shape()[0], margins.shape()[1]);
+    ensure!(slopes.len() == pairs && offsets.len() == pairs, Model, "`prob_a` and `prob_b` do not fit `rho`");
+    let chances = b.map([margins, slopes, offsets], |[margin, slope, offset]| {
+        (-(margin * slope + offset)).sigmoid().clamp(LEAST_PROBABILITY, 1.0 - LEAST_PROBABILITY)
+    })?;
+    let coupled = move |inputs: &[Tensor]| Ok(vec![couple_rows(&inputs[0], rows, classes)?]);
+    Ok(b.host(&[&chances], coupled)?.remove(0))
+}
+
+fn couple_rows(chances: &Tensor, rows: usize, classes: usize) -> Result<Tensor> {
+    Tensor::build(DType::F32, &[rows, classes], |shares: &mut [f32]| {
+        let mut chances = chances.values().map(Scalar::to_f64);
+        for row in shares.chunks_mut(classes) {
+            for (share, probability) in row.iter_mut().zip(couple(&mut chances, classes)?) {
+                *share = probability as f32;
+            }
+        }
+        Ok(())
+    })
 }
 
 /// Class probabilities from the chance that the first of each pair wins, by Wu, Lin and Weng's second method:
@@ -221,7 +245,8 @@ fn couple(chances: impl Iterator<Item = f64>, classes: usize) -> Result<Vec<f64>
         let loses = 1.0 - wins;
         q[i][i] += loses * loses;
         q[j][j] += wins * wins;
-        (q[i][j], q[j][i]) = (-wins * loses, -wins * loses);
+        q[i][j] = -wins * loses;
+        q[j][i] = q[i][j];
     }
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     let gradient = |p: &[f64]| q.iter().map(|row| dot(row, p)).collect::<Vec<_>>();

@@ -1,6 +1,6 @@
 //! The tree ensembles of `ai.onnx.ml`: two ways of listing trees, read into one form.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forest::{Aggregate, Branch, Forest, Link, Real, Test, Trees};
 use super::scores::{
@@ -115,22 +115,8 @@ fn by_id(node: &Node, prefix: &str, targets: usize) -> Result<Trees> {
     let names =
         ["nodes_treeids", "nodes_nodeids", "nodes_featureids", "nodes_truenodeids", "nodes_falsenodeids"];
     let [tree_ids, ids, features, yes, no] = columns(node, names, modes.len())?;
-    let mut rows = FxHashMap::default();
-    for (row, key) in tree_ids.iter().copied().zip(ids.iter().copied()).enumerate() {
-        ensure!(rows.insert(key, row).is_none(), Model, "tree {} has two nodes {}", key.0, key.1);
-    }
-    let row_of = |tree, id| {
-        rows.get(&(tree, id)).copied().ok_or_else(|| error!(Model, "tree {tree} has no node {id}"))
-    };
-    let mut branch_count = 0;
-    let mut leaf_count = 0;
-    let link = |mode: &String| {
-        let (count, link): (_, fn(usize) -> Link) =
-            if mode == "LEAF" { (&mut leaf_count, Link::Leaf) } else { (&mut branch_count, Link::Branch) };
-        *count += 1;
-        link(*count - 1)
-    };
-    let links: Vec<Link> = modes.iter().map(link).collect();
+    let nodes = NodeIds::new(tree_ids, ids, modes)?;
+    let links = &nodes.links;
 
     let mut branches = Vec::new();
     let mut has_parent = vec![false; modes.len()];
@@ -139,34 +125,73 @@ fn by_id(node: &Node, prefix: &str, targets: usize) -> Result<Trees> {
         let Some(mode) = MODES.iter().position(|&mode| mode == modes[row]) else {
             bail!(Model, "`{}` is not a kind of node", modes[row]);
         };
-        let children = [row_of(tree_ids[row], yes[row])?, row_of(tree_ids[row], no[row])?];
+        let children = [nodes.row_of(tree_ids[row], yes[row])?, nodes.row_of(tree_ids[row], no[row])?];
         children.iter().for_each(|&child| has_parent[child] = true);
         let test = comparison(mode as i64, thresholds[row])?;
         let next = children.map(|child| links[child]);
         branches.push(Branch { feature: index(features[row])?, test, nan_passes: nan_passes(row), next });
     }
-    let mut rooted = rustc_hash::FxHashSet::default();
+    // A tree's root is its first node that has no parent.
+    let mut rooted = FxHashSet::default();
     let roots = (0..modes.len()).filter(|&row| !has_parent[row] && rooted.insert(tree_ids[row]));
     let roots = roots.map(|row| links[row]).collect();
+    let leaves = leaf_votes(node, prefix, &nodes)?;
+    Ok(Trees { roots, branches, leaves, targets, aggregate: named_aggregate(node)? })
+}
 
-    let mut leaves = vec![Vec::new(); leaf_count];
+/// Finds the nodes that the older operators list.
+struct NodeIds {
+    /// Under a tree's id and a node's.
+    rows: FxHashMap<(i64, i64), usize>,
+    /// For each row, its place among the branches or the leaves.
+    links: Vec<Link>,
+    leaves: usize,
+}
+
+impl NodeIds {
+    fn new(tree_ids: &[i64], ids: &[i64], modes: &[String]) -> Result<Self> {
+        let mut nodes = Self { rows: FxHashMap::default(), links: Vec::new(), leaves: 0 };
+        for (row, mode) in modes.iter().enumerate() {
+            let (tree, id) = (tree_ids[row], ids[row]);
+            ensure!(nodes.rows.insert((tree, id), row).is_none(), Model, "tree {tree} has two nodes {id}");
+            if mode == "LEAF" {
+                nodes.links.push(Link::Leaf(nodes.leaves));
+                nodes.leaves += 1;
+            } else {
+                nodes.links.push(Link::Branch(row - nodes.leaves));
+            }
+        }
+        Ok(nodes)
+    }
+
+    fn row_of(&self, tree: i64, id: i64) -> Result<usize> {
+        self.rows.get(&(tree, id)).copied().ok_or_else(|| error!(Model, "tree {tree} has no node {id}"))
+    }
+}
+
+/// For each leaf, its targets and their weights.
+fn leaf_votes(node: &Node, prefix: &str, nodes: &NodeIds) -> Result<Vec<Vec<(usize, f64)>>> {
     let weights = reals(node, &format!("{prefix}_weights"))?;
     let names = ["treeids", "nodeids", "ids"].map(|name| format!("{prefix}_{name}"));
     let [tree_ids, ids, target_ids] = columns(node, names.each_ref().map(String::as_str), weights.len())?;
+    let mut leaves = vec![Vec::new(); nodes.leaves];
     for (row, weight) in weights.into_iter().enumerate() {
         // Old converters also give weights to branches, which no row ends at.
-        if let Link::Leaf(leaf) = links[row_of(tree_ids[row], ids[row])?] {
+        if let Link::Leaf(leaf) = nodes.links[nodes.row_of(tree_ids[row], ids[row])?] {
             leaves[leaf].push((index(target_ids[row])?, weight));
         }
     }
-    let aggregate = match node.attr_or("aggregate_function", "SUM")? {
+    Ok(leaves)
+}
+
+fn named_aggregate(node: &Node) -> Result<Aggregate> {
+    Ok(match node.attr_or("aggregate_function", "SUM")? {
         "AVERAGE" => Aggregate::Average,
         "SUM" => Aggregate::Sum,
         "MIN" => Aggregate::Min,
         "MAX" => Aggregate::Max,
         other => bail!(Model, "`{other}` is not a known aggregate function"),
-    };
-    Ok(Trees { roots, branches, leaves, targets, aggregate })
+    })
 }
 
 /// How a classifier of two classes scores the second, if its leaves all vote for one.

@@ -27,6 +27,22 @@ fn zero_points(b: &mut Builder, zeros: &Value, scales: &Value, bits: usize) -> R
     Ok(unpacked(b, zeros, bits, len)?.aligned(0, 3))
 }
 
+/// `codes` has a last axis more than the others, along a block. Without zero points, the middle code stands for 0.
+fn dequantized(
+    b: &mut Builder,
+    codes: &Value,
+    scales: &Value,
+    zeros: Option<Value>,
+    bits: usize,
+) -> Result<Value> {
+    let zeros = match zeros {
+        Some(zeros) => zeros,
+        None => Value::filled(DType::F32, &[], 1 << (bits - 1))?,
+    };
+    let inputs = [codes, &zeros.aligned(0, 4), &scales.unsqueeze(3)];
+    b.map(inputs, |[code, zero, scale]| (code - zero) * scale.cast(DType::F32))
+}
+
 /// `[experts, outputs, inputs]`, from the inputs that hold its codes, its scales and any zero points.
 pub fn expert_weights(node: &Node, b: &mut Builder, inputs: [usize; 3], bits: usize) -> Result<Value> {
     ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "weights of {bits} bits are not supported");
@@ -51,9 +67,7 @@ pub fn expert_weights(node: &Node, b: &mut Builder, inputs: [usize; 3], bits: us
     if bits == 2 || block < LEAST_BLOCK || !is_constant || codes.dtype() != DType::U8 {
         let codes = unpacked(b, codes, bits, depth)?;
         let codes = b.reshape(&codes, &[experts, outputs, blocks, span])?;
-        let zeros = zeros.map_or_else(|| Value::filled(DType::F32, &[], 1 << (bits - 1)), Ok)?;
-        let inputs = [&codes, &zeros.aligned(0, 4), &scales.unsqueeze(3)];
-        let weights = b.map(inputs, |[code, zero, scale]| (code - zero) * scale.cast(DType::F32))?;
+        let weights = dequantized(b, &codes, &scales, zeros, bits)?;
         return b.reshape(&weights, &shape);
     }
     let mut per_block = |x: &Value| {
@@ -63,15 +77,7 @@ pub fn expert_weights(node: &Node, b: &mut Builder, inputs: [usize; 3], bits: us
     let scales = per_block(&scales)?;
     let zeros = zeros.as_ref().map(per_block).transpose()?;
     let codes = b.read(codes)?;
-    let matrix = Quantized {
-        columns: experts * outputs,
-        depth,
-        block,
-        bits,
-        codes,
-        scales,
-        zeros,
-        allows_int8: false,
-    };
+    let columns = experts * outputs;
+    let matrix = Quantized { columns, depth, block, bits, codes, scales, zeros, allows_int8: false };
     b.reshape(&Tensor::from_quantized(matrix).into(), &shape)
 }

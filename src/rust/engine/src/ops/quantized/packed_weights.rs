@@ -67,7 +67,8 @@ impl Packing {
         if bits == 2 || !inputs[3].as_slice::<i32>().iter().copied().eq(plain_groups) {
             return self.unpack(inputs);
         }
-        let [codes, scales] = [inputs[0].clone(), inputs[1].clone()];
+        let codes = inputs[0].clone();
+        let scales = inputs[1].clone();
         let zeros = has_zeros.then(|| inputs[2].clone());
         Ok(Tensor::from_quantized(Quantized {
             columns,

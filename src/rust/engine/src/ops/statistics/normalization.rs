@@ -161,16 +161,30 @@ fn batch_normalization(node: &Node, b: &mut Builder) -> Result<Vec<Item>> {
     })?;
     let mut outputs = vec![affine(b, x, &factor, Some(&shift))?];
     if trains {
-        let momentum = node.attr_or("momentum", 0.9)?;
-        let like = node.input(3)?;
-        for (old, new) in [(&running.0, &mean), (&running.1, &variance)] {
-            let mixed =
-                b.map([old, new], |[old, new]| (old * momentum + new * (1.0 - momentum)).cast(like.dtype()))?;
-            outputs.push(b.reshape(&mixed, like.shape())?);
-        }
-        outputs.extend([b.reshape(&mean, like.shape())?, b.reshape(&variance, like.shape())?]);
+        outputs.extend(training_outputs(node, b, [&running.0, &running.1], [&mean, &variance])?);
     }
     Ok(outputs.into_iter().map(Item::from).collect())
+}
+
+/// The running mean and variance, moved towards those of the batch, and then those of the batch.
+fn training_outputs(
+    node: &Node,
+    b: &mut Builder,
+    running: [&Value; 2],
+    batch: [&Value; 2],
+) -> Result<Vec<Value>> {
+    let momentum = node.attr_or("momentum", 0.9)?;
+    let like = node.input(3)?;
+    let mut outputs = Vec::new();
+    for (old, new) in running.into_iter().zip(batch) {
+        let mixed =
+            b.map([old, new], |[old, new]| (old * momentum + new * (1.0 - momentum)).cast(like.dtype()))?;
+        outputs.push(b.reshape(&mixed, like.shape())?);
+    }
+    for statistic in batch {
+        outputs.push(b.reshape(statistic, like.shape())?);
+    }
+    Ok(outputs)
 }
 
 /// Where the norm is 0, so is the result.

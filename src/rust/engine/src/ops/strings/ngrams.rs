@@ -25,6 +25,19 @@ struct Pool {
     counts: bool,
 }
 
+/// The pool has its single tokens from the first of the `starts` on, its pairs from the second, and so on.
+fn split_grams(pool: &[usize], starts: &[usize]) -> Result<Vec<Vec<usize>>> {
+    let mut grams = Vec::new();
+    for (length, &start) in (1..).zip(starts) {
+        let end = starts.get(length).copied().unwrap_or(pool.len());
+        let Some(part) = pool.get(start..end).filter(|part| part.len().is_multiple_of(length)) else {
+            bail!(Model, "`ngram_counts` does not fit the pool");
+        };
+        grams.extend(part.chunks(length).map(<[usize]>::to_vec));
+    }
+    Ok(grams)
+}
+
 impl Pool {
     fn read(node: &Node) -> Result<Self> {
         let pool = attribute_list(node, &["pool_strings", "pool_int64s"])?;
@@ -32,21 +45,9 @@ impl Pool {
         let numbers: Vec<usize> = tokens.find(&pool).collect();
         let starts: Vec<usize> = node.attr("ngram_counts")?;
         let indexes: Vec<usize> = node.attr("ngram_indexes")?;
-        let mut grams = Vec::new();
-        for (length, &start) in (1..).zip(&starts) {
-            let part = numbers.get(start..starts.get(length).copied().unwrap_or(numbers.len()));
-            let Some(part) = part.filter(|part| part.len().is_multiple_of(length)) else {
-                bail!(Model, "`ngram_counts` does not fit the pool");
-            };
-            grams.extend(part.chunks(length).map(<[usize]>::to_vec));
-        }
-        ensure!(
-            grams.len() == indexes.len(),
-            Model,
-            "it has {} indexes for {} n-grams",
-            indexes.len(),
-            grams.len()
-        );
+        let grams = split_grams(&numbers, &starts)?;
+        let count = grams.len();
+        ensure!(indexes.len() == count, Model, "it has {} indexes for {count} n-grams", indexes.len());
 
         let width = indexes.iter().max().map_or(0, |last| last + 1);
         let mode = node.attr("mode")?;
@@ -54,13 +55,7 @@ impl Pool {
         ensure!(["TF", "IDF", "TFIDF"].contains(&mode), Model, "`{mode}` is not a known mode");
         let mut weights = Vec::new();
         if mode != "TF" && !given.is_empty() {
-            ensure!(
-                given.len() == grams.len(),
-                Model,
-                "it has {} weights for {} n-grams",
-                given.len(),
-                grams.len()
-            );
+            ensure!(given.len() == count, Model, "it has {} weights for {count} n-grams", given.len());
             weights = filled(width, 1.0);
             indexes.iter().zip(given).for_each(|(&column, &weight)| weights[column] = weight);
         }

@@ -95,22 +95,11 @@ impl Rules {
         let ends = listed(batch * tokens, each_token().map(end));
         let first_keys = ends.iter().map(|end| self.window.map_or(0, |window| end.saturating_sub(window)));
         let positions = match inputs.get(4) {
-            // A first prompt counts on from the first position, and ignores the others.
-            Some(given) if !given.is_empty() && longest == tokens as i64 && !self.has_counts => {
-                let first = given.get(0).to_i64();
-                let counted = (0..tokens as i64).map(|token| first.saturating_add(token));
-                Tensor::from_values(DType::I32, &[1, tokens], counted.map(within_int32))?
+            Some(given) => self.given_positions(given, longest)?,
+            None => {
+                let counted = each_token().map(|(own, token)| own.past + token);
+                Tensor::from_values(DType::I32, &[batch, tokens], counted)?
             }
-            Some(given) => Tensor::from_values(
-                DType::I32,
-                given.shape(),
-                given.values().map(|x| within_int32(x.to_i64())),
-            )?,
-            None => Tensor::from_values(
-                DType::I32,
-                &[batch, tokens],
-                each_token().map(|(own, at)| own.past + at),
-            )?,
         };
         Ok(vec![
             Tensor::from_values(DType::I32, &[batch], sequences.iter().map(|own| own.past))?,
@@ -119,6 +108,17 @@ impl Rules {
             Tensor::from_values(DType::I32, &[batch, 1, tokens, 1], first_keys)?,
             Tensor::from_values(DType::I32, &[batch, 1, tokens, 1], ends.iter().copied())?,
         ])
+    }
+
+    /// A first prompt counts on from the first position, and ignores the others.
+    fn given_positions(self, given: &Tensor, longest: i64) -> Result<Tensor> {
+        let is_first_prompt = longest == self.tokens as i64 && !self.has_counts;
+        if is_first_prompt && !given.is_empty() {
+            let first = given.get(0).to_i64();
+            let counted = (0..self.tokens as i64).map(|token| first.saturating_add(token));
+            return Tensor::from_values(DType::I32, &[1, self.tokens], counted.map(within_int32));
+        }
+        Tensor::from_values(DType::I32, given.shape(), given.values().map(|x| within_int32(x.to_i64())))
     }
 
     fn sequence(self, last: i64, count: i64, held: usize, capacity: usize) -> Result<Sequence> {

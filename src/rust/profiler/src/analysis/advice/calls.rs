@@ -17,7 +17,7 @@ const USUAL_EFFICIENCY: f64 = 0.8;
 impl Evidence<'_> {
     /// The caller's time between runs, where its pauses are short enough to be the cost of calling.
     pub(super) fn pauses_us(&self) -> f64 {
-        let pauses = Vec::from_iter(self.runs.iter().filter_map(|run| run.facts.usage.pause_us));
+        let pauses = Vec::from_iter(self.runs.iter().filter_map(|run| run.about.usage.pause_us));
         match quartiles(pauses.iter().copied()) {
             [_, median, _] if median < LONGEST_CALL_US => {
                 pauses.iter().map(|pause| pause.min(LONGEST_CALL_US)).sum()
@@ -27,10 +27,10 @@ impl Evidence<'_> {
     }
 
     pub(super) fn padding(&self) -> Option<Finding> {
-        let padding = self.sum(|run| run.facts.usage.padding as f64);
-        let share = padding / (padding + self.sum(|run| run.facts.usage.tokens as f64));
+        let padding = self.sum(|run| run.about.usage.padding as f64);
+        let share = padding / (padding + self.sum(|run| run.about.usage.tokens as f64));
         let wasted = |run: &Recorded| {
-            let usage = &run.facts.usage;
+            let usage = &run.about.usage;
             let all = (usage.padding as f64 + usage.tokens as f64).max(1.0);
             (run.wall_us - run.compile_us()) * usage.padding as f64 / all
         };
@@ -44,7 +44,7 @@ impl Evidence<'_> {
 
     pub(super) fn one_row(&self) -> Option<Finding> {
         let peaks = self.subject.peaks?;
-        let is_alone = |run: &&Recorded| run.facts.usage.is_one_row && run.facts.usage.returned_bytes == 0;
+        let is_alone = |run: &&Recorded| run.about.usage.is_one_row && run.about.usage.returned_bytes == 0;
         let alone = Vec::from_iter(self.runs.iter().filter(is_alone));
         if alone.len() < LEAST_CALLS {
             return None;
@@ -67,24 +67,24 @@ impl Evidence<'_> {
     }
 
     fn has_round_trips(&self) -> bool {
-        2 * self.runs.iter().filter(|run| run.facts.usage.returned_bytes > 0).count() >= self.runs.len()
+        2 * self.runs.iter().filter(|run| run.about.usage.returned_bytes > 0).count() >= self.runs.len()
     }
 
     /// A decoder's cache that is kept also grows in place, with one plan for many lengths.
     pub(super) fn round_trips(&self) -> Option<Finding> {
         let saved = |run: &Recorded| {
-            let returned = run.facts.usage.returned_bytes as f64;
+            let returned = run.about.usage.returned_bytes as f64;
             let converted: f64 =
                 run.leaves.iter().filter(|leaf| leaf.1.kind == Kind::Convert).map(|leaf| leaf.0.bytes).sum();
             let share = (2.0 * returned / converted.max(1.0)).min(1.0);
             let moving = share * run.time_of(&[Kind::Convert, Kind::Upload, Kind::Download]);
-            let grows = returned > 0.0 && run.facts.usage.stage.is_some();
+            let grows = returned > 0.0 && run.about.usage.stage.is_some();
             moving + if grows { run.compile_us() + run.time_of(&[Kind::Copy]) } else { 0.0 }
         };
         let text = format!(
             "Outputs such as a cache go through R and come back as inputs, {} a run. Name them in `keep`, and pass \
              the handles back.",
-            size(self.sum(|run| run.facts.usage.returned_bytes as f64) / self.runs.len() as f64)
+            size(self.sum(|run| run.about.usage.returned_bytes as f64) / self.runs.len() as f64)
         );
         self.has_round_trips().then(|| Finding {
             cause: "keep",
@@ -97,14 +97,14 @@ impl Evidence<'_> {
     pub(super) fn new_shapes(&self) -> Option<Finding> {
         // A decoder's lengths are not the caller's to choose.
         let compiles_again = |run: &&Recorded| {
-            !run.facts.usage.is_first
-                && !run.facts.is_warm_up
-                && run.facts.usage.stage.is_none()
+            !run.about.usage.is_first
+                && !run.about.is_warm_up
+                && run.about.usage.stage.is_none()
                 && run.compile_us() > 0.0
         };
         let again = Vec::from_iter(self.runs.iter().filter(compiles_again));
         let runs = format!("{} of {}", again.len(), count(self.runs.len() as u64, "run"));
-        let text = match 2 * again.iter().filter(|run| run.facts.usage.has_new_shapes).count() > again.len() {
+        let text = match 2 * again.iter().filter(|run| run.about.usage.has_new_shapes).count() > again.len() {
             true => format!(
                 "A new input shape came in {runs}, and each is planned anew. Pad the inputs to a few shapes, or batch \
                  them."
@@ -119,7 +119,7 @@ impl Evidence<'_> {
     }
 
     pub(super) fn reloading(&self) -> Option<Finding> {
-        let firsts = Vec::from_iter(self.runs.iter().filter(|run| run.facts.usage.is_first));
+        let firsts = Vec::from_iter(self.runs.iter().filter(|run| run.about.usage.is_first));
         let text = format!(
             "The model was loaded {} times, and compiles at each first run. Load it once and reuse it, which also \
              spares the loading.",
@@ -130,7 +130,7 @@ impl Evidence<'_> {
     }
 
     pub(super) fn first_run(&self) -> Option<Finding> {
-        let (saving, micros) = match self.runs.iter().find(|run| run.facts.is_warm_up) {
+        let (saving, micros) = match self.runs.iter().find(|run| run.about.is_warm_up) {
             Some(run) => (Saving::Likely, run.compile_us()),
             None => (Saving::Outside, self.subject.warm_up?.compile_us),
         };

@@ -50,7 +50,7 @@ struct Evidence<'a> {
 }
 
 struct Recorded<'a> {
-    facts: &'a Run,
+    about: &'a Run,
     wall_us: f64,
     leaves: Vec<(&'a Span, &'a Step)>,
 }
@@ -103,12 +103,12 @@ impl Finding {
 
 impl<'a> Evidence<'a> {
     fn new(trace: &'a Trace, subject: usize) -> Self {
-        let recorded = |(facts, wall_us)| Recorded { facts, wall_us, leaves: Vec::new() };
+        let recorded = |(about, wall_us)| Recorded { about, wall_us, leaves: Vec::new() };
         let mut runs = Vec::from_iter(trace.about.runs.iter().zip(trace.walls()).map(recorded));
         for span in trace.leaves() {
             runs[span.run].leaves.push((span, trace.step(span)));
         }
-        runs.retain(|run| run.facts.subject == subject && run.facts.error.is_none());
+        runs.retain(|run| run.about.subject == subject && run.about.error.is_none());
         let mut evidence = Self { trace, subject: &trace.about.subjects[subject], runs, total_us: 0.0 };
         evidence.total_us = evidence.sum(|run| run.wall_us) + evidence.pauses_us();
         evidence

@@ -91,7 +91,7 @@ impl<'a> Evidence<'a> {
     pub(super) fn conversion(&self) -> Option<Finding> {
         let is_large = |span: &Span, step: &Step| step.kind == Kind::Convert && span.bytes > 1e5;
         let micros =
-            self.sum(|run| if run.facts.usage.returned_bytes > 0 { 0.0 } else { run.time_where(is_large) });
+            self.sum(|run| if run.about.usage.returned_bytes > 0 { 0.0 } else { run.time_where(is_large) });
         let text = "Large inputs or outputs are converted. Plain vectors and `layout = \"flat\"` need no reordering, and \
                     `outputs` leaves out what you do not need.";
         Some(Finding { cause: "conversion", saving: Saving::AtMost, micros, text: text.into() })
@@ -113,7 +113,7 @@ impl<'a> Evidence<'a> {
             nodes => format!(", fused from {},", count(nodes as u64, "node")),
         };
         let (remedy, won) = match step.label.split(' ').next() {
-            _ if self.runs.iter().any(|run| run.facts.usage.stage.is_some()) => return None,
+            _ if self.runs.iter().any(|run| run.about.usage.stage.is_some()) => return None,
             Some("FLASH_ATTN") => ("It grows with the square of the length. Halve that.", 0.75),
             _ => ("Give it half the data.", 0.5),
         };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Attention, Weighed};
 use crate::Result;
-use crate::cpu::epilogue::{CHUNK, Rect, with_results};
+use crate::cpu::epilogue::{CHUNK, Rect, close_rows, with_results};
 use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::kernels::narrow::{Left, Part, Wanted, pitch_for, source_elements};
 use crate::cpu::microkernels::multiplier::{Job, Multiplier, Operands, Words};
@@ -145,10 +145,7 @@ impl Bf16Attention {
             self.weigh(context, band, rect, &mut weighed);
             let depth = skipped / 2..skipped / 2 + self.multiplier.words(rect.columns);
             self.multiply(band, band.values, depth, [rows, values.columns]);
-            let pitch = self.padded(values.columns);
-            for row in (1..rows).filter(|_| pitch > values.columns) {
-                band.sums.copy_within(row * pitch..row * pitch + values.columns, row * values.columns);
-            }
+            close_rows(band.sums, rows, values.columns, self.padded(values.columns));
         }
         for (sums, weighed) in band.sums.chunks_mut(values.columns).zip(&weighed[..rows]) {
             self.attention.divide(sums, weighed.total);

@@ -67,9 +67,9 @@ impl Chunks {
             let mut weighed = [Weighed::NOTHING; MOST_QUERIES];
             let rect = Rect { row: batch * rows, rows, column: seen.start, columns: seen.len() };
             self.0.weigh(context, rect, scores, &mut weighed);
-            let (sums, facts) = partial.split_at_mut(rows * values.columns);
-            for (facts, weighed) in facts.as_chunks_mut().0.iter_mut().zip(weighed) {
-                *facts = [weighed.greatest, weighed.total];
+            let (sums, softmaxes) = partial.split_at_mut(rows * values.columns);
+            for (softmax, weighed) in softmaxes.as_chunks_mut().0.iter_mut().zip(weighed) {
+                *softmax = [weighed.greatest, weighed.total];
             }
 
             let weights = Strided::dense(scores.as_mut_ptr(), seen.len());
@@ -93,16 +93,21 @@ impl Chunks {
         let partials = chunks.map(|chunk| unsafe { &*self.partial(context, batch, chunk) });
         with_results(rows * columns, |results: &mut [f32]| {
             for (row, sums) in results[..rows * columns].chunks_mut(columns).enumerate() {
-                let facts = rows * columns + 2 * row;
-                let greatest = partials.clone().map(|partial| partial[facts]).fold(f32::MIN, f32::max);
+                let weighed = |partial: &[f32]| {
+                    let at = rows * columns + 2 * row;
+                    Weighed { greatest: partial[at], total: partial[at + 1] }
+                };
+                let greatest =
+                    partials.clone().map(|partial| weighed(partial).greatest).fold(f32::MIN, f32::max);
                 let mut total = 0.0;
                 sums.fill(0.0);
                 for partial in partials.clone() {
-                    let scale = (partial[facts] - greatest).exp();
-                    total += scale * partial[facts + 1];
-                    sums.iter_mut()
-                        .zip(&partial[row * columns..])
-                        .for_each(|(sum, part)| *sum += scale * part);
+                    let own = weighed(partial);
+                    let scale = (own.greatest - greatest).exp();
+                    total += scale * own.total;
+                    for (sum, part) in sums.iter_mut().zip(&partial[row * columns..]) {
+                        *sum += scale * part;
+                    }
                 }
                 self.0.divide(sums, total);
             }

@@ -1,7 +1,7 @@
 //! The epilogue of a narrow kernel: as much as can be by post-ops, and the rest by the interpreter.
 
 use crate::cpu::epilogue::post_ops::{PostOps, Results};
-use crate::cpu::epilogue::{Epilogue, Rect};
+use crate::cpu::epilogue::{Epilogue, Rect, close_rows};
 use crate::cpu::kernel::Context;
 use crate::cpu::microkernels::multiplier::BLOCK_COLUMNS;
 use crate::cpu::simd::Simd;
@@ -46,9 +46,7 @@ impl Finisher {
         // SAFETY: the sizes were checked above.
         unsafe { self.post_ops.run(context, rect, results) };
         if let Some(rest) = &self.rest {
-            for row in (1..rect.rows).filter(|_| rect.columns < BLOCK_COLUMNS) {
-                sums.copy_within(row * BLOCK_COLUMNS..row * BLOCK_COLUMNS + rect.columns, row * rect.columns);
-            }
+            close_rows(sums, rect.rows, rect.columns, BLOCK_COLUMNS);
             rest.finish(context, rect, sums);
         }
     }

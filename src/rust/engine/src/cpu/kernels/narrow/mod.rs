@@ -21,8 +21,8 @@ use crate::plan::{Product, Winograd};
 use crate::program::{Step, Storage, View};
 use crate::tensor::{ComputeType, Elements};
 
-/// A product with fewer columns, or a lesser depth, gains nothing from bfloat16. It is also likelier to be arithmetic on
-/// positions or coordinates than a layer of a network.
+/// A product with fewer columns, or a lesser depth, gains nothing from bfloat16. It is also likelier to be arithmetic
+/// on positions or coordinates than a layer of a network.
 const LEAST_BF16_SIDE: usize = 16;
 /// With this many tiles, Winograd's algorithm in float32 saves more than vectors of bfloat16 do.
 const MANY_WINOGRAD_TILES: usize = 49;

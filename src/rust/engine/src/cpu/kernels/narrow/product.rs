@@ -111,7 +111,7 @@ impl NarrowProduct {
     /// Makes `band` hold these rows of a matrix.
     fn prepare(&self, run: &Run, batch: usize, rows: Range<usize>, band: &mut Band) {
         let Product { is_grouped, channels, .. } = self.product;
-        let Multiplier { row_step, has_limits, operands, .. } = *self.multiplier;
+        let Multiplier { row_step, has_limits, .. } = *self.multiplier;
         let depth = self.right.depth();
         let wanted = Wanted {
             source: run.context.pointer(0),
@@ -129,18 +129,12 @@ impl NarrowProduct {
             unsafe { self.left.gather(self.simd, wanted, run.left_zero, own) };
             own
         });
-        let value_of =
-            |byte: u8| if operands == Operands::SignedBytes { (byte as i8).into() } else { byte.into() };
         band.words = words;
-        band.zero = value_of(run.left_zero);
+        band.zero = self.value_of(run.left_zero);
         band.row_totals.clear();
-        for row in (0..rows.len()).filter(|_| !run.right_zeros.is_empty()) {
-            // SAFETY: the row has so many bytes.
-            let bytes = unsafe {
-                std::slice::from_raw_parts(words.start.add(row * words.pitch).cast(), self.product.depth)
-            };
-            band.row_totals
-                .push(bytes.iter().fold(0, |total, &byte| total.wrapping_add(value_of(byte) - band.zero)));
+        if !run.right_zeros.is_empty() {
+            // SAFETY: the words have these rows.
+            unsafe { self.total_rows(band, rows.len()) };
         }
         #[cfg(target_arch = "x86_64")]
         if has_limits {
@@ -149,6 +143,28 @@ impl NarrowProduct {
             // SAFETY: such a multiplier needs AVX2, and rows in place or in the room are whole vectors.
             band.words = unsafe { band.outliers.cut(words, size, limits, run.left_zero, own) };
             band.zero -= i32::from(band.outliers.shift);
+        }
+    }
+
+    /// Of a left byte, as the multiplier reads it.
+    #[inline]
+    fn value_of(&self, byte: u8) -> i32 {
+        if self.multiplier.operands == Operands::SignedBytes { (byte as i8).into() } else { byte.into() }
+    }
+
+    /// Sums each left row, less its zero point, for the right zero points to multiply.
+    ///
+    /// # Safety
+    /// The band's words have so many rows.
+    unsafe fn total_rows(&self, band: &mut Band, rows: usize) {
+        let Words { start, pitch } = band.words;
+        for row in 0..rows {
+            // SAFETY: a row has a byte for each index of the depth.
+            let bytes =
+                unsafe { std::slice::from_raw_parts(start.add(row * pitch).cast(), self.product.depth) };
+            let total =
+                bytes.iter().fold(0i32, |total, &byte| total.wrapping_add(self.value_of(byte) - band.zero));
+            band.row_totals.push(total);
         }
     }
 
@@ -178,13 +194,7 @@ impl NarrowProduct {
             }
             let sums = bytemuck::cast_slice_mut::<u32, i32>(sums);
             if let Some(zeros) = run.right_zeros.get(rect.column..rect.column + rect.columns) {
-                for (sums, total) in
-                    sums.chunks_mut(BLOCK_COLUMNS).zip(&band.row_totals[first..][..rect.rows])
-                {
-                    for (sum, zero) in sums.iter_mut().zip(zeros) {
-                        *sum = sum.wrapping_sub(zero.wrapping_mul(*total));
-                    }
-                }
+                subtract_right_zeros(sums, zeros, &band.row_totals[first..][..rect.rows]);
             }
             let mut offsets = [0; BLOCK_COLUMNS];
             if band.zero != 0 {
@@ -223,6 +233,16 @@ impl NarrowProduct {
                 columns: BLOCK_COLUMNS.min(columns - column),
             };
             self.run_piece(run, band, &matrix, [first, column], rect);
+        }
+    }
+}
+
+/// `sums` has a whole block's width for each row.
+#[inline]
+fn subtract_right_zeros(sums: &mut [i32], zeros: &[i32], row_totals: &[i32]) {
+    for (row, &total) in sums.chunks_mut(BLOCK_COLUMNS).zip(row_totals) {
+        for (sum, zero) in row.iter_mut().zip(zeros) {
+            *sum = sum.wrapping_sub(zero.wrapping_mul(total));
         }
     }
 }

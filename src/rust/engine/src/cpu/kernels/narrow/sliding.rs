@@ -1,7 +1,7 @@
 //! Depthwise convolution and maximum pooling of bytes.
 //!
-//! A task widens the lines of its tile to floats once, with their padding, so its loop has no edges. Floats hold sums of
-//! bytes exactly, and multiply them as fast as the integer instructions do when channels lie side by side.
+//! A task widens the lines of its tile to floats once, with their padding, so its loop has no edges. Floats hold sums
+//! of bytes exactly, and multiply them as fast as the integer instructions do when channels lie side by side.
 
 #![allow(unsafe_op_in_unsafe_fn, clippy::needless_range_loop)]
 
@@ -241,8 +241,8 @@ impl Slide<'_, '_> {
     /// A line of the input, or of its padding, from the tile's first window on.
     #[inline(always)]
     unsafe fn widened<V: Vector>(&mut self, line: isize) -> *const f32 {
-        let NarrowSliding { ref input, storage, neutral, .. } = *self.kernel;
-        let Ring { source, zero, width, pitch, .. } = *self.ring;
+        let NarrowSliding { ref input, neutral, .. } = *self.kernel;
+        let Ring { width, pitch, .. } = *self.ring;
         let place = line.rem_euclid(self.ring.held.len() as isize) as usize;
         let start = self.ring.lines.as_mut_ptr().add(place * width * pitch);
         if std::mem::replace(&mut self.ring.held[place], line) == line {
@@ -258,35 +258,36 @@ impl Slide<'_, '_> {
                 keep_loop();
             }
         }
+        let offset = input.offset_at([self.tile.image])
+            + line * input.strides[1]
+            + (first + inside.start as isize) * input.strides[2]
+            + self.tile.channels.start as isize;
+        self.widen_pixels::<V>(offset, inside.len(), start.add(inside.start * pitch));
+        start
+    }
+
+    /// The tile's channels of so many pixels, from `offset` in the input on.
+    #[inline(always)]
+    unsafe fn widen_pixels<V: Vector>(&self, offset: isize, pixels: usize, to: *mut f32) {
+        let Ring { source, zero, pitch, .. } = *self.ring;
         let channels = self.tile.channels.len();
-        let offset =
-            input.offset_at([self.tile.image]) + line * input.strides[1] + self.tile.channels.start as isize;
-        let pixel_stride = input.strides[2];
-        let from = |pixel: usize| {
-            source.wrapping_offset(
-                (offset + (first + pixel as isize) * pixel_stride) * element_size(storage) as isize,
-            )
-        };
-        for_storage!(storage, |storage| {
+        let pixel_stride = self.kernel.input.strides[2];
+        for_storage!(self.kernel.storage, |storage| {
+            let size = element_size(storage) as isize;
+            let from = |pixel: usize| source.wrapping_offset((offset + pixel as isize * pixel_stride) * size);
             if pixel_stride == pitch as isize && channels == pitch {
-                widen::<V>(
-                    from(inside.start),
-                    storage,
-                    zero,
-                    start.add(inside.start * pitch),
-                    inside.len() * pitch,
-                );
+                widen::<V>(from(0), storage, zero, to, pixels * pitch);
             } else if channels == BLOCK_COLUMNS {
-                for pixel in inside {
-                    widen::<V>(from(pixel), storage, zero, start.add(pixel * pitch), BLOCK_COLUMNS);
+                // A length that is known lets the compiler unroll.
+                for pixel in 0..pixels {
+                    widen::<V>(from(pixel), storage, zero, to.add(pixel * pitch), BLOCK_COLUMNS);
                 }
             } else {
-                for pixel in inside {
-                    widen::<V>(from(pixel), storage, zero, start.add(pixel * pitch), channels);
+                for pixel in 0..pixels {
+                    widen::<V>(from(pixel), storage, zero, to.add(pixel * pitch), channels);
                 }
             }
         });
-        start
     }
 
     /// One line of the output, from those of its windows. It writes whole groups of pixels, and whole vectors.

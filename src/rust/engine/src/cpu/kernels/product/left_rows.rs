@@ -224,7 +224,10 @@ unsafe fn padded_copy(windows: &Windows, window: &Window, source: *const f32, ch
     let strides = windows.tap_strides();
     let [planes, lines, points] = window.inside.clone();
     let mut copy = vec![0.0; taps.iter().product::<usize>() * channels];
-    for plane in planes.filter(|_| !points.is_empty()) {
+    if points.is_empty() {
+        return copy;
+    }
+    for plane in planes {
         for line in lines.clone() {
             let within =
                 plane as isize * strides[0] + line as isize * strides[1] + points.start as isize * strides[2];

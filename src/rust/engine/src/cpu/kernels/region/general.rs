@@ -101,54 +101,15 @@ struct Products<'a> {
 
 impl Routine for Products<'_> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(self) {
-        let Self { job, context, image, y, filter, .. } = self;
-        let window = job.window;
-        let group = filter / job.group_filters();
-        let axis = window.axes[1];
-        let spread = window.spread[1];
-        let pace = window.label_at(axis.stride, axis.dilation);
-        let data = &job.data.layout;
-        let weights = &job.weights.layout;
-        for fixed in self.fixed {
-            // The sums whose column is inside the image are evenly spaced, and so is their data.
-            let position =
-                |along| axis.position(window.label_at(along, fixed), window.label_at(fixed, along));
-            let behind = usize::try_from(-position(self.along.start)).unwrap_or(0);
-            let mut first = self.along.start + behind.div_ceil(pace);
-            first += (spread - position(first) as usize % spread) % spread;
-            let column = position(first) as usize / spread;
-            let len = (self.along.end.saturating_sub(first).div_ceil(spread))
-                .min(job.image[1].saturating_sub(column).div_ceil(pace));
-            if len == 0 {
-                continue;
-            }
+    unsafe fn run<V: Vector>(mut self) {
+        let job = self.job;
+        let steps = self.steps();
+        for fixed in self.fixed.clone() {
+            let Some(inside) = self.inside(fixed) else { continue };
             for line in 0..job.taps[0] {
-                let Some(row) = window.source(0, y, line, job.image[0]) else { continue };
+                let Some(row) = job.window.source(0, self.y, line, job.image[0]) else { continue };
                 for depth in self.depths.clone() {
-                    let tap = [line, window.label_at(fixed, first), filter, depth];
-                    let mut stretch = Stretch {
-                        sums: self.sums[first - self.along.start..].as_mut_ptr(),
-                        data: context
-                            .pointer::<f32>(0)
-                            .wrapping_offset(data.offset_at([image, row, column, group, depth])),
-                        weights: context.pointer::<f32>(1).wrapping_offset(weights.offset_at(tap)),
-                        labels: None,
-                        len,
-                    };
-                    let weight_step = window.label_at(0, weights.strides[1]);
-                    let mut steps = [spread as isize, pace as isize * data.strides[2], weight_step, 1, 1];
-                    if let Some([inner, outer]) = &job.labels {
-                        let own = [image, window.label_at(y, line), first, depth];
-                        stretch.labels = Some([
-                            context
-                                .pointer::<i32>(2)
-                                .wrapping_offset(inner.layout.offset_at([image, row, column, depth])),
-                            context.pointer::<i32>(3).wrapping_offset(outer.layout.offset_at(own)),
-                        ]);
-                        steps[3] = pace as isize * inner.layout.strides[2];
-                        steps[4] = spread as isize * outer.layout.strides[2];
-                    }
+                    let stretch = self.stretch(inside, line, row, depth);
                     // SAFETY: the stretch is inside the image and the sums. Known steps let its loop use vectors.
                     unsafe {
                         match steps {
@@ -159,6 +120,82 @@ impl Routine for Products<'_> {
                     }
                 }
             }
+        }
+    }
+}
+
+/// For one of the fixed columns, the sums whose column is inside the image. They are evenly spaced, and so is their
+/// data.
+#[derive(Clone, Copy)]
+struct Inside {
+    fixed: usize,
+    /// Of the columns along the sums.
+    first: usize,
+    /// The first one's, in the image.
+    column: usize,
+    len: usize,
+}
+
+impl Products<'_> {
+    /// The image's columns between the data of one sum and of the next.
+    #[inline(always)]
+    fn pace(&self) -> usize {
+        let axis = self.job.window.axes[1];
+        self.job.window.label_at(axis.stride, axis.dilation)
+    }
+
+    /// Those of each pointer of a [`Stretch`].
+    #[inline(always)]
+    fn steps(&self) -> [isize; 5] {
+        let job = self.job;
+        let spread = job.window.spread[1] as isize;
+        let pace = self.pace() as isize;
+        let weight_step = job.window.label_at(0, job.weights.layout.strides[1]);
+        let [inner_step, outer_step] = match &job.labels {
+            Some([inner, outer]) => [pace * inner.layout.strides[2], spread * outer.layout.strides[2]],
+            None => [1, 1],
+        };
+        [spread, pace * job.data.layout.strides[2], weight_step, inner_step, outer_step]
+    }
+
+    #[inline(always)]
+    fn inside(&self, fixed: usize) -> Option<Inside> {
+        let window = &self.job.window;
+        let spread = window.spread[1];
+        let position =
+            |along| window.axes[1].position(window.label_at(along, fixed), window.label_at(fixed, along));
+        let behind = usize::try_from(-position(self.along.start)).unwrap_or(0);
+        let mut first = self.along.start + behind.div_ceil(self.pace());
+        first += (spread - position(first) as usize % spread) % spread;
+        let column = position(first) as usize / spread;
+        let sums = self.along.end.saturating_sub(first).div_ceil(spread);
+        let pixels = self.job.image[1].saturating_sub(column).div_ceil(self.pace());
+        let len = sums.min(pixels);
+        (len > 0).then_some(Inside { fixed, first, column, len })
+    }
+
+    /// For one line of the taps, which meets this row of the image.
+    #[inline(always)]
+    fn stretch(&mut self, inside: Inside, line: usize, row: usize, depth: usize) -> Stretch {
+        let Self { job, context, image, y, filter, .. } = *self;
+        let Inside { fixed, first, column, len } = inside;
+        let data = job.data.layout.offset_at([image, row, column, filter / job.group_filters(), depth]);
+        let weights = job.weights.layout.offset_at([line, job.window.label_at(fixed, first), filter, depth]);
+        let mut labels = None;
+        if let Some([inner, outer]) = &job.labels {
+            let inner = inner.layout.offset_at([image, row, column, depth]);
+            let outer = outer.layout.offset_at([image, job.window.label_at(y, line), first, depth]);
+            labels = Some([
+                context.pointer::<i32>(2).wrapping_offset(inner),
+                context.pointer::<i32>(3).wrapping_offset(outer),
+            ]);
+        }
+        Stretch {
+            sums: self.sums[first - self.along.start..].as_mut_ptr(),
+            data: context.pointer::<f32>(0).wrapping_offset(data),
+            weights: context.pointer::<f32>(1).wrapping_offset(weights),
+            labels,
+            len,
         }
     }
 }

@@ -105,8 +105,8 @@ impl Tile {
     }
 }
 
-/// Writes the aligned sums of row `y`, and up to `RUN` more that mean nothing, in runs of up to `R`. The weights are finite,
-/// and the tile's patches hold what it says they do. A block is one vector unless it is `WIDE`.
+/// Writes the aligned sums of row `y`, and up to `RUN` more that mean nothing, in runs of up to `R`. The weights are
+/// finite, and the tile's patches hold what it says they do. A block is one vector unless it is `WIDE`.
 pub struct Row<'a, const R: usize, const WIDE: bool, const MASK: u8> {
     pub tile: &'a Tile,
     pub y: usize,

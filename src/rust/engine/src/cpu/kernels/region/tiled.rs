@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::pack::{Part, are_finite, copy_labels};
 use super::row::{BY_SUM, BY_TAP, PLAIN, Patch, RUN, Row, Tile, wide_block};
 use crate::Result;
-use crate::cpu::epilogue::{Epilogue, Rect, with_results};
+use crate::cpu::epilogue::{Epilogue, Rect, close_rows, with_results};
 use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::simd::Simd;
 use crate::plan::Correlation;
@@ -49,18 +49,13 @@ impl Tiled {
         let width = if job.filters > lanes { wide_block(lanes, job.labels.is_some()) } else { lanes };
         let epilogue = Epilogue::new(step, simd);
         let mut kernel = Self { job, epilogue, width, tile, packed: None };
-        if let Some(constant) = kernel.job.weights.constant().filter(|_| !kernel.job.is_of_filter()) {
+        if !kernel.job.is_of_filter()
+            && let Some(constant) = kernel.job.weights.constant()
+        {
             let mut packed = Block::zeroed(4 * kernel.blocks() * kernel.filter_len())?;
-            for (block, to) in
-                bytemuck::cast_slice_mut(&mut packed).chunks_mut(kernel.filter_len()).enumerate()
-            {
-                kernel.pack_weights(
-                    constant.as_slice().as_ptr(),
-                    0,
-                    block,
-                    &kernel.job.taps.map(|n| 0..n),
-                    to,
-                );
+            let blocks = bytemuck::cast_slice_mut(&mut packed).chunks_mut(kernel.filter_len());
+            for (block, to) in blocks.enumerate() {
+                kernel.pack_filter(constant.as_slice().as_ptr(), block, to);
             }
             kernel.packed = Some(packed);
         }
@@ -111,6 +106,11 @@ impl Tiled {
                 lens.map(|len| sums.split_off_mut(..len).expect("the lengths were added up"));
             task(&mut Room { sums, pixels, weights, labels: [inner, outer].map(bytemuck::cast_slice_mut) });
         });
+    }
+
+    /// All taps of one block.
+    fn pack_filter(&self, source: *const f32, block: usize, to: &mut [f32]) {
+        self.pack_weights(source, 0, block, &self.job.taps.map(|n| 0..n), to);
     }
 
     fn pack_weights(
@@ -228,10 +228,7 @@ impl Tiled {
     /// Hands the epilogue whole blocks of `sums` for some pixels of the output.
     fn finish(&self, context: &Context, pixels: Range<usize>, block: usize, sums: &mut [f32]) {
         let columns = self.channels(block);
-        if columns < self.width {
-            (1..pixels.len())
-                .for_each(|at| sums.copy_within(at * self.width..at * self.width + columns, at * columns));
-        }
+        close_rows(sums, pixels.len(), columns, self.width);
         let rect = Rect { row: pixels.start, rows: pixels.len(), column: block * self.width, columns };
         self.epilogue.finish(context, rect, sums);
     }
@@ -239,7 +236,6 @@ impl Tiled {
     /// The forward pass or the input's gradient. A task keeps one block of the filter for several tiles.
     fn run_images(&self, context: &Context) {
         let tiles = self.tiles();
-        let [rows, columns] = self.job.outputs;
         let shares = (16 * context.pool.threads()).div_ceil(self.blocks()).min(tiles);
         context.pool.run(shares * self.blocks(), &|task| {
             let share = task / self.blocks();
@@ -248,37 +244,45 @@ impl Tiled {
             self.with_room(|room| {
                 let packed = self.packed.as_ref().map(|all| &bytemuck::cast_slice(all)[block * len..][..len]);
                 if packed.is_none() {
-                    self.pack_weights(
-                        context.pointer(1),
-                        0,
-                        block,
-                        &self.job.taps.map(|n| 0..n),
-                        room.weights,
-                    );
+                    self.pack_filter(context.pointer(1), block, room.weights);
                 }
                 let is_finite = are_finite(self.epilogue.simd, packed.unwrap_or(&room.weights[..len]));
                 for index in share * tiles / shares..(share + 1) * tiles / shares {
-                    let (image, part) = self.place(index);
                     let tile = self.load(context, index, block, packed, room);
-                    // Short rows that follow one another in the output go to the epilogue together.
-                    let width = part[1].len();
-                    let together = if width == columns { 2 * SIDE / width } else { 1 };
-                    for first in (0..part[0].len()).step_by(together) {
-                        let lines = together.min(part[0].len() - first);
-                        for line in 0..lines {
-                            self.row(
-                                &tile,
-                                first + line,
-                                is_finite,
-                                &mut room.sums[line * width * self.width..],
-                            );
-                        }
-                        let start = (image * rows + part[0].start + first) * columns + part[1].start;
-                        self.finish(context, start..start + lines * width, block, room.sums);
-                    }
+                    self.write_tile(context, &tile, index, block, is_finite, room.sums);
                 }
             });
         });
+    }
+
+    /// Computes the rows of a tile of the output, and hands them to the epilogue.
+    fn write_tile(
+        &self,
+        context: &Context,
+        tile: &Tile,
+        index: usize,
+        block: usize,
+        is_finite: bool,
+        sums: &mut [f32],
+    ) {
+        let [rows, columns] = self.job.outputs;
+        let (image, [own_rows, own_columns]) = self.place(index);
+        let width = own_columns.len();
+        // Short rows that follow one another in the output go to the epilogue together.
+        let together = if width == columns { 2 * SIDE / width } else { 1 };
+        for first in (0..own_rows.len()).step_by(together) {
+            let lines = together.min(own_rows.len() - first);
+            for line in 0..lines {
+                self.row(tile, first + line, is_finite, &mut sums[line * width * self.width..]);
+            }
+            let start = (image * rows + own_rows.start + first) * columns + own_columns.start;
+            self.finish(context, start..start + lines * width, block, sums);
+        }
+    }
+
+    /// Elements in the filter's gradient.
+    fn gradient_len(&self) -> usize {
+        self.job.outputs[0] * self.job.outputs[1] * self.job.filters
     }
 
     /// Each part of the tiles leaves its sums in the scratch space, and the parts are then added in order.
@@ -287,37 +291,44 @@ impl Tiled {
         let parts = self.parts();
         let blocks = self.blocks();
         let [rows, columns] = self.job.outputs;
-        let len = rows * columns * self.job.filters;
-        let filters = self.job.filters;
         context.pool.run(parts * blocks, &|task| {
             let part = task / blocks;
             let block = task % blocks;
-            let channels = self.channels(task % blocks);
-            let start = context.scratch::<f32>().wrapping_add(part * len + block * self.filter_len());
-            // SAFETY: the scratch space has `len` floats for each part, and these are this block's alone.
-            let totals = unsafe { std::slice::from_raw_parts_mut(start, rows * columns * channels) };
+            let start =
+                context.scratch::<f32>().wrapping_add(part * self.gradient_len() + block * self.filter_len());
+            // SAFETY: the scratch space has a gradient for each part, and these floats are this block's alone.
+            let totals =
+                unsafe { std::slice::from_raw_parts_mut(start, rows * columns * self.channels(block)) };
             totals.fill(0.0);
             self.with_room(|room| {
                 for index in part * tiles / parts..(part + 1) * tiles / parts {
-                    let (image, taps) = self.place(index);
-                    self.pack_weights(context.pointer(1), image, block, &taps, room.weights);
-                    let is_finite = are_finite(
-                        self.epilogue.simd,
-                        &room.weights[..taps[0].len() * taps[1].len() * self.width],
-                    );
-                    let tile = self.load(context, index, block, None, room);
-                    for (y, totals) in totals.chunks_exact_mut(columns * channels).enumerate() {
-                        self.row(&tile, y, is_finite, room.sums);
-                        for (totals, sums) in
-                            totals.chunks_exact_mut(channels).zip(room.sums.chunks(self.width))
-                        {
-                            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
-                        }
-                    }
+                    self.add_tile(context, index, block, room, totals);
                 }
             });
         });
+        self.add_parts(context);
+    }
 
+    /// Adds what one tile gives to one block of the filter's gradient.
+    fn add_tile(&self, context: &Context, index: usize, block: usize, room: &mut Room, totals: &mut [f32]) {
+        let channels = self.channels(block);
+        let (image, taps) = self.place(index);
+        self.pack_weights(context.pointer(1), image, block, &taps, room.weights);
+        let weights = &room.weights[..taps[0].len() * taps[1].len() * self.width];
+        let is_finite = are_finite(self.epilogue.simd, weights);
+        let tile = self.load(context, index, block, None, room);
+        for (y, row) in totals.chunks_exact_mut(self.job.outputs[1] * channels).enumerate() {
+            self.row(&tile, y, is_finite, room.sums);
+            for (totals, sums) in row.chunks_exact_mut(channels).zip(room.sums.chunks(self.width)) {
+                totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+            }
+        }
+    }
+
+    fn add_parts(&self, context: &Context) {
+        let parts = self.parts();
+        let len = self.gradient_len();
+        let filters = self.job.filters;
         self.epilogue.for_rects(context, self.width, SIDE * self.width, parts, |rect, sums: &mut [f32]| {
             // SAFETY: the tasks that wrote it have ended.
             let totals = unsafe { std::slice::from_raw_parts(context.scratch::<f32>(), parts * len) };
@@ -333,8 +344,7 @@ impl Tiled {
 
 impl Kernel for Tiled {
     fn scratch_bytes(&self) -> usize {
-        let len = self.job.outputs[0] * self.job.outputs[1] * self.job.filters;
-        if self.job.is_of_filter() { 4 * self.parts() * len } else { 0 }
+        if self.job.is_of_filter() { 4 * self.parts() * self.gradient_len() } else { 0 }
     }
 
     fn run(&self, context: &Context) -> Result<()> {

@@ -164,6 +164,35 @@ type Line = (*const f32, [*const f32; REACH]);
 
 static ZEROS: [f32; CHANNELS] = [0.0; CHANNELS];
 
+/// The pixels of a line of the image that a run reads.
+#[derive(Clone, Copy)]
+struct Reach {
+    first: isize,
+    spacing: usize,
+    /// Of the image.
+    width: usize,
+    pixel_stride: isize,
+}
+
+impl Reach {
+    /// Points at each of them in the line at `start`, or at zeros where it is padding.
+    #[inline(always)]
+    fn point(self, start: *const f32, inputs: &mut [*const f32]) {
+        let pixel = |at: usize| self.first + (at * self.spacing) as isize;
+        for (at, input) in inputs.iter_mut().enumerate() {
+            *input = start.wrapping_offset(pixel(at) * self.pixel_stride);
+        }
+        if self.first >= 0 && (pixel(inputs.len() - 1) as usize) < self.width {
+            return;
+        }
+        for (at, input) in inputs.iter_mut().enumerate() {
+            if pixel(at) as usize >= self.width {
+                *input = ZEROS.as_ptr();
+            }
+        }
+    }
+}
+
 struct Convolve<'a, const POINTS: usize, const STRIDE: usize>(Slide<'a>);
 
 #[allow(clippy::needless_range_loop)]
@@ -171,42 +200,23 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Convolve<'_, POINTS, 
     #[inline(always)]
     unsafe fn run<V: Vector>(self) {
         let Slide { lines, rect, input, weights, .. } = self.0;
-        let Layout { shape, strides, offset } = &lines.input;
         let [down, across] = lines.window;
-        let size = [shape[1], shape[2]];
-        let strides = [strides[0], strides[1], strides[2]];
+        let width = lines.input.shape[2];
+        let pixel_stride = lines.input.strides[2];
         let whole = rect.columns / V::LANES * V::LANES;
-        let ahead = down.stride as isize * strides[1];
+        let ahead = down.stride as isize * lines.input.strides[1];
+        let mut starts = [input; TAPS];
         let mut table: [Line; TAPS] = [(weights, [ZEROS.as_ptr(); REACH]); TAPS];
         for done in (0..rect.rows).step_by(lines.width) {
-            let line = (rect.row + done) / lines.width;
-            let image = line / lines.height;
-            let y = line % lines.height;
-            let mut starts = [input; TAPS];
-            let mut count = 0;
-            for tap in (0..down.taps).filter(|&tap| (down.position(y, tap) as usize) < size[0]) {
-                starts[count] = input.wrapping_offset(
-                    offset + image as isize * strides[0] + down.position(y, tap) * strides[1],
-                );
-                table[count].0 = weights.wrapping_add(tap * POINTS * lines.pitch);
-                count += 1;
-            }
+            let count = self.find_lines((rect.row + done) / lines.width, &mut starts, &mut table);
             // The pixels of a run are as far apart as its taps, and so still share their inputs.
             let spacing = across.dilation;
             let firsts =
                 (0..lines.width).step_by(RUN * spacing).flat_map(|x| x..lines.width.min(x + spacing));
             for x in firsts {
-                let first = across.position(x, 0);
-                let is_inside = first >= 0 && first as usize + (Self::REACH - 1) * spacing < size[1];
-                for (start, (_, inputs)) in starts.iter().zip(&mut table[..count]) {
-                    for at in 0..Self::REACH {
-                        inputs[at] = start.wrapping_offset((first + (at * spacing) as isize) * strides[2]);
-                    }
-                    for at in (0..if is_inside { 0 } else { Self::REACH })
-                        .filter(|&at| (first + (at * spacing) as isize) as usize >= size[1])
-                    {
-                        inputs[at] = ZEROS.as_ptr();
-                    }
+                let reach = Reach { first: across.position(x, 0), spacing, width, pixel_stride };
+                for (&start, (_, inputs)) in starts.iter().zip(&mut table[..count]) {
+                    reach.point(start, &mut inputs[..Self::REACH]);
                 }
                 let rows = RUN.min((lines.width - x).div_ceil(spacing));
                 let block = Block { row: done + x, rows, spacing, column: 0, last_len: V::LANES };
@@ -229,15 +239,36 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Convolve<'_, POINTS, 
 impl<const POINTS: usize, const STRIDE: usize> Convolve<'_, POINTS, STRIDE> {
     const REACH: usize = (RUN - 1) * STRIDE + POINTS;
 
+    /// For each line of the filter that meets the image at this line of the output, finds where that line of the image
+    /// starts, and the filter's weights. Returns how many there are.
+    #[inline(always)]
+    fn find_lines(&self, line: usize, starts: &mut [*const f32; TAPS], table: &mut [Line; TAPS]) -> usize {
+        let Slide { lines, input, weights, .. } = self.0;
+        let Layout { shape, strides, offset } = &lines.input;
+        let (height, line_stride) = (shape[1], strides[1]);
+        let down = lines.window[0];
+        let image = input.wrapping_offset(offset + (line / lines.height) as isize * strides[0]);
+        let mut count = 0;
+        for tap in 0..down.taps {
+            let y = down.position(line % lines.height, tap);
+            if (y as usize) < height {
+                starts[count] = image.wrapping_offset(y * line_stride);
+                table[count].0 = weights.wrapping_add(tap * POINTS * lines.pitch);
+                count += 1;
+            }
+        }
+        count
+    }
+
     /// One vector of channels of one run. The next line's new inputs are `ahead` of this one's last.
     #[inline(always)]
     unsafe fn vector<V: Vector>(&self, table: &[Line], block: Block, ahead: isize) {
         let channel = block.column;
-        for (_, inputs) in
-            table[table.len().saturating_sub(STRIDE)..].iter().filter(|_| channel.is_multiple_of(16))
-        {
-            for at in 0..RUN * STRIDE {
-                prefetch(inputs[at + POINTS / 2].wrapping_add(channel).wrapping_offset(ahead));
+        if channel.is_multiple_of(16) {
+            for (_, inputs) in &table[table.len().saturating_sub(STRIDE)..] {
+                for at in 0..RUN * STRIDE {
+                    prefetch(inputs[at + POINTS / 2].wrapping_add(channel).wrapping_offset(ahead));
+                }
             }
         }
         let Slide { lines, ref finish, output, .. } = self.0;

@@ -109,30 +109,24 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(job: &Job) 
         let by_lane = if D::BY_LANE { depth / 4 * 4 } else { 0 };
         for word in (0..by_lane).step_by(4) {
             let panel_rows = right.add(word * width);
-            let mut words = [D::splat(0); ROWS];
-            for row in 0..ROWS {
-                words[row] = left.add((first + row) * left_pitch + word).cast::<D::Vector>().read_unaligned();
-            }
-            add_lane::<D, ROWS, VECTORS, 0>(&mut tile, &words, panel_rows);
-            add_lane::<D, ROWS, VECTORS, 1>(&mut tile, &words, panel_rows);
-            add_lane::<D, ROWS, VECTORS, 2>(&mut tile, &words, panel_rows);
-            add_lane::<D, ROWS, VECTORS, 3>(&mut tile, &words, panel_rows);
+            add_four_words::<D, ROWS, VECTORS>(
+                &mut tile,
+                left.add(first * left_pitch + word),
+                left_pitch,
+                panel_rows,
+            );
             for lane in 0..4 {
                 fetch(panel_rows.add(lane * width));
             }
         }
         for word in by_lane..depth {
             let panel_row = right.add(word * width);
-            let mut weights = [D::splat(0); VECTORS];
-            for vector in 0..VECTORS {
-                weights[vector] = panel_row.cast::<D::Vector>().add(vector).read_unaligned();
-            }
-            for row in 0..ROWS {
-                let values = D::splat(left.add((first + row) * left_pitch + word).read_unaligned());
-                for vector in 0..VECTORS {
-                    tile[row][vector] = D::add_dots(tile[row][vector], values, weights[vector]);
-                }
-            }
+            add_word::<D, ROWS, VECTORS>(
+                &mut tile,
+                left.add(first * left_pitch + word),
+                left_pitch,
+                panel_row,
+            );
             fetch(panel_row);
         }
         for row in 0..ROWS {
@@ -141,6 +135,44 @@ pub unsafe fn tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(job: &Job) 
             }
         }
     }
+}
+
+/// Adds one word of each left row times one row of the panel.
+#[inline(always)]
+unsafe fn add_word<D: Dot, const ROWS: usize, const VECTORS: usize>(
+    tile: &mut [[D::Vector; VECTORS]; ROWS],
+    left: *const u32,
+    left_pitch: usize,
+    panel_row: *const u32,
+) {
+    let mut weights = [D::splat(0); VECTORS];
+    for vector in 0..VECTORS {
+        weights[vector] = panel_row.cast::<D::Vector>().add(vector).read_unaligned();
+    }
+    for row in 0..ROWS {
+        let values = D::splat(left.add(row * left_pitch).read_unaligned());
+        for vector in 0..VECTORS {
+            tile[row][vector] = D::add_dots(tile[row][vector], values, weights[vector]);
+        }
+    }
+}
+
+/// The same for four words, which one load brings, and four rows of the panel.
+#[inline(always)]
+unsafe fn add_four_words<D: Dot, const ROWS: usize, const VECTORS: usize>(
+    tile: &mut [[D::Vector; VECTORS]; ROWS],
+    left: *const u32,
+    left_pitch: usize,
+    panel_rows: *const u32,
+) {
+    let mut words = [D::splat(0); ROWS];
+    for row in 0..ROWS {
+        words[row] = left.add(row * left_pitch).cast::<D::Vector>().read_unaligned();
+    }
+    add_lane::<D, ROWS, VECTORS, 0>(tile, &words, panel_rows);
+    add_lane::<D, ROWS, VECTORS, 1>(tile, &words, panel_rows);
+    add_lane::<D, ROWS, VECTORS, 2>(tile, &words, panel_rows);
+    add_lane::<D, ROWS, VECTORS, 3>(tile, &words, panel_rows);
 }
 
 /// Adds one lane of each row's `words` times that row of `panel_rows`.

@@ -1,7 +1,7 @@
 //! The inner loops of products of bytes and of bfloat16, and the choice of one for a processor.
 //!
-//! All read *words* of 32 bits, which hold four bytes, two int16 or two bfloat16 that are neighbours along the depth. All sum in
-//! 32 bits.
+//! All read *words* of 32 bits, which hold four bytes, two int16 or two bfloat16 that are neighbours along the depth.
+//! All sum in 32 bits.
 
 mod amx;
 mod dots;

@@ -15,7 +15,8 @@ const fn pairs(points: usize) -> &'static [f32] {
     if points == 6 { &[POINTS.0, POINTS.1] } else { &[0.5, 1.0, 2.0] }
 }
 
-/// For each pair, the polynomial in `x * x` that is 0 at all other pairs, from its lowest power on. The last is 0 at all.
+/// For each pair, the polynomial in `x * x` that is 0 at all other pairs, from its lowest power on. The last is 0 at
+/// all.
 const fn vanishing(points: usize) -> [[f32; MOST_PAIRS + 1]; MOST_PAIRS + 1] {
     let pairs = pairs(points);
     let mut all = [[1.0, 0.0, 0.0, 0.0]; MOST_PAIRS + 1];
