@@ -107,7 +107,7 @@ fn no_variant_spills() {
         let options = on_vulkan(GpuOptions { tiling: Some(tiling), ..GpuOptions::default() });
         products.iter().for_each(|sketch| examine(sketch, options.clone()));
         for sketch in products.iter().chain(&narrow) {
-            examine(sketch, Options { allows_halves: true, ..options.clone() });
+            examine(sketch, Options { allows_f16: true, ..options.clone() });
         }
     }
     examine(
@@ -124,8 +124,8 @@ fn no_variant_spills() {
         examine(&sketch, on_vulkan(GpuOptions::default()));
     }
     for sketch in depthwise.iter().chain(&attending).chain(&rows) {
-        for allows_halves in [false, true] {
-            examine(sketch, Options { allows_halves, ..on_vulkan(GpuOptions::default()) });
+        for allows_f16 in [false, true] {
+            examine(sketch, Options { allows_f16, ..on_vulkan(GpuOptions::default()) });
         }
     }
 

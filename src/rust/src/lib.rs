@@ -120,7 +120,7 @@ fn engine_load(
         let input_shapes = input_shapes.iter().map(shape).collect();
         let options = Options {
             optimize,
-            allows_halves: dtype == "f16",
+            allows_f16: dtype == "f16",
             allows_bf16: dtype == "bf16",
             input_shapes,
             ..options(&device, &threads)?

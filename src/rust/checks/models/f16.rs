@@ -11,7 +11,7 @@ use crate::variants::{abilities, as_gpu};
 const LEVELS: [F16Level; 3] = [F16Level::Storage, F16Level::Arithmetic, F16Level::Matrices];
 
 pub fn in_f16(level: F16Level) -> Options {
-    Options { allows_halves: true, ..on_vulkan(GpuOptions { f16: Some(level), ..as_gpu() }) }
+    Options { allows_f16: true, ..on_vulkan(GpuOptions { f16: Some(level), ..as_gpu() }) }
 }
 
 /// Each element is within `share` of its tensor's greatest.
@@ -111,9 +111,9 @@ fn every_kernel_reads_and_writes_f16() {
     for sketch in &sketches {
         let expected = sketch.reference().unwrap();
         for gpu in [&hardware, &cut] {
-            assert_near(sketch, Options { allows_halves: true, ..on_vulkan(gpu.clone()) }, &expected, 3e-3);
+            assert_near(sketch, Options { allows_f16: true, ..on_vulkan(gpu.clone()) }, &expected, 3e-3);
         }
-        assert_eq!(dtype_of(sketch, Options { allows_halves: true, ..on_vulkan(hardware.clone()) }), "f16");
+        assert_eq!(dtype_of(sketch, Options { allows_f16: true, ..on_vulkan(hardware.clone()) }), "f16");
     }
 }
 
@@ -172,6 +172,6 @@ fn positions_and_masks_keep_float32() {
     let [q, k, v] = [(); 3].map(|()| noise(&[1, 2, 40, 16], random));
     let mask = floats(&[40, 40], (0..1600).map(|at| if at % 3 == 0 { f32::MIN } else { 0.0 }));
     let masked = Sketch::single("Attention", 23, &[], &[q, k, v, mask]);
-    let software = Options { allows_halves: true, ..on(Device::Vulkan(None)) };
+    let software = Options { allows_f16: true, ..on(Device::Vulkan(None)) };
     assert_eq!(dtype_of(&masked, software), "f16");
 }

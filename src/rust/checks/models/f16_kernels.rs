@@ -19,7 +19,7 @@ pub fn has_matrices() -> bool {
 }
 
 fn with(tiling: Tiling) -> Options {
-    Options { allows_halves: true, ..forced(tiling) }
+    Options { allows_f16: true, ..forced(tiling) }
 }
 
 /// They are exact in f16, and so are the sums of their products in float32.
@@ -170,7 +170,7 @@ fn the_rule_takes_matrices_for_many_rows_and_vectors_for_one() {
             .node("MatMul", &["x", "w"], &["y"], &[])
             .output("y");
         let gpu = GpuOptions { f16: Some(level), cores: Some(60), ..as_gpu() };
-        assert_variant(&sketch, &Options { allows_halves: true, ..on_vulkan(gpu) }, word);
+        assert_variant(&sketch, &Options { allows_f16: true, ..on_vulkan(gpu) }, word);
     };
     variant_is(1, F16Level::Matrices, "vectors");
     variant_is(512, F16Level::Arithmetic, "tiled");

@@ -29,7 +29,7 @@ impl Load {
             device: self.device.unwrap_or(defaults.device),
             threads: self.threads.map_or(defaults.threads, usize::from),
             optimize: !self.no_optimize,
-            allows_halves: self.dtype == "f16",
+            allows_f16: self.dtype == "f16",
             allows_bf16: self.dtype == "bf16",
             ..defaults
         }

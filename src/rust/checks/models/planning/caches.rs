@@ -331,7 +331,7 @@ fn a_token_takes_few_dispatches() {
 #[test]
 fn the_vector_kernel_takes_a_norm_in() {
     let gpu = GpuOptions { tiling: "vectors:2x32:2x8:32:16:1".parse().ok(), ..as_gpu() };
-    let mut decoder = Decoder::new(&grouped_query(-1), Options { allows_halves: true, ..on_vulkan(gpu) });
+    let mut decoder = Decoder::new(&grouped_query(-1), Options { allows_f16: true, ..on_vulkan(gpu) });
     decoder.step(Sequences::new(&[0]), 3).check();
     let steps = decoder.tested.plan(None).unwrap();
     assert!(

@@ -378,7 +378,7 @@ fn open_gpu(options: &Options) -> Result<(Option<Gpu>, Option<Error>)> {
     let gpu_options = options.gpu.clone().map_or_else(GpuOptions::from_environment, Ok)?;
     Ok(match options.device.open(options.threads)? {
         Some(Choice::Gpu(device)) => {
-            (Some(Gpu::new(device, options.threads, gpu_options, options.allows_halves)), None)
+            (Some(Gpu::new(device, options.threads, gpu_options, options.allows_f16)), None)
         }
         Some(Choice::Failed(error)) => (None, Some(error)),
         Some(Choice::Cpu(_)) | None => (None, None),

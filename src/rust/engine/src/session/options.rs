@@ -15,7 +15,7 @@ pub struct Options {
     /// Without it, nothing is fused and no copy is removed.
     pub optimize: bool,
     /// Lets a GPU hold weights, and multiply, in half precision. Sums stay float32.
-    pub allows_halves: bool,
+    pub allows_f16: bool,
     /// Lets a CPU that is faster so round the operands of products to bfloat16. Sums stay float32.
     pub allows_bf16: bool,
     /// For inputs that come without a shape, and for plans before any run.
@@ -32,7 +32,7 @@ impl Default for Options {
             device: Device::Best,
             threads: default_threads(),
             optimize: true,
-            allows_halves: false,
+            allows_f16: false,
             allows_bf16: false,
             input_shapes: Vec::new(),
             simd: None,

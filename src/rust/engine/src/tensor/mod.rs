@@ -3,13 +3,13 @@
 mod block;
 pub mod cache;
 mod dtype;
+mod float_format;
 mod layout;
 mod minifloat;
 mod nested;
 mod quantized;
 mod remap;
 mod scalar;
-mod storage;
 mod stored;
 
 use std::any::Any;
@@ -17,13 +17,13 @@ use std::sync::{Arc, OnceLock};
 
 pub use block::{Block, HUGE_PAGE, filled, limit_blocks, listed, reserved};
 pub use dtype::{ComputeType, DType};
+pub use float_format::FloatFormat;
 pub use layout::{Axes, Layout, coalesce};
 pub use minifloat::Minifloat;
 pub use nested::Nested;
 pub use quantized::{Codes, Quantized};
 pub use remap::Remap;
 pub use scalar::Scalar;
-pub use storage::Storage;
 pub use stored::{Elements, Stored, lasting_bytes};
 
 use crate::{Result, ensure, error, interrupt};
@@ -74,7 +74,7 @@ struct Data {
     remote: Option<Arc<dyn Remote>>,
     stored: Option<Box<Stored>>,
     quantized: Option<Box<Quantized>>,
-    storage: OnceLock<Storage>,
+    storage: OnceLock<FloatFormat>,
 }
 
 /// Numbers that lie on a device, or in a cache.
@@ -185,16 +185,16 @@ impl Tensor {
     }
 
     /// The narrowest format that holds its floats exactly. They are read once to find it.
-    pub fn storage(&self) -> Result<Storage> {
+    pub fn storage(&self) -> Result<FloatFormat> {
         if let Some(&known) = self.data.storage.get() {
             return Ok(known);
         }
-        let found = self.with_elements(Storage::of)?;
+        let found = self.with_elements(FloatFormat::of)?;
         Ok(*self.data.storage.get_or_init(|| found))
     }
 
     /// What `storage` has found, if a back end has asked.
-    pub fn known_storage(&self) -> Option<Storage> {
+    pub fn known_storage(&self) -> Option<FloatFormat> {
         self.data.storage.get().copied()
     }
 

@@ -212,7 +212,7 @@ fn subject(session: &Session) -> Subject {
     let graph = &session.model().graph;
     let options = session.options();
     let device = match session.gpu_name() {
-        Some(name) if options.allows_halves => format!("{name}, f16"),
+        Some(name) if options.allows_f16 => format!("{name}, f16"),
         Some(name) => name.into(),
         None => format!("CPU, {} thread{}", options.threads, if options.threads == 1 { "" } else { "s" }),
     };

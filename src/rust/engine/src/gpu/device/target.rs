@@ -23,7 +23,7 @@ pub struct Target {
     pub longest_run: Option<usize>,
     /// The multiply-adds of a submission, as steps are cut for it.
     pub work_a_submission: f64,
-    pub allows_halves: bool,
+    pub allows_f16: bool,
     pub narrows_all: bool,
     /// What the model's runs have shown that f16 does not suit.
     pub kept_wide: KeptWide,
@@ -36,7 +36,7 @@ pub struct Target {
 
 impl Target {
     /// `work_a_submission` is left for a `Pace` to set.
-    pub fn new(info: &DeviceInfo, options: &GpuOptions, allows_halves: bool) -> Self {
+    pub fn new(info: &DeviceInfo, options: &GpuOptions, allows_f16: bool) -> Self {
         let mut info = info.clone();
         if options.as_hardware {
             info.kind = DeviceKind::Discrete;
@@ -76,7 +76,7 @@ impl Target {
             narrows_all: options.narrows_all,
             kept_wide: KeptWide::default(),
             longest_run: options.longest_run.map(|run| run.clamp(1, 16)),
-            allows_halves,
+            allows_f16,
             cores,
         }
     }
@@ -88,7 +88,7 @@ impl Target {
 
     /// Whether the activations of a tensor of this type may be rounded to f16.
     pub fn may_round(&self, dtype: DType) -> bool {
-        let is_allowed = dtype == DType::F16 || (dtype == DType::F32 && self.allows_halves);
+        let is_allowed = dtype == DType::F16 || (dtype == DType::F32 && self.allows_f16);
         is_allowed && self.info.has.f16_storage && !self.kept_wide.all
     }
 

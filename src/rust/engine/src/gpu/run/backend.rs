@@ -76,8 +76,8 @@ impl Growing {
 }
 
 impl Gpu {
-    pub fn new(device: Arc<Device>, threads: usize, options: GpuOptions, allows_halves: bool) -> Self {
-        let mut target = Target::new(&device.info, &options, allows_halves);
+    pub fn new(device: Arc<Device>, threads: usize, options: GpuOptions, allows_f16: bool) -> Self {
+        let mut target = Target::new(&device.info, &options, allows_f16);
         Self {
             feedback: first_feedback(&device, &mut target, &options),
             options,

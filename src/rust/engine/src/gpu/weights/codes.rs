@@ -5,7 +5,7 @@
 
 use super::Packing;
 use crate::Result;
-use crate::tensor::{Block, Quantized, Storage};
+use crate::tensor::{Block, FloatFormat, Quantized};
 use crate::threads::Pool;
 
 /// Of the larger of the two parts.
@@ -14,8 +14,8 @@ pub fn bytes(packing: &Packing, matrix: &Quantized) -> usize {
     columns * (matrix.depth.div_ceil(4) * matrix.bits / 2).max(8 * matrix.blocks())
 }
 
-pub fn scale_storage(matrix: &Quantized) -> Storage {
-    matrix.scales.storage().unwrap_or(Storage::F32)
+pub fn scale_storage(matrix: &Quantized) -> FloatFormat {
+    matrix.scales.storage().unwrap_or(FloatFormat::F32)
 }
 
 pub fn pack_codes(packing: &Packing, matrix: &Quantized, pool: &Pool) -> Result<Block> {
@@ -55,7 +55,7 @@ pub fn pack_scales(packing: &Packing, matrix: &Quantized) -> Result<Block> {
                 let own = &mut packed[(block * quads + column / 4) * quad_bytes..];
                 storage.write(own, column % 4, codes.scale(first + column, block));
                 if matrix.has_zeros() {
-                    Storage::F32.write(
+                    FloatFormat::F32.write(
                         &mut own[4 * storage.bytes()..],
                         column % 4,
                         codes.zero(first + column, block),

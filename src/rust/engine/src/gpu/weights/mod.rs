@@ -9,7 +9,7 @@ use crate::gpu::device::Target;
 use crate::plan::packing;
 use crate::plan::{Panels, Product};
 use crate::program::Step;
-use crate::tensor::{Block, ComputeType, DType, Storage, Tensor};
+use crate::tensor::{Block, ComputeType, DType, FloatFormat, Tensor};
 use crate::threads::Pool;
 use crate::{Result, error};
 
@@ -41,7 +41,7 @@ impl Form {
             && product.left_rows.is_aligned_to(4)
         {
             Self::Bytes
-        } else if allows_halves(step, target) && !product.right.is_transformed() {
+        } else if allows_f16(step, target) && !product.right.is_transformed() {
             Self::F16
         } else if !product.is_grouped && right.compute_type() == ComputeType::F32 && fits_bfloat16(constant) {
             Self::Bf16
@@ -71,13 +71,13 @@ impl Form {
 fn fits_bfloat16(weights: &Tensor) -> bool {
     weights.len() >= 1 << 15
         && weights.quantized().is_none()
-        && weights.storage().is_ok_and(|storage| storage == Storage::BF16)
+        && weights.storage().is_ok_and(|storage| storage == FloatFormat::BF16)
 }
 
 /// Whether the user allows it, or the model's own numbers are half floats.
-pub fn allows_halves(step: &Step, target: &Target) -> bool {
+pub fn allows_f16(step: &Step, target: &Target) -> bool {
     step.inputs[0].compute_type() == ComputeType::F32
-        && (target.allows_halves || step.inputs[..2].iter().all(|view| view.dtype == DType::F16))
+        && (target.allows_f16 || step.inputs[..2].iter().all(|view| view.dtype == DType::F16))
 }
 
 /// Whether a product may round its operands to f16. Codes count as whatever the left operand is.
@@ -152,7 +152,7 @@ fn in_bf16(plain: &[f32], pool: &Pool) -> Result<Block> {
     let mut block = Block::zeroed(2 * plain.len())?;
     pool.for_chunks(&mut block, 2 * CHUNK, |index, bytes| {
         let floats = &plain[index * CHUNK..][..bytes.len() / 2];
-        floats.iter().enumerate().for_each(|(at, &weight)| Storage::BF16.write(bytes, at, weight));
+        floats.iter().enumerate().for_each(|(at, &weight)| FloatFormat::BF16.write(bytes, at, weight));
     });
     Ok(block)
 }

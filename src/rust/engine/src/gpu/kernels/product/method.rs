@@ -6,7 +6,7 @@ use super::winograd;
 use crate::gpu::device::Target;
 use crate::gpu::device::tiling::{FOR_GPUS, FOR_SOFTWARE, Family, Method, Tiling};
 use crate::gpu::launch::Launch;
-use crate::gpu::weights::{Form, allows_halves, may_round_operands};
+use crate::gpu::weights::{Form, allows_f16, may_round_operands};
 use crate::plan::{Grid, Product};
 use crate::program::{Prim, Step};
 use crate::tensor::Tensor;
@@ -44,7 +44,7 @@ impl<'a> Problem<'a> {
         let taps: String =
             window.map(|axis| format!(" {}/{}/{}", axis.taps, axis.stride, axis.dilation)).collect();
         let right = if self.step.inputs[1].constant().is_some() { self.form.name() } else { "view" };
-        let compute_type = if allows_halves(self.step, self.target) {
+        let compute_type = if allows_f16(self.step, self.target) {
             "f16"
         } else {
             self.step.inputs[0].compute_type().name()

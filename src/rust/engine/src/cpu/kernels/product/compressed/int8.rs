@@ -8,7 +8,7 @@ use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::simd::{Routine, Simd, Vector};
 use crate::plan::Product;
 use crate::program::Step;
-use crate::tensor::Storage;
+use crate::tensor::FloatFormat;
 
 const GROUP: usize = 32;
 /// Rows in a task. Rounded, they stay in the second-level cache.
@@ -198,7 +198,7 @@ impl<const ROWS: usize, const DOTS: bool> Routine for Dot<'_, ROWS, DOTS> {
                 }
                 if blocks.has_offsets {
                     let offsets =
-                        load_line::<V>(head.add(blocks.scales.bytes() * width::<V>()), Storage::F32);
+                        load_line::<V>(head.add(blocks.scales.bytes() * width::<V>()), FloatFormat::F32);
                     for row in 0..ROWS {
                         let total = V::splat((*left[row].add(group)).total);
                         for vector in 0..vectors::<V>() {
@@ -232,7 +232,7 @@ impl<const ROWS: usize, const DOTS: bool> Dot<'_, ROWS, DOTS> {
             return Self::add_by_lane(sums, left, group, codes);
         }
         for index in 0..rows {
-            let bytes = load_line::<V>(codes.add(index * 4 * width::<V>()), Storage::F32);
+            let bytes = load_line::<V>(codes.add(index * 4 * width::<V>()), FloatFormat::F32);
             for half in 0..2 {
                 let mut weights = bytes;
                 for vector in 0..vectors::<V>() {
@@ -263,8 +263,8 @@ impl<const ROWS: usize, const DOTS: bool> Dot<'_, ROWS, DOTS> {
             for row in 0..ROWS {
                 words[row] = V::load(left[row].add(group).cast::<f32>().add(first), 4);
             }
-            let early = load_line::<V>(codes.add(first * 2 * width::<V>()), Storage::F32);
-            let late = load_line::<V>(codes.add((first + 2) * 2 * width::<V>()), Storage::F32);
+            let early = load_line::<V>(codes.add(first * 2 * width::<V>()), FloatFormat::F32);
+            let late = load_line::<V>(codes.add((first + 2) * 2 * width::<V>()), FloatFormat::F32);
             Self::add_lane::<V, 0>(&mut sums, &words, early);
             Self::add_lane::<V, 1>(&mut sums, &words, early);
             Self::add_lane::<V, 2>(&mut sums, &words, late);

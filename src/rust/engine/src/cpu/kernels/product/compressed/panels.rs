@@ -17,7 +17,7 @@ use crate::interrupt::skipping_tasks;
 use crate::plan::Product;
 use crate::plan::packing::Packer;
 use crate::program::{Prim, Step};
-use crate::tensor::{Block, Codes, ComputeType, Quantized, Storage, Tensor, filled};
+use crate::tensor::{Block, Codes, ComputeType, FloatFormat, Quantized, Tensor, filled};
 use crate::threads::Pool;
 
 /// A smaller matrix stays in the cache, where floats are quicker.
@@ -35,7 +35,7 @@ pub struct Compressed {
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
-    Floats16(Storage),
+    Floats16(FloatFormat),
     Codes(Blocks),
 }
 
@@ -44,7 +44,7 @@ pub(super) struct Blocks {
     pub len: usize,
     /// The 4-bit parts of a code.
     pub planes: usize,
-    pub scales: Storage,
+    pub scales: FloatFormat,
     pub has_offsets: bool,
 }
 
@@ -82,7 +82,7 @@ impl Format {
         if product.depth * product.columns < LEAST_16_BIT_WEIGHTS {
             return Ok(None);
         }
-        Ok(Some(weights.storage()?).filter(|&storage| storage != Storage::F32).map(Self::Floats16))
+        Ok(Some(weights.storage()?).filter(|&storage| storage != FloatFormat::F32).map(Self::Floats16))
     }
 
     fn column_bytes(self, depth: usize) -> usize {
@@ -171,7 +171,7 @@ fn pack_codes(
             let scale = codes.scale(column, index);
             blocks.scales.write(scales, place, scale);
             if blocks.has_offsets {
-                Storage::F32.write(
+                FloatFormat::F32.write(
                     offsets,
                     place,
                     (matrix.middle_code() - codes.zero(column, index)) * scale,

@@ -5,7 +5,7 @@
 
 use super::panels::{Blocks, Compressed, Format};
 use crate::cpu::simd::{Routine, Vector, prefetch_near};
-use crate::tensor::Storage;
+use crate::tensor::FloatFormat;
 
 /// Weights are used as fast as memory gives them, and are asked for this many bytes ahead.
 const AHEAD: usize = 2048;
@@ -38,14 +38,14 @@ pub fn fetch_ahead(from: *const u8, bytes: usize) {
 }
 
 #[inline(always)]
-pub unsafe fn load_line<V: Vector>(from: *const u8, storage: Storage) -> Line<V> {
+pub unsafe fn load_line<V: Vector>(from: *const u8, storage: FloatFormat) -> Line<V> {
     let mut line = [V::splat(0.0); 4];
     for vector in 0..vectors::<V>() {
         let first = vector * V::LANES;
         line[vector] = match storage {
-            Storage::F32 => V::load(from.cast::<f32>().add(first), V::LANES),
-            Storage::F16 => V::load_f16(from.cast::<u16>().add(first)),
-            Storage::BF16 => V::load_bf16(from.cast::<u16>().add(first)),
+            FloatFormat::F32 => V::load(from.cast::<f32>().add(first), V::LANES),
+            FloatFormat::F16 => V::load_f16(from.cast::<u16>().add(first)),
+            FloatFormat::BF16 => V::load_bf16(from.cast::<u16>().add(first)),
         };
     }
     line
@@ -55,15 +55,15 @@ pub unsafe fn load_line<V: Vector>(from: *const u8, storage: Storage) -> Line<V>
 #[inline(always)]
 pub unsafe fn unpack<V: Vector>(weights: &Compressed, panel: *const u8, sink: &mut impl Sink<V>) {
     match weights.format {
-        Format::Floats16(Storage::F16) => floats16(panel, Storage::F16, weights.depth, sink),
-        Format::Floats16(_) => floats16(panel, Storage::BF16, weights.depth, sink),
+        Format::Floats16(FloatFormat::F16) => floats16(panel, FloatFormat::F16, weights.depth, sink),
+        Format::Floats16(_) => floats16(panel, FloatFormat::BF16, weights.depth, sink),
         Format::Codes(blocks) if blocks.planes == 1 => codes::<V, 1>(panel, blocks, weights.depth, sink),
         Format::Codes(blocks) => codes::<V, 2>(panel, blocks, weights.depth, sink),
     }
 }
 
 #[inline(always)]
-unsafe fn floats16<V: Vector>(panel: *const u8, storage: Storage, depth: usize, sink: &mut impl Sink<V>) {
+unsafe fn floats16<V: Vector>(panel: *const u8, storage: FloatFormat, depth: usize, sink: &mut impl Sink<V>) {
     let pitch = 2 * width::<V>();
     for first in (0..depth / 4 * 4).step_by(4) {
         fetch_ahead(panel.add(first * pitch), 4 * pitch);
@@ -95,7 +95,7 @@ unsafe fn codes<V: Vector, const PLANES: usize>(
     for start in (0..depth).step_by(blocks.len) {
         let mut ramp = Ramp { scales: load_line::<V>(next, blocks.scales), least: [V::splat(0.0); 4] };
         if blocks.has_offsets {
-            ramp.least = load_line(next.add(blocks.scales.bytes() * width::<V>()), Storage::F32);
+            ramp.least = load_line(next.add(blocks.scales.bytes() * width::<V>()), FloatFormat::F32);
         }
         let middle = V::splat(if PLANES == 1 { -8.0 } else { -128.0 });
         for vector in 0..vectors::<V>() {
@@ -130,8 +130,8 @@ unsafe fn row_of_codes<V: Vector, const PLANES: usize>(
     end: usize,
     sink: &mut impl Sink<V>,
 ) {
-    let high = load_line::<V>(high, Storage::F32);
-    let low = load_line::<V>(low, Storage::F32);
+    let high = load_line::<V>(high, FloatFormat::F32);
+    let low = load_line::<V>(low, FloatFormat::F32);
     for field in 0..8 {
         let mut weights = ramp.least;
         for vector in 0..vectors::<V>() {

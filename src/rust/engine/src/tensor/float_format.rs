@@ -6,13 +6,13 @@ use super::Elements;
 use crate::interrupt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
+pub enum FloatFormat {
     F32,
     F16,
     BF16,
 }
 
-impl Storage {
+impl FloatFormat {
     pub(super) fn of(elements: Elements) -> Self {
         let words = match elements {
             Elements::F16(_) => return Self::F16,
