@@ -97,7 +97,7 @@ fn token_lists(ids: &List) -> Vec<Vec<u32>> {
 }
 
 fn integers(values: impl IntoIterator<Item = usize>) -> Robj {
-    Vec::from_iter(values.into_iter().map(|value| value as i32)).into()
+    values.into_iter().map(|value| value as i32).collect::<Vec<_>>().into()
 }
 
 /// A text, or a list of `role` and `content`.
@@ -150,7 +150,7 @@ fn engine_prompt_batches(parts: List, lengths: &[i32], how: List) -> Robj {
             true => options_from(&how).max_tokens,
             false => choices_from(&how, &generator, &mut handles)?.max_tokens(),
         };
-        let lengths = Vec::from_iter(lengths.iter().map(|&length| length as usize));
+        let lengths: Vec<_> = lengths.iter().map(|&length| length as usize).collect();
         let size = entry(&how, "batch_size").as_integer().map(|size| size as usize);
         let batches = generator.batches(&lengths, max_tokens, size);
         Ok(List::from_values(batches.iter().map(|batch| integers(batch.iter().map(|place| place + 1))))
@@ -193,7 +193,7 @@ fn engine_begin_generation(parts: List, ids: List, seeds: &[i32], how: List) -> 
     answer(|| {
         let handles = Handles::new(&parts)?;
         let generator = handles.generator()?;
-        let seeds = Vec::from_iter(seeds.iter().map(|&seed| seed as u64));
+        let seeds: Vec<_> = seeds.iter().map(|&seed| seed as u64).collect();
         let generation =
             Generation::new(&generator, &handles.tokenizer, token_lists(&ids), &seeds, options_from(&how));
         Ok(ExternalPtr::new(Running(Some((generator, generation)))).into())

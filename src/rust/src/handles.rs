@@ -55,7 +55,7 @@ impl Handles {
             unsafe { Rf_copyMostAttrib(twin.get().cast(), handle.get().cast()) };
             return handle;
         }
-        set(&mut handle, "shape", Vec::from_iter(tensor.shape().iter().map(|&size| size as i32)));
+        set(&mut handle, "shape", tensor.shape().iter().map(|&size| size as i32).collect::<Vec<_>>());
         set(&mut handle, "type", tensor.dtype().to_string());
         set(&mut handle, "place", if tensor.is_on_device() { "device memory" } else { "host memory" });
         set(&mut handle, "class", "vulkonnx_tensor");

@@ -35,7 +35,7 @@ fn engine_images(paths: List, frame: List, mean: &[f64], sd: &[f64], threads: Ro
                 write_pixel(&pictures, pixel, mean, sd, values);
             }
         });
-        let each = |f: fn(&Picture) -> f64| Vec::from_iter(pictures.iter().map(f));
+        let each = |f: fn(&Picture) -> f64| pictures.iter().map(f).collect::<Vec<_>>();
         let result = list!(
             pixels = pixels,
             scale = each(|picture| picture.scale),

@@ -41,7 +41,7 @@ fn operand(value: &Robj, pool: &Pool) -> Result<Option<Tensor>> {
 fn engine_region_conv(pass: &str, operands: List, window: List, device: Robj, threads: Robj) -> Robj {
     answer(|| {
         let options = options(&device, &threads)?;
-        let window = Vec::from_iter(window.values());
+        let window: Vec<_> = window.values().collect();
         let conv = || {
             let [groups, kernel, pads, strides, dilations] = &window[..] else { return None };
             let kernel = sizes(kernel)?;
@@ -80,11 +80,11 @@ fn engine_region_benchmark(shape: Robj, filters: &[i32], runs: i32, device: Robj
         for (&filter, pass) in filters.iter().flat_map(|filter| Pass::ALL.map(|pass| (filter, pass))) {
             rows.extend(benchmark.measure(filter as usize, pass, runs as usize, false)?);
         }
-        let numbers = |field: fn(&Measurement) -> f64| Vec::from_iter(rows.iter().map(field));
+        let numbers = |field: fn(&Measurement) -> f64| rows.iter().map(field).collect::<Vec<_>>();
         let columns = list!(
-            filter = Vec::from_iter(rows.iter().map(|row| row.filter as i32)),
+            filter = rows.iter().map(|row| row.filter as i32).collect::<Vec<_>>(),
             pass = to_r::texts(rows.iter().map(|row| row.pass.name())),
-            labels = Vec::from_iter(rows.iter().map(Measurement::label_type)),
+            labels = rows.iter().map(Measurement::label_type).collect::<Vec<_>>(),
             ms = numbers(|row| row.millis),
             tflops = numbers(|row| row.tflops),
             gb_per_s = numbers(|row| row.gigabytes_a_second),

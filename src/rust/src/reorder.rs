@@ -84,7 +84,7 @@ fn turn<B: Send>(
     let len_of = |axes: &[usize]| axes.iter().product::<usize>();
     let tile_len = |&split: &usize| len_of(&shape[..split]).min(TALL) * len_of(&shape[split..]).min(WIDE);
     let split = (1..rank).max_by_key(tile_len).unwrap_or(1);
-    let row_starts = Layout::dense(shape).permute(&Vec::from_iter((0..split).rev()));
+    let row_starts = Layout::dense(shape).permute(&(0..split).rev().collect::<Vec<_>>());
     let column_starts = Layout::packed(shape, (0..rank).rev()).axes(split..rank);
     let rows = row_starts.len();
     let columns = column_starts.len();

@@ -40,7 +40,7 @@ fn read_vector(samples: &Robj, rate: f64) -> Result<Vec<f32>> {
     let mut resampler = Resampler::new(rate, Transcriber::RATE as f64).map_err(failed)?;
     for stretch in samples.as_real_slice().unwrap_or_default().chunks(STRETCH) {
         interrupt::check()?;
-        resampler.push(&Vec::from_iter(stretch.iter().map(|&sample| sample as f32))).map_err(failed)?;
+        resampler.push(&stretch.iter().map(|&sample| sample as f32).collect::<Vec<_>>()).map_err(failed)?;
     }
     resampler.finish().map_err(failed)
 }
@@ -71,7 +71,7 @@ fn engine_continue_transcription(parts: List, running: Robj) -> Robj {
         let (transcriber, recordings) = running.0.as_mut().ok_or_else(|| error!(Input, "it has ended"))?;
         transcriber.advance(&mut parts, recordings)?;
         if !recordings.iter().all(Recording::is_done) {
-            return Ok(Vec::from_iter(recordings.iter().map(Recording::share_done)).into());
+            return Ok(recordings.iter().map(Recording::share_done).collect::<Vec<_>>().into());
         }
         let text = |recording| transcriber.text(recording, parts.tokenizer);
         let texts: Vec<String> = recordings.iter().map(text).collect::<Result<_>>()?;

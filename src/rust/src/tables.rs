@@ -92,7 +92,7 @@ fn score_kind(meaning: &Meaning) -> &'static str {
 pub fn plan(steps: &[StepInfo]) -> Robj {
     let nodes = column(steps, |step| texts(step.nodes.iter().map(|node| node.name.as_str())));
     let columns = list!(
-        step = Vec::from_iter(1..=steps.len() as i32),
+        step = (1..=steps.len() as i32).collect::<Vec<_>>(),
         kind = column(steps, |step| step.kind.name()),
         device = column(steps, |step| if step.on_gpu { "vulkan" } else { "cpu" }),
         nodes = List::from_values(nodes),
@@ -133,7 +133,7 @@ pub fn placement(placement: &Placement) -> Robj {
 
 pub fn devices(devices: &[DeviceInfo]) -> Robj {
     let columns = list!(
-        index = Vec::from_iter(1..=devices.len() as i32),
+        index = (1..=devices.len() as i32).collect::<Vec<_>>(),
         name = column(devices, |device| device.name.clone()),
         kind = column(devices, |device| device.kind.name()),
         driver = column(devices, |device| device.driver.clone()),

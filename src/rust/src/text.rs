@@ -64,7 +64,7 @@ fn engine_encode(
         let all = interrupt::map(&pool_of(&threads), texts.len(), |at| tokenizer.encode(texts[at], special))?;
         let to_r = |(ids, number): (media::Result<Vec<u32>>, &i32)| {
             let ids = ids.map_err(|cause| error!(Input, "text {number} cannot be tokenized: {cause}"))?;
-            Ok(Robj::from(Vec::from_iter(ids.into_iter().map(|id| id as i32))))
+            Ok(Robj::from(ids.into_iter().map(|id| id as i32).collect::<Vec<_>>()))
         };
         Ok(List::from_values(all.into_iter().zip(numbers).map(to_r).collect::<Result<Vec<_>>>()?).into())
     })
@@ -99,9 +99,9 @@ fn token_columns(tokens: &Encoding) -> Robj {
     let sequences = tokens.get_sequence_ids();
     let own = |value: &dyn Fn(usize) -> Option<usize>| {
         let is_own = |&at: &usize| tokens.get_special_tokens_mask()[at] == 0;
-        Vec::from_iter(
-            (0..tokens.len()).map(|at| Some(at).filter(is_own).and_then(value).map(|it| it as i32)),
-        )
+        (0..tokens.len())
+            .map(|at| Some(at).filter(is_own).and_then(value).map(|it| it as i32))
+            .collect::<Vec<_>>()
     };
     let columns = list!(
         id = column(tokens.get_ids(), |&id| id as i32),

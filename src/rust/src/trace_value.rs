@@ -22,50 +22,14 @@ pub fn known(value: f64) -> Option<f64> {
 
 pub fn to_r(trace: &Trace) -> Robj {
     let Trace { about, steps, spans, uses, links, handles, transfers } = trace;
-    let words = |word: fn(&Step) -> &str| texts(steps.iter().map(word));
-    let sides = |side: fn(&Transfer) -> Side| {
-        list!(
-            rank = column(transfers, |transfer| side(transfer).rank),
-            time_us = column(transfers, |transfer| side(transfer).time_us),
-            handle = column(transfers, |transfer| row(side(transfer).handle))
-        )
-    };
-    let steps = list!(
-        kind = words(|step| step.kind.name()),
-        name = words(|step| &step.name),
-        op = words(|step| &step.op),
-        label = words(|step| &step.label),
-        nodes = List::from_values(column(steps, |step| texts(step.nodes.iter().map(String::as_str))))
-    );
-    let spans = list!(
-        run = column(spans, |span| row(span.run)),
-        parent = column(spans, |span| span.parent.map(row)),
-        step = column(spans, |span| row(span.step)),
-        worker = column(spans, |span| row(span.worker)),
-        start_us = column(spans, |span| span.start_us),
-        duration_us = column(spans, |span| span.duration_us),
-        flops = column(spans, |span| known(span.flops)),
-        bytes = column(spans, |span| known(span.bytes)),
-        calls = column(spans, |span| span.calls)
-    );
-    let uses = list!(
-        span = column(uses, |used| row(used.span)),
-        handle = column(uses, |used| row(used.handle)),
-        mode = column(uses, |used| row(used.mode as usize)),
-        bytes = column(uses, |used| known(used.bytes))
-    );
     let tables = list!(
         about = text(&about.to_json().to_string()),
-        steps = steps,
-        spans = spans,
-        uses = uses,
+        steps = steps_to_r(steps),
+        spans = spans_to_r(spans),
+        uses = uses_to_r(uses),
         links = list!(from = column(links, |link| row(link.from)), to = column(links, |link| row(link.to))),
         handles = texts(handles.iter().map(String::as_str)),
-        transfers = list!(
-            send = sides(|transfer| transfer.send),
-            recv = sides(|transfer| transfer.recv),
-            bytes = column(transfers, |transfer| known(transfer.bytes))
-        )
+        transfers = transfers_to_r(transfers)
     );
     tables.into()
 }
@@ -77,50 +41,117 @@ pub fn from_r(value: &Robj) -> Result<Trace> {
 }
 
 fn tables(about: About, value: &Robj) -> Option<Trace> {
-    let [steps, spans, uses, links, transfers] =
-        ["steps", "spans", "uses", "links", "transfers"].map(|name| part(value, name));
+    Some(Trace {
+        about,
+        steps: steps_from_r(&part(value, "steps"))?,
+        spans: spans_from_r(&part(value, "spans"))?,
+        uses: uses_from_r(&part(value, "uses"))?,
+        links: links_from_r(&part(value, "links"))?,
+        handles: strings(&part(value, "handles"))?,
+        transfers: transfers_from_r(&part(value, "transfers"))?,
+    })
+}
 
-    let [kind, name, op, label] = columns(&steps, ["kind", "name", "op", "label"], strings)?;
-    let nodes = part(&steps, "nodes").as_list().filter(|nodes| nodes.len() == kind.len())?;
+fn steps_to_r(steps: &[Step]) -> List {
+    let words = |word: fn(&Step) -> &str| texts(steps.iter().map(word));
+    list!(
+        kind = words(|step| step.kind.name()),
+        name = words(|step| &step.name),
+        op = words(|step| &step.op),
+        label = words(|step| &step.label),
+        nodes = List::from_values(column(steps, |step| texts(step.nodes.iter().map(String::as_str))))
+    )
+}
+
+fn steps_from_r(steps: &Robj) -> Option<Vec<Step>> {
+    let [kind, name, op, label] = columns(steps, ["kind", "name", "op", "label"], strings)?;
+    let nodes = part(steps, "nodes").as_list().filter(|nodes| nodes.len() == kind.len())?;
     let step = |(at, nodes): (usize, Robj)| {
-        let name = name[at].clone();
-        let op = op[at].clone();
-        let label = label[at].clone();
-        Some(Step { kind: Kind::named(&kind[at])?, name, op, label, nodes: strings(&nodes)? })
+        Some(Step {
+            kind: Kind::named(&kind[at])?,
+            name: name[at].clone(),
+            op: op[at].clone(),
+            label: label[at].clone(),
+            nodes: strings(&nodes)?,
+        })
     };
-    let steps = nodes.values().enumerate().map(step).collect::<Option<_>>()?;
+    nodes.values().enumerate().map(step).collect()
+}
 
-    let [run, parent, step, worker] = columns(&spans, ["run", "parent", "step", "worker"], rows)?;
+fn spans_to_r(spans: &[Span]) -> List {
+    list!(
+        run = column(spans, |span| row(span.run)),
+        parent = column(spans, |span| span.parent.map(row)),
+        step = column(spans, |span| row(span.step)),
+        worker = column(spans, |span| row(span.worker)),
+        start_us = column(spans, |span| span.start_us),
+        duration_us = column(spans, |span| span.duration_us),
+        flops = column(spans, |span| known(span.flops)),
+        bytes = column(spans, |span| known(span.bytes)),
+        calls = column(spans, |span| span.calls)
+    )
+}
+
+fn spans_from_r(spans: &Robj) -> Option<Vec<Span>> {
+    let [run, parent, step, worker] = columns(spans, ["run", "parent", "step", "worker"], rows)?;
     let [start, duration, flops, bytes, calls] =
-        columns(&spans, ["start_us", "duration_us", "flops", "bytes", "calls"], numbers)?;
-    let spans = table(run.len(), start.len(), |at| {
-        let start_us = start[at];
-        let duration_us = duration[at];
-        let flops = flops[at];
-        let bytes = bytes[at];
-        let calls = calls[at];
-        let run = run[at]?;
-        let parent = parent[at];
-        let step = step[at]?;
-        let worker = worker[at]?;
-        Some(Span { run, parent, step, worker, start_us, duration_us, flops, bytes, calls })
-    })?;
+        columns(spans, ["start_us", "duration_us", "flops", "bytes", "calls"], numbers)?;
+    table(run.len(), start.len(), |at| {
+        Some(Span {
+            run: run[at]?,
+            parent: parent[at],
+            step: step[at]?,
+            worker: worker[at]?,
+            start_us: start[at],
+            duration_us: duration[at],
+            flops: flops[at],
+            bytes: bytes[at],
+            calls: calls[at],
+        })
+    })
+}
 
-    let [span, handle, mode] = columns(&uses, ["span", "handle", "mode"], rows)?;
-    let bytes = numbers(&part(&uses, "bytes"))?;
-    let uses = table(span.len(), bytes.len(), |at| {
+fn uses_to_r(uses: &[Use]) -> List {
+    list!(
+        span = column(uses, |used| row(used.span)),
+        handle = column(uses, |used| row(used.handle)),
+        mode = column(uses, |used| row(used.mode as usize)),
+        bytes = column(uses, |used| known(used.bytes))
+    )
+}
+
+fn uses_from_r(uses: &Robj) -> Option<Vec<Use>> {
+    let [span, handle, mode] = columns(uses, ["span", "handle", "mode"], rows)?;
+    let bytes = numbers(&part(uses, "bytes"))?;
+    table(span.len(), bytes.len(), |at| {
         Some(Use { span: span[at]?, handle: handle[at]?, mode: *MODES.get(mode[at]?)?, bytes: bytes[at] })
-    })?;
+    })
+}
 
-    let [from, to] = columns(&links, ["from", "to"], rows)?;
-    let links = table(from.len(), to.len(), |at| Some(Link { from: from[at]?, to: to[at]? }))?;
+fn links_from_r(links: &Robj) -> Option<Vec<Link>> {
+    let [from, to] = columns(links, ["from", "to"], rows)?;
+    table(from.len(), to.len(), |at| Some(Link { from: from[at]?, to: to[at]? }))
+}
 
-    let [send, recv] = columns(&transfers, ["send", "recv"], sides)?;
-    let bytes = numbers(&part(&transfers, "bytes"))?;
-    let transfers = table(send.len(), bytes.len(), |at| {
-        Some(Transfer { send: send[at], recv: recv[at], bytes: bytes[at] })
-    })?;
-    Some(Trace { about, steps, spans, uses, links, handles: strings(&part(value, "handles"))?, transfers })
+fn transfers_to_r(transfers: &[Transfer]) -> List {
+    let sides = |side: fn(&Transfer) -> Side| {
+        list!(
+            rank = column(transfers, |transfer| side(transfer).rank),
+            time_us = column(transfers, |transfer| side(transfer).time_us),
+            handle = column(transfers, |transfer| row(side(transfer).handle))
+        )
+    };
+    list!(
+        send = sides(|transfer| transfer.send),
+        recv = sides(|transfer| transfer.recv),
+        bytes = column(transfers, |transfer| known(transfer.bytes))
+    )
+}
+
+fn transfers_from_r(transfers: &Robj) -> Option<Vec<Transfer>> {
+    let [send, recv] = columns(transfers, ["send", "recv"], sides)?;
+    let bytes = numbers(&part(transfers, "bytes"))?;
+    table(send.len(), bytes.len(), |at| Some(Transfer { send: send[at], recv: recv[at], bytes: bytes[at] }))
 }
 
 fn sides(value: &Robj) -> Option<Vec<Side>> {

@@ -42,7 +42,7 @@ fn engine_report(trace: Robj) -> Robj {
 fn engine_advice(trace: Robj) -> Robj {
     with_trace(&trace, |trace| {
         let subjects = 0..trace.about.subjects.len();
-        let advice = Vec::from_iter(subjects.flat_map(|subject| analysis::advice(trace, subject)));
+        let advice: Vec<_> = subjects.flat_map(|subject| analysis::advice(trace, subject)).collect();
         let columns = list!(
             cause = column(&advice, |advice| advice.cause),
             saving_us = column(&advice, |advice| advice.saving_us),

@@ -53,8 +53,8 @@ pub fn strings(texts: &[&str]) -> Result<Robj> {
     let vector = allocate(Rtype::Strings, texts.len())?;
     for (index, part) in texts.chunks(STRETCH).enumerate() {
         interrupt::check()?;
-        let part =
-            Vec::from_iter(part.iter().map(|text| Text { start: text.as_ptr(), len: text.len() as c_int }));
+        let part: Vec<_> =
+            part.iter().map(|text| Text { start: text.as_ptr(), len: text.len() as c_int }).collect();
         // SAFETY: the vector is protected, and has these elements.
         holding(|| unsafe {
             !vulkonnx_set_texts(vector.get().cast(), index * STRETCH, part.as_ptr(), part.len())

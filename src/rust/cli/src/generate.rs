@@ -125,15 +125,15 @@ impl Generate {
         let choices = Choices::new(generator, parts.tokenizer, &self.choices, is_chat)?;
         let max_tokens =
             if self.choices.is_empty() { self.max_tokens as usize } else { choices.max_tokens() };
-        let lengths = Vec::from_iter(prompts.iter().map(Vec::len));
+        let lengths: Vec<_> = prompts.iter().map(Vec::len).collect();
         let mut random = self.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        let seeds = Vec::from_iter(prompts.iter().map(|_| random.u64(..)));
+        let seeds: Vec<_> = prompts.iter().map(|_| random.u64(..)).collect();
 
         let mut answers = vec![String::new(); prompts.len()];
         for batch in generator.batches(&lengths, max_tokens, self.batch_size.map(usize::from)) {
-            let prompts = Vec::from_iter(batch.iter().map(|&place| prompts[place].clone()));
+            let prompts: Vec<_> = batch.iter().map(|&place| prompts[place].clone()).collect();
             let texts = if self.choices.is_empty() {
-                let seeds = Vec::from_iter(batch.iter().map(|&place| seeds[place]));
+                let seeds: Vec<_> = batch.iter().map(|&place| seeds[place]).collect();
                 self.write(generator, parts, prompts, &seeds)?
             } else {
                 let places = choices.choose(generator, parts, &prompts)?;

@@ -59,7 +59,7 @@ fn print_model(model: &Model) {
 
 fn print_shaders(session: Session, values: Vec<(String, Nested)>) -> Result<()> {
     for shader in session.shader_statistics(values)? {
-        let counts = Vec::from_iter(shader.counts.iter().map(|(name, count)| format!("{name}={count}")));
+        let counts: Vec<_> = shader.counts.iter().map(|(name, count)| format!("{name}={count}")).collect();
         println!("shader {}: {}", shader.variant, counts.join(", "));
     }
     Ok(())

@@ -122,36 +122,57 @@ impl Choices {
         for spelling in &branch.spellings {
             groups.entry(spelling.tokens.get(branch.depth).copied()).or_default().push(spelling);
         }
-        let sums = logits.iter().map(|row| log_sum(row)).collect::<Result<Vec<_>>>()?;
-        let log_probability = |row: usize, token: u32| {
-            logits[row].get(token as usize).map_or(f64::NEG_INFINITY, |&logit| f64::from(logit) - sums[row])
+        let next = NextToken::new(logits)?;
+        let scores_with = |log_probability: &dyn Fn(usize) -> f64| -> Vec<f64> {
+            branch.scores.iter().enumerate().map(|(row, score)| score + log_probability(row)).collect()
         };
-        let scores_with = |next: &dyn Fn(usize) -> f64| -> Vec<f64> {
-            branch.scores.iter().enumerate().map(|(row, score)| score + next(row)).collect()
-        };
-        let share = |row: usize, tokens: &[u32]| {
-            tokens.iter().map(|&token| log_probability(row, token).exp()).sum::<f64>()
-        };
-
         if let Some(ended) = groups.remove(&None) {
             let onward: Vec<u32> = groups.keys().flatten().copied().collect();
-            let ends = |row| {
-                if self.end_tokens.is_empty() {
-                    1.0 - share(row, &onward)
-                } else {
-                    share(row, &self.end_tokens)
-                }
-            };
-            improve(best, &scores_with(&|row| ends(row).max(0.0).ln()), ended[0].choice);
+            improve(best, &scores_with(&|row| self.chance_of_end(&next, row, &onward).ln()), ended[0].choice);
         }
-        let longer = |(token, spellings): (Option<u32>, Vec<&'a Spelling>)| {
-            let token = token?;
-            let scores = scores_with(&|row| log_probability(row, token));
-            Some(Branch { spellings, depth: branch.depth + 1, scores, sequences: branch.sequences.clone() })
-        };
-        let mut branches: Vec<Branch> = groups.into_iter().filter_map(longer).collect();
+        let mut branches = Vec::new();
+        for (token, spellings) in groups {
+            let Some(token) = token else { continue };
+            let scores = scores_with(&|row| next.log_probability(row, token));
+            branches.push(Branch {
+                spellings,
+                depth: branch.depth + 1,
+                scores,
+                sequences: branch.sequences.clone(),
+            });
+        }
         branches.sort_by(|a, b| a.scores.iter().sum::<f64>().total_cmp(&b.scores.iter().sum()));
         Ok(branches)
+    }
+
+    /// Without end tokens, an answer ends with any token but those that go `onward` to a longer choice.
+    fn chance_of_end(&self, next: &NextToken, row: usize, onward: &[u32]) -> f64 {
+        let chance = match self.end_tokens.is_empty() {
+            true => 1.0 - next.chance_of_any(row, onward),
+            false => next.chance_of_any(row, &self.end_tokens),
+        };
+        chance.max(0.0)
+    }
+}
+
+/// The distribution of each row's next token.
+struct NextToken<'a> {
+    logits: &'a Logits,
+    log_sums: Vec<f64>,
+}
+
+impl<'a> NextToken<'a> {
+    fn new(logits: &'a Logits) -> Result<Self> {
+        Ok(Self { logits, log_sums: logits.iter().map(|row| log_sum(row)).collect::<Result<_>>()? })
+    }
+
+    fn log_probability(&self, row: usize, token: u32) -> f64 {
+        let logit = self.logits[row].get(token as usize);
+        logit.map_or(f64::NEG_INFINITY, |&logit| f64::from(logit) - self.log_sums[row])
+    }
+
+    fn chance_of_any(&self, row: usize, tokens: &[u32]) -> f64 {
+        tokens.iter().map(|&token| self.log_probability(row, token).exp()).sum()
     }
 }
 

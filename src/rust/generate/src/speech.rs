@@ -160,10 +160,10 @@ impl Transcriber {
         let rows = vec![&self.generator.settings.decoder_prompt[..1]; batch.len()];
         let (_, logits) =
             Sequences::after(&self.generator.ports, parts.decoder, Some(encoded.clone()), &rows)?;
-        let languages = Vec::from_iter(self.speech.languages.values().copied());
+        let languages: Vec<_> = self.speech.languages.values().copied().collect();
         for (recording, logits) in batch.iter_mut().zip(logits) {
             let logit = |&token: &u32| logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
-            let best = likeliest(&Vec::from_iter(languages.iter().map(logit)))?;
+            let best = likeliest(&languages.iter().map(logit).collect::<Vec<_>>())?;
             recording.language.get_or_insert(languages[best as usize]);
         }
         Ok(())
@@ -190,7 +190,7 @@ impl Transcriber {
         is_timed: bool,
     ) -> Result<Vec<Vec<u32>>> {
         let end = self.speech.timestamps.end_token;
-        let rows = Vec::from_iter(prompts.iter().map(Vec::as_slice));
+        let rows: Vec<_> = prompts.iter().map(Vec::as_slice).collect();
         let (mut sequences, mut logits) =
             Sequences::after(&self.generator.ports, parts.decoder, Some(encoded), &rows)?;
         let mut written = vec![Vec::new(); prompts.len()];
@@ -208,8 +208,11 @@ impl Transcriber {
             if length >= self.speech.context || latest.iter().all(|&token| token == Some(end)) {
                 break;
             }
-            logits =
-                sequences.push(&self.generator, parts, &Vec::from_iter(latest.iter().flatten().copied()))?;
+            logits = sequences.push(
+                &self.generator,
+                parts,
+                &latest.iter().flatten().copied().collect::<Vec<_>>(),
+            )?;
         }
         Ok(written)
     }
@@ -233,7 +236,7 @@ impl SpeechSettings {
         if token.is_some() || self.languages.is_empty() && code.eq_ignore_ascii_case("en") {
             return Ok(token);
         }
-        let codes = Vec::from_iter(self.languages.keys().map(|name| name.trim_matches(['<', '|', '>'])));
+        let codes: Vec<_> = self.languages.keys().map(|name| name.trim_matches(['<', '|', '>'])).collect();
         let codes = if codes.is_empty() { "en".into() } else { codes.join(", ") };
         Err(error!(Input, "the model has no language `{code}`").hint(format!("Its codes are: {codes}.")))
     }

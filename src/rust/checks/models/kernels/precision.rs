@@ -9,12 +9,12 @@ use crate::variants::{as_gpu, has_variant};
 
 const INF: f64 = f64::INFINITY;
 
-fn halves(values: &[f64]) -> Tensor {
+fn f16s(values: &[f64]) -> Tensor {
     tensor(DType::F16, &[values.len()], values.iter().copied())
 }
 
 fn squared(x: &[f64]) -> Sketch {
-    Sketch::new(21).input("x", halves(x)).node("Mul", &["x", "x"], &["square"], &[])
+    Sketch::new(21).input("x", f16s(x)).node("Mul", &["x", "x"], &["square"], &[])
 }
 
 #[test]
@@ -25,21 +25,21 @@ fn a_spelled_out_norm_or_softmax_of_halves_does_not_overflow() {
         .node("Div", &["x", "root"], &["y"], &[])
         .output("y")
         .output("square")
-        .expect(&[halves(&[1.0, -1.0]), halves(&[INF, INF])]);
+        .expect(&[f16s(&[1.0, -1.0]), f16s(&[INF, INF])]);
     Sketch::new(21)
-        .input("x", halves(&[20.0, 20.0]))
+        .input("x", f16s(&[20.0, 20.0]))
         .node("Exp", &["x"], &["powers"], &[])
         .node("ReduceSum", &["powers"], &["total"], &[])
         .node("Div", &["powers", "total"], &["y"], &[])
         .output("y")
-        .expect(&[halves(&[0.5, 0.5])]);
+        .expect(&[f16s(&[0.5, 0.5])]);
 }
 
 /// 101 squared is 10,201, and the nearest float16 is 10,200.
 #[test]
 fn a_cast_and_every_output_round_halves() {
     let squares = || squared(&[101.0, 300.0]);
-    let rounded = halves(&[10_200.0, INF]);
+    let rounded = f16s(&[10_200.0, INF]);
     squares()
         .node("Cast", &["square"], &["same"], &[("to", Int(DType::F16 as i64))])
         .node("Cast", &["same"], &["y"], &[("to", Int(DType::F32 as i64))])
@@ -51,7 +51,7 @@ fn a_cast_and_every_output_round_halves() {
     squares()
         .node("Concat", &["x", "square"], &["y"], &[("axis", Int(0))])
         .output("y")
-        .expect(&[halves(&[101.0, 300.0, 10_200.0, INF])]);
+        .expect(&[f16s(&[101.0, 300.0, 10_200.0, INF])]);
 }
 
 /// Adding 1.5 times the first power of two that has no fraction rounds to a whole number.

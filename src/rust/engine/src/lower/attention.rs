@@ -25,7 +25,7 @@ impl Builder<'_> {
         let draft = RefCell::new(Draft::default());
         let product = Term::new(&draft, Op::Result, DType::F32);
         let term = |(index, mask): (usize, &Value)| Term::new(&draft, Op::Operand(index), mask.dtype());
-        let root = score(product, &Vec::from_iter(masks.iter().enumerate().map(term))).reg;
+        let root = score(product, &masks.iter().enumerate().map(term).collect::<Vec<_>>()).reg;
         let Draft { expr, error } = draft.into_inner();
         error.map_or(Ok(()), Err)?;
 
@@ -39,7 +39,7 @@ impl Builder<'_> {
 
         let prim =
             Prim::Attention { score: expr.finish(root), blind: Blind::Zero, has_spans: spans.is_some() };
-        let inputs = Vec::from_iter(sides.into_iter().chain(masks).chain(spans.into_iter().flatten()));
+        let inputs: Vec<_> = sides.into_iter().chain(masks).chain(spans.into_iter().flatten()).collect();
         let step = plain_step(prim, &inputs, output.clone());
         if !self.runner.has_kernel(&step) {
             return Ok(None);

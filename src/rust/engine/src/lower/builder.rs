@@ -188,7 +188,9 @@ impl<'a> Builder<'a> {
 
     fn track(&mut self, view: View) -> Value {
         let alive = Arc::new(());
-        self.buffers.extend(view.buffer().map(|buffer| (buffer, Arc::downgrade(&alive))));
+        if let Some(buffer) = view.buffer() {
+            self.buffers.push((buffer, Arc::downgrade(&alive)));
+        }
         Value { view, alive: Some(alive), unrounded: false }
     }
 

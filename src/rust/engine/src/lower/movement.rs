@@ -50,11 +50,11 @@ impl Builder<'_> {
         }
     }
 
-    /// A new tensor from parts, each broadcast into a region of `whole`, which has no gaps. Together the
-    /// regions cover it, and a later one may overwrite an earlier one.
+    /// A new tensor from parts, each broadcast into a place in `whole`, which has no gaps. Together the
+    /// places cover it, and a later one may overwrite an earlier one.
     pub fn assemble(&mut self, whole: Layout, parts: &[(Value, Layout)]) -> Result<Value> {
         let whole = self.allocate(parts[0].0.dtype(), whole)?;
-        let steps = parts.iter().map(|(part, region)| copy_step(part, whole.with_layout(region.clone())));
+        let steps = parts.iter().map(|(part, place)| copy_step(part, whole.with_layout(place.clone())));
         let steps = steps.collect::<Result<_>>()?;
         self.emit(whole, steps, parts.iter().any(|(part, _)| part.unrounded))
     }
@@ -80,23 +80,16 @@ impl Builder<'_> {
             return self.reshape(&stacked, &shape);
         }
 
-        let keeps_order =
-            |part: &&Value| !part.is_constant() && !part.layout().is_broadcast() && !part.layout().is_dense();
-        // The order of a slice counts only if a whole tensor among the parts has it too.
-        let is_whole_in = |order: &[usize]| {
-            parts.iter().any(|part| part.view.covers_buffer() && part.layout().order()[..] == *order)
-        };
-        let whole = match parts.iter().find(keeps_order).map(|part| part.layout().order()) {
-            Some(order) if is_whole_in(&order) => Layout::packed(&shape, order.into_iter()),
-            _ => Layout::dense(&shape),
-        };
+        let whole = joined_layout(parts, &shape);
         checked_len(&shape)?;
-        let regions = parts.iter().scan(0, |start, part| {
+        let mut placed = Vec::with_capacity(parts.len());
+        let mut start = 0;
+        for part in parts {
             let len = part.shape()[axis];
-            *start += len;
-            Some((part.clone(), whole.slice(axis, *start - len, len, 1)))
-        });
-        self.assemble(whole.clone(), &regions.collect::<Vec<_>>())
+            placed.push((part.clone(), whole.slice(axis, start, len, 1)));
+            start += len;
+        }
+        self.assemble(whole, &placed)
     }
 
     /// `data[outer.., indices[0], indices[1], ..]`. The indices choose along the last axes of `data`, and they
@@ -168,4 +161,17 @@ fn indexing(data: &Layout, shape: &[usize], indices: &[Value]) -> Result<(Layout
         bail!(Model, "data of shape {} does not fit indexing of shape {}", show(&data.shape), show(shape));
     };
     Ok((layout, indices.iter().map(|index| index.broadcast_to(shape)).collect::<Result<_>>()?))
+}
+
+/// A concatenation lies in memory as its parts do. The order of a slice counts only if a whole tensor among the parts
+/// has it too.
+fn joined_layout(parts: &[Value], shape: &[usize]) -> Layout {
+    let is_permuted =
+        |part: &&Value| !part.is_constant() && !part.layout().is_broadcast() && !part.layout().is_dense();
+    if let Some(order) = parts.iter().find(is_permuted).map(|part| part.layout().order())
+        && parts.iter().any(|part| part.view.covers_buffer() && part.layout().order() == order)
+    {
+        return Layout::packed(shape, order.into_iter());
+    }
+    Layout::dense(shape)
 }

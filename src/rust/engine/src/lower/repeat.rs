@@ -179,21 +179,10 @@ impl Builder<'_> {
         outline: &Loop,
         body: impl FnOnce(&mut Self, TurnStart) -> Result<Option<TurnEnd>>,
     ) -> Result<Option<(LoopPorts, Ends)>> {
-        let number = self.new_port(DType::I64, &[])?;
-        self.open_body().number = Some(number.clone());
-        let carried = outline.carried.iter().map(|x| self.new_port(x.dtype(), x.shape()));
-        let carried: Vec<Value> = carried.collect::<Result<_>>()?;
-        let slices = outline.scanned.iter().map(|x| self.new_port(x.dtype(), &x.shape()[1..]));
-        let slices: Vec<Value> = slices.collect::<Result<_>>()?;
-        let mut fed =
-            Vec::from_iter(number.view.buffer().map(|port| (port, Feed::Number(outline.first_turn))));
-        for (slice, whole) in slices.iter().zip(outline.scanned) {
-            fed.extend(slice.view.buffer().map(|port| (port, Feed::Slices(whole.view.clone()))));
-        }
-
-        let Some(end) = body(self, TurnStart { number, carried: carried.clone(), slices })? else {
-            return Ok(None);
-        };
+        let start = self.new_turn(outline)?;
+        let fed = feeds(&start, outline);
+        let carried = start.carried.clone();
+        let Some(end) = body(self, start)? else { return Ok(None) };
         let is_alike = |(a, b): (&Value, &Value)| a.dtype() == b.dtype() && a.shape() == b.shape();
         if !carried.iter().zip(&end.carried).all(is_alike) {
             return Ok(None);
@@ -218,6 +207,16 @@ impl Builder<'_> {
         Ok(Some((ports, Ends { carried, stacked })))
     }
 
+    /// Values that stand for those of any turn.
+    fn new_turn(&mut self, outline: &Loop) -> Result<TurnStart> {
+        let number = self.new_port(DType::I64, &[])?;
+        self.open_body().number = Some(number.clone());
+        let carried = outline.carried.iter().map(|x| self.new_port(x.dtype(), x.shape()));
+        let carried = carried.collect::<Result<_>>()?;
+        let slices = outline.scanned.iter().map(|x| self.new_port(x.dtype(), &x.shape()[1..]));
+        Ok(TurnStart { number, carried, slices: slices.collect::<Result<_>>()? })
+    }
+
     /// Returns whether the loop may both go on and end.
     fn write_condition(&mut self, condition: Option<&Value>, ports: &mut LoopPorts) -> Result<bool> {
         let Some(condition) = condition else { return Ok(true) };
@@ -225,7 +224,9 @@ impl Builder<'_> {
             return Ok(ports.most_turns < ENDLESS && self.read(condition)?.get(0).is_true());
         }
         let flag = self.cast(condition, DType::Bool)?;
-        ports.drained.extend(self.write_port(&flag)?.map(|port| (port, Drain::Condition)));
+        if let Some(port) = self.write_port(&flag)? {
+            ports.drained.push((port, Drain::Condition));
+        }
         Ok(true)
     }
 
@@ -234,7 +235,9 @@ impl Builder<'_> {
         let port = self.write_port(slice)?;
         let id = self.next_id;
         self.next_id += 1;
-        ports.drained.extend(port.map(|port| (port, Drain::Stack(id))));
+        if let Some(port) = port {
+            ports.drained.push((port, Drain::Stack(id)));
+        }
         Ok((id, slice.clone()))
     }
 
@@ -251,6 +254,20 @@ impl Builder<'_> {
         };
         Ok(LoopEnd { carried, stacked: ends.stacked.into_iter().map(stack).collect::<Result<_>>()? })
     }
+}
+
+/// What the host writes before each turn.
+fn feeds(start: &TurnStart, outline: &Loop) -> Vec<(Buffer, Feed)> {
+    let mut fed = Vec::new();
+    if let Some(port) = start.number.view.buffer() {
+        fed.push((port, Feed::Number(outline.first_turn)));
+    }
+    for (slice, whole) in start.slices.iter().zip(outline.scanned) {
+        if let Some(port) = slice.view.buffer() {
+            fed.push((port, Feed::Slices(whole.view.clone())));
+        }
+    }
+    fed
 }
 
 /// What a loop leaves, as its body saw it.

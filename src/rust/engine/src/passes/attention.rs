@@ -11,7 +11,7 @@ pub fn fuse_attention(mut program: Program, can_run: impl Fn(&Step) -> bool) -> 
     if program.steps.iter().any(|step| step.prim == Prim::Rows(RowOp::Softmax)) {
         let origins = Origins::new(&program);
         let fused = |(at, step)| Some((at, as_attention(step, &origins).filter(&can_run)?));
-        for (at, attention) in Vec::from_iter(program.steps.iter().enumerate().filter_map(fused)) {
+        for (at, attention) in program.steps.iter().enumerate().filter_map(fused).collect::<Vec<_>>() {
             program.steps[at] = attention;
         }
         program = prune(program);

@@ -10,8 +10,8 @@ pub fn stop_at_cache_ends(program: &mut Program, ends: &[(Buffer, View)]) -> cra
     let source = Source::Constant(Tensor::zeros(DType::I32, &[])?);
     let start = View { source, layout: Layout::dense(&[]), dtype: DType::I32 };
     for step in &mut program.steps {
-        let caches =
-            Vec::from_iter(step.reads().enumerate().filter_map(|(index, view)| Some((index, end_of(view)?))));
+        let caches: Vec<_> =
+            step.reads().enumerate().filter_map(|(index, view)| Some((index, end_of(view)?))).collect();
         match (&step.prim, &caches[..]) {
             (_, []) | (Prim::Attention { has_spans: true, .. }, [(1, _), (2, _)]) => {}
             (Prim::Attention { .. }, [(1, end), (2, _)]) => add_spans(step, [&start, end]),

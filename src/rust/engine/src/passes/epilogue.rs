@@ -17,7 +17,7 @@ type Place = SmallVec<[Step; 1]>;
 pub fn fuse_epilogues(program: Program) -> Program {
     let usage = Usage::of(&program);
     let count = program.steps.len();
-    // The longest chain of steps that leads to each buffer.
+    // The longest path of steps that leads to each buffer.
     let mut depths = FxHashMap::<Buffer, usize>::with_capacity_and_hasher(count, FxBuildHasher);
     // What has become of each step so far. Producers move to their reader's place, where its operands exist.
     let mut places: Vec<Place> = Vec::with_capacity(count);

@@ -199,7 +199,7 @@ fn matrix_of_weights(step: &Step) -> Option<&Tensor> {
 
 /// The bytes that each of a product's weights takes less than a float32.
 fn spared_a_weight(weights: &Tensor) -> f64 {
-    let width = |tensor: &Tensor| tensor.known_storage().map_or(4, FloatFormat::bytes) as f64;
+    let width = |tensor: &Tensor| tensor.known_float_format().map_or(4, FloatFormat::bytes) as f64;
     match weights.quantized() {
         Some(matrix) => 4.0 - matrix.bits as f64 / 8.0 - width(&matrix.scales) / matrix.block as f64,
         None => 4.0 - width(weights),

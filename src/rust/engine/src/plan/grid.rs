@@ -17,31 +17,15 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// The inputs of products and pools do not move with the output, and get strides of 0 here.
     pub fn new(step: &Step) -> Self {
-        let shape =
-            if let Prim::Scatter(_) = step.prim { step.inputs[0].shape() } else { step.output.shape() };
-        let outer = |view: &View| view.layout.axes(0..shape.len().min(view.layout.rank()));
-        let mut layouts: Vec<Layout> = step.views().map(outer).collect();
-        let is_free = matches!(step.prim, Prim::Map | Prim::Reduce(_) | Prim::Gather);
-        let has_windows = matches!(step.prim, Prim::Conv(_) | Prim::RegionConv(_) | Prim::Pool(..));
-        if has_windows
-            || matches!(step.prim, Prim::MatMul | Prim::NormedMatMul { .. } | Prim::Attention { .. })
-        {
-            let still = Layout { shape: shape.into(), strides: smallvec![0; shape.len()], offset: 0 };
-            layouts[..step.inputs.len()].fill(still);
-        }
-        if is_free {
-            // Nothing ties these primitives to an order, so they follow the memory that they touch most.
-            let order = layouts[if let Prim::Reduce(_) = step.prim { 0 } else { layouts.len() - 1 }].order();
-            layouts.iter_mut().for_each(|layout| *layout = layout.permute(&order));
-            coalesce(&mut layouts);
-        }
-
+        let mut layouts = walked_layouts(step);
         let columns = layouts[0].shape.last().copied().unwrap_or(1);
-        let take_column =
-            |layout: &mut Layout| layout.shape.pop().and(layout.strides.pop()).filter(|_| columns > 1);
-        let column_strides = layouts.iter_mut().map(|layout| take_column(layout).unwrap_or(1)).collect();
+        let mut column_strides = Vec::with_capacity(layouts.len());
+        for layout in &mut layouts {
+            layout.shape.pop();
+            let stride = layout.strides.pop().unwrap_or(1);
+            column_strides.push(if columns > 1 { stride } else { 1 });
+        }
         coalesce(&mut layouts);
         if layouts[0].rank() == 0 {
             layouts.iter_mut().for_each(|layout| *layout = layout.insert_axis(0, 1, 0));
@@ -53,6 +37,40 @@ impl Grid {
     pub fn offset(&self, view: usize, row: usize, column: usize) -> isize {
         self.row_layouts[view].offset_of(row) + column as isize * self.column_strides[view]
     }
+}
+
+/// For each view, how it moves as a kernel goes through the step's results.
+fn walked_layouts(step: &Step) -> Vec<Layout> {
+    let shape = if let Prim::Scatter(_) = step.prim { step.inputs[0].shape() } else { step.output.shape() };
+    let outer = |view: &View| view.layout.axes(0..shape.len().min(view.layout.rank()));
+    let mut layouts: Vec<Layout> = step.views().map(outer).collect();
+    match step.prim {
+        // Their inputs do not move with the output.
+        Prim::Conv(_)
+        | Prim::RegionConv(_)
+        | Prim::Pool(..)
+        | Prim::MatMul
+        | Prim::NormedMatMul { .. }
+        | Prim::Attention { .. } => {
+            let still = Layout { shape: shape.into(), strides: smallvec![0; shape.len()], offset: 0 };
+            layouts[..step.inputs.len()].fill(still);
+        }
+        // Nothing ties these to an order, so they follow the memory that they touch most.
+        Prim::Reduce(_) => follow(&mut layouts, 0),
+        Prim::Map | Prim::Gather => {
+            let output = layouts.len() - 1;
+            follow(&mut layouts, output);
+        }
+        _ => {}
+    }
+    layouts
+}
+
+/// Puts the axes of all layouts in the order that they have in the memory of one, and merges those that can be.
+fn follow(layouts: &mut [Layout], leader: usize) {
+    let order = layouts[leader].order();
+    layouts.iter_mut().for_each(|layout| *layout = layout.permute(&order));
+    coalesce(layouts);
 }
 
 /// The axes of a view after the first `outer`, merged, from offset 0. There is always one at least.

@@ -81,7 +81,7 @@ impl Plan {
         let appends = steps.iter().filter(|step| matches!(step.prim, Prim::Append { .. }));
         let written =
             |step: &Step| step.inputs.get(2).and_then(View::buffer).into_iter().chain([step.target()]);
-        let caches = Vec::from_iter(appends.flat_map(written));
+        let caches: Vec<_> = appends.flat_map(written).collect();
         imports.retain(|buffer| !caches.contains(buffer));
         exports.retain(|buffer| !caches.contains(buffer));
         Self { steps, waves, imports, exports, caches }

@@ -3,20 +3,18 @@
 mod bench;
 
 pub use bench::{Benchmark, Measurement};
-use prost::Message;
 
 use crate::Result;
 use crate::onnx::proto::attribute_proto::AttributeType;
-use crate::onnx::proto::{
-    AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto,
-};
+use crate::onnx::proto::{AttributeProto, NodeProto};
 pub use crate::program::Pass;
+pub use crate::session::one_node::OUTPUT;
+use crate::session::one_node::one_node;
 use crate::session::{Options, Session};
 use crate::tensor::{Nested, Tensor};
 
 /// The node's inputs. The first two are `x` and `w`, `grad` and `w`, or `x` and `grad`.
 pub const INPUTS: [&str; 5] = ["first", "second", "region_in", "region_out", "bias"];
-pub const OUTPUT: &str = "result";
 
 /// Conv's attributes, for the rows and the columns.
 #[derive(Clone, Debug)]
@@ -73,21 +71,4 @@ impl RegionConv {
         let given = INPUTS.into_iter().zip(operands).filter_map(|(name, x)| Some((name.into(), x?.into())));
         Ok((one_node(node, options)?, given.collect()))
     }
-}
-
-/// A model whose inputs are the node's, of any type and shape, and whose output is [`OUTPUT`].
-pub(crate) fn one_node(node: NodeProto, options: Options) -> Result<Session> {
-    let port = |name: &str| ValueInfoProto { name: Some(name.into()), ..Default::default() };
-    let model = ModelProto {
-        ir_version: Some(10),
-        opset_import: vec![OperatorSetIdProto { domain: node.domain.clone(), version: Some(1) }],
-        graph: Some(GraphProto {
-            input: node.input.iter().filter(|name| !name.is_empty()).map(|name| port(name)).collect(),
-            output: vec![port(OUTPUT)],
-            node: vec![NodeProto { output: vec![OUTPUT.into()], ..node }],
-            ..Default::default()
-        }),
-        ..Default::default()
-    };
-    Session::new(crate::onnx::load_bytes(model.encode_to_vec())?, options)
 }

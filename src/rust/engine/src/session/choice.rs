@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use vulkan::{DeviceInfo, DeviceKind};
 
+use super::one_node::one_node;
 use super::{Device, Options, Request};
 use crate::gpu::{self, CacheFile};
 use crate::onnx::proto::NodeProto;
 use crate::tensor::{DType, Nested, Tensor};
 use crate::threads::default_threads;
-use crate::{Error, Result, error, interrupt, region};
+use crate::{Error, Result, error, interrupt};
 
 /// A network has small steps that a GPU is worse at, so on one large product it must lead by this much.
 const LEAD: f64 = 1.2;
@@ -39,7 +40,7 @@ impl Choice {
 
     /// The best of the rows of [`gpu::devices`] that opens and is worth taking.
     pub fn among(devices: &[DeviceInfo], threads: usize) -> Result<Self> {
-        let mut gpus = Vec::from_iter((1..).zip(devices).filter(|(_, info)| !info.is_software()));
+        let mut gpus: Vec<_> = (1..).zip(devices).filter(|(_, info)| !info.is_software()).collect();
         gpus.sort_by_key(|(_, info)| info.rank());
         let mut first_refusal = None;
         for (row, info) in gpus {
@@ -103,11 +104,11 @@ fn speeds(row: usize, info: &DeviceInfo) -> Result<[f64; 2]> {
 fn gflops(device: Device) -> Result<f64> {
     let input = vec!["left".to_owned(), "right".to_owned()];
     let node = NodeProto { op_type: Some("MatMul".into()), input: input.clone(), ..Default::default() };
-    let mut session = region::one_node(node, Options { device, threads: 1, ..Options::default() })?;
+    let mut session = one_node(node, Options { device, threads: 1, ..Options::default() })?;
     let mut best: f64 = 0.0;
     for side in SIDES {
         let matrix = Nested::from(Tensor::zeros(DType::F32, &[side, side])?);
-        let inputs = Vec::from_iter(input.iter().map(|name| (name.clone(), matrix.clone())));
+        let inputs: Vec<_> = input.iter().map(|name| (name.clone(), matrix.clone())).collect();
         let mut timed = || -> Result<Duration> {
             let start = Instant::now();
             session.run(inputs.clone(), &Request::default())?;

@@ -3,6 +3,7 @@
 mod backends;
 mod caches;
 mod choice;
+pub(crate) mod one_node;
 mod options;
 mod overlap;
 mod placement;
@@ -173,7 +174,7 @@ impl Session {
             Some(names) => names.clone(),
             None => self.model.graph.outputs.iter().map(|port| port.name.clone()).collect(),
         };
-        let outputs = Vec::from_iter(names.into_iter().zip(outputs));
+        let outputs: Vec<_> = names.into_iter().zip(outputs).collect();
         // One may be the same value as another that is kept.
         if !request.keep.is_empty() && self.has_equal_outputs {
             for (_, value) in outputs.iter().filter(|(name, _)| !request.keep.contains(name)) {
@@ -273,7 +274,7 @@ impl Session {
             if caches.is_none() && way != Way::Plain {
                 continue;
             }
-            let taken = Vec::from_iter(caches.iter().flat_map(RunCaches::lowered).map(|input| input.0));
+            let taken: Vec<_> = caches.iter().flat_map(RunCaches::lowered).map(|input| input.0).collect();
             let call = Call {
                 graph: &self.model.graph,
                 folded: &self.folded,

@@ -278,8 +278,10 @@ impl Progress<'_> {
                 Stage::Cache(opening) => Some((opening.buffer, opening.total.clone())),
                 _ => None,
             };
-            if !passes::stop_at_cache_ends(&mut program, &Vec::from_iter(self.stages.iter().filter_map(end)))?
-            {
+            if !passes::stop_at_cache_ends(
+                &mut program,
+                &self.stages.iter().filter_map(end).collect::<Vec<_>>(),
+            )? {
                 return Err(unsuited());
             }
         }

@@ -74,7 +74,7 @@ struct Data {
     remote: Option<Arc<dyn Remote>>,
     stored: Option<Box<Stored>>,
     quantized: Option<Box<Quantized>>,
-    storage: OnceLock<FloatFormat>,
+    float_format: OnceLock<FloatFormat>,
 }
 
 /// Numbers that lie on a device, or in a cache.
@@ -185,17 +185,17 @@ impl Tensor {
     }
 
     /// The narrowest format that holds its floats exactly. They are read once to find it.
-    pub fn storage(&self) -> Result<FloatFormat> {
-        if let Some(&known) = self.data.storage.get() {
+    pub fn float_format(&self) -> Result<FloatFormat> {
+        if let Some(&known) = self.data.float_format.get() {
             return Ok(known);
         }
         let found = self.with_elements(FloatFormat::of)?;
-        Ok(*self.data.storage.get_or_init(|| found))
+        Ok(*self.data.float_format.get_or_init(|| found))
     }
 
-    /// What `storage` has found, if a back end has asked.
-    pub fn known_storage(&self) -> Option<FloatFormat> {
-        self.data.storage.get().copied()
+    /// What `float_format` has found, if a back end has asked.
+    pub fn known_float_format(&self) -> Option<FloatFormat> {
+        self.data.float_format.get().copied()
     }
 
     /// Lets `read` see the elements in their compute type, and keeps no copy of them.

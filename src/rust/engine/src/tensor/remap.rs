@@ -39,17 +39,15 @@ impl Remap {
         }
         pieces.reverse();
 
-        // The mapping is linear only while no index of the walk carries into its neighbour.
         let origin: Axes<isize> =
             cover.moving_axes().map(|(size, stride)| view.offset / stride % size as isize).collect();
-        for (axis, &start) in origin.iter().enumerate() {
-            let reaches =
-                pieces.iter().filter(|p| p.axis == Some(axis)).map(|p| (p.size as isize - 1) * p.step);
-            let (low, high) =
-                reaches.fold((start, start), |(low, high), r| (low + r.min(0), high + r.max(0)));
-            if low < 0 || high >= cover.shape[axis] as isize {
-                return None;
-            }
+        // The mapping is linear only while no index of the walk carries into its neighbour.
+        if !origin
+            .iter()
+            .enumerate()
+            .all(|(axis, &start)| stays_within(&pieces, axis, start, cover.shape[axis]))
+        {
+            return None;
         }
 
         let shape: Axes = pieces.iter().map(|piece| piece.size).collect();
@@ -70,6 +68,17 @@ struct Piece {
 }
 
 type Pieces = SmallVec<[Piece; 8]>;
+
+/// Whether the pieces that move along one axis of the walk, from `start`, reach only indices below its `size`.
+fn stays_within(pieces: &[Piece], axis: usize, start: isize, size: usize) -> bool {
+    let (mut low, mut high) = (start, start);
+    for piece in pieces.iter().filter(|piece| piece.axis == Some(axis)) {
+        let reach = (piece.size as isize - 1) * piece.step;
+        low += reach.min(0);
+        high += reach.max(0);
+    }
+    low >= 0 && high < size as isize
+}
 
 /// Appends the pieces of one axis, innermost first.
 fn split_axis(mut size: usize, mut stride: isize, cover: &Layout, pieces: &mut Pieces) -> Option<()> {

@@ -158,15 +158,15 @@ fn widen(dtype: DType, from: &[u8], to: &mut [i32]) {
     fn each<T>(from: impl Iterator<Item = T>, to: &mut [i32], convert: impl Fn(T) -> i32) {
         to.iter_mut().zip(from).for_each(|(to, from)| *to = convert(from));
     }
-    let nibbles = from.iter().flat_map(|&byte| [byte & 15, byte >> 4]);
-    let halves = from.as_chunks().0.iter().copied();
+    let int4s = from.iter().flat_map(|&byte| [byte & 15, byte >> 4]);
+    let pairs = from.as_chunks().0.iter().copied();
     match dtype {
         DType::U8 => each(from.iter(), to, |&byte| byte.into()),
         DType::I8 => each(from.iter(), to, |&byte| (byte as i8).into()),
-        DType::U4 => each(nibbles, to, i32::from),
-        DType::I4 => each(nibbles, to, |nibble| i32::from(nibble ^ 8) - 8),
-        DType::F16 => each(halves, to, Elements::widen_f16),
-        DType::BF16 => each(halves, to, Elements::widen_bf16),
+        DType::U4 => each(int4s, to, i32::from),
+        DType::I4 => each(int4s, to, |code| i32::from(code ^ 8) - 8),
+        DType::F16 => each(pairs, to, Elements::widen_f16),
+        DType::BF16 => each(pairs, to, Elements::widen_bf16),
         _ => bytemuck::cast_slice_mut(to).copy_from_slice(from),
     }
 }

@@ -152,7 +152,7 @@ fn fast_cores() -> Option<usize> {
         return None;
     }
     // SAFETY: the union has no other member.
-    let processors = Vec::from_iter(entries.iter().map(|entry| unsafe { entry.Anonymous.CpuSet }));
+    let processors: Vec<_> = entries.iter().map(|entry| unsafe { entry.Anonymous.CpuSet }).collect();
     let best = processors.iter().map(|processor| processor.EfficiencyClass).max()?;
     let fast = processors.iter().filter(|processor| processor.EfficiencyClass == best);
     Some(std::collections::BTreeSet::from_iter(fast.map(|core| (core.Group, core.CoreIndex))).len())

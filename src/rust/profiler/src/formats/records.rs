@@ -37,12 +37,9 @@ pub fn read<'a>(text: &'a str, take: &mut dyn FnMut(&Record<'a>) -> Result<()>) 
     };
     for (number, line) in (1..).zip(lines(text)) {
         pause(number)?;
-        let is_key =
-            |key: &str| !key.is_empty() && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
         match line.split_once(':').map(|(key, value)| (key.trim_end(), value.trim_start())) {
             Some((key, value)) if is_key(key) => {
-                let ran_on = record.fields.last().is_some_and(|last| last.key == "EndDependencies");
-                if (ran_on && OPENING_KEYS.contains(&key)) || record.get(key).is_some() {
+                if record.ends_before(key) {
                     end(&mut record)?;
                 }
                 engine::ensure!(
@@ -61,7 +58,17 @@ pub fn read<'a>(text: &'a str, take: &mut dyn FnMut(&Record<'a>) -> Result<()>) 
     end(&mut record).map(|()| stray)
 }
 
+fn is_key(key: &str) -> bool {
+    !key.is_empty() && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+}
+
 impl<'a> Record<'a> {
+    /// Whether this key starts another record, though no blank line came first.
+    fn ends_before(&self, key: &str) -> bool {
+        let ran_on = self.fields.last().is_some_and(|last| last.key == "EndDependencies");
+        (ran_on && OPENING_KEYS.contains(&key)) || self.get(key).is_some()
+    }
+
     /// As for StarPU's own tools, the case of a key makes no difference.
     pub fn get(&self, key: &str) -> Option<&Field<'a>> {
         self.fields.iter().find(|field| field.key.eq_ignore_ascii_case(key))

@@ -42,10 +42,10 @@ pub fn describe(info: &StepInfo) -> Step {
     if info.nodes.is_empty() {
         return Step::plain(kind, &info.label);
     }
-    let ops = Vec::from_iter(info.nodes.iter().map(|node| node.op.as_str()));
+    let ops: Vec<_> = info.nodes.iter().map(|node| node.op.as_str()).collect();
     let (lead, op) =
         if ops.len() > 1 && kind == Kind::Compute { lead(&info.label, &ops) } else { (0, ops[0].into()) };
-    let nodes = Vec::from_iter(info.nodes.iter().map(|node| node.name.clone()));
+    let nodes: Vec<_> = info.nodes.iter().map(|node| node.name.clone()).collect();
     Step { kind, name: nodes[lead].clone(), op, label: info.label.clone(), nodes }
 }
 

@@ -98,7 +98,7 @@ impl Routine for Gating {
                 x.mul(factor).mul(logistic(x.mul(slope)))
             }),
             Curve::Normal { slope } => {
-                // As one chain it is too long for the processor to overlap with the next, and takes twice the time.
+                // As one loop it is too long for the processor to overlap with the next, and takes twice the time.
                 let mut room = std::mem::MaybeUninit::<Room>::uninit();
                 let pitch = 4 * columns.next_multiple_of(CHUNK) as isize;
                 let logs = Values { start: room.as_mut_ptr().cast(), pitch, advances: !0 };

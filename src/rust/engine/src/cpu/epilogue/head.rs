@@ -77,7 +77,7 @@ pub struct Destination {
 
 /// Where the sums that are in registers belong. Registers past its rows hold nothing.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct TilePlace {
     pub row: usize,
     pub rows: usize,
     /// Between its rows, in those of the grid.
@@ -169,14 +169,14 @@ impl Finish<'_> {
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
         sums: [[V; VECTORS]; ROWS],
-        block: Block,
+        place: TilePlace,
         output: Rows,
     ) {
         // The usual block fills its registers, and its own code then has no masks and no tests.
-        if block.rows == ROWS && block.last_len == V::LANES {
-            self.store_any(sums, Block { rows: ROWS, last_len: V::LANES, ..block }, output);
+        if place.rows == ROWS && place.last_len == V::LANES {
+            self.store_any(sums, TilePlace { rows: ROWS, last_len: V::LANES, ..place }, output);
         } else {
-            self.store_any(sums, block, output);
+            self.store_any(sums, place, output);
         }
     }
 
@@ -184,11 +184,11 @@ impl Finish<'_> {
     unsafe fn store_any<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
         mut sums: [[V; VECTORS]; ROWS],
-        block: Block,
+        place: TilePlace,
         output: Rows,
     ) {
         if let Some(bias) = self.bias {
-            let bias: [V; VECTORS] = block.load_row(bias.at(0, block.column));
+            let bias: [V; VECTORS] = place.load_row(bias.at(0, place.column));
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
                     sums[row][vector] = sums[row][vector].add(bias[vector]);
@@ -196,7 +196,7 @@ impl Finish<'_> {
             }
         }
         if let Some(factor) = self.factor {
-            let factor: [V; VECTORS] = block.load_row(factor.at(0, block.column));
+            let factor: [V; VECTORS] = place.load_row(factor.at(0, place.column));
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
                     sums[row][vector] = sums[row][vector].mul(factor[vector]);
@@ -204,7 +204,7 @@ impl Finish<'_> {
             }
         }
         if let Some(residual) = self.residual {
-            let residual: [[V; VECTORS]; ROWS] = block.load(residual);
+            let residual: [[V; VECTORS]; ROWS] = place.load(residual);
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
                     sums[row][vector] = sums[row][vector].add(residual[row][vector]);
@@ -212,12 +212,12 @@ impl Finish<'_> {
             }
         }
         self.activation.apply(sums.as_flattened_mut());
-        block.store(&sums, output);
+        place.store(&sums, output);
     }
 }
 
 #[allow(clippy::needless_range_loop, unsafe_op_in_unsafe_fn)]
-impl Block {
+impl TilePlace {
     /// Its part of a view. Rows past the last repeat that.
     ///
     /// # Safety

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::cpu::epilogue::head::{Block, Finish};
+use crate::cpu::epilogue::head::{Finish, TilePlace};
 use crate::cpu::simd::strided::Rows;
 use crate::cpu::simd::{Routine, Simd, Vector, opaque, prefetch, prefetch_near, prefetch_to_write};
 
@@ -255,7 +255,7 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool, const DOTS: boo
                 }
                 Self::ask_for::<V, true>(tile.finish.destination.unwrap_or(tile.output).below(first));
                 let mut sums = match tile.carried {
-                    Some(carried) => Self::block::<V>(tile, first).load(carried),
+                    Some(carried) => Self::place::<V>(tile, first).load(carried),
                     None => [[V::splat(0.0); VECTORS]; ROWS],
                 };
                 let mut left = [std::ptr::null(); ROWS];
@@ -271,11 +271,11 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool, const DOTS: boo
                     }
                     Self::add_run(&mut sums, &left, &mut right, &mut ahead, tile);
                 }
-                let block = Self::block::<V>(tile, opaque(first));
+                let place = Self::place::<V>(tile, opaque(first));
                 if PAIRS {
-                    block.store(&sums, tile.output)
+                    place.store(&sums, tile.output)
                 } else {
-                    tile.finish.store(sums, block, tile.output)
+                    tile.finish.store(sums, place, tile.output)
                 }
                 first += ROWS;
             }
@@ -288,9 +288,9 @@ impl<const ROWS: usize, const VECTORS: usize, const PAIRS: bool, const DOTS: boo
     Multiply<'_, ROWS, VECTORS, PAIRS, DOTS>
 {
     #[inline(always)]
-    fn block<V: Vector>(tile: &Tile, first: usize) -> Block {
+    fn place<V: Vector>(tile: &Tile, first: usize) -> TilePlace {
         let last_len = tile.columns - (VECTORS - 1) * V::LANES;
-        Block { row: first, rows: ROWS.min(tile.rows - first), spacing: 1, column: 0, last_len }
+        TilePlace { row: first, rows: ROWS.min(tile.rows - first), spacing: 1, column: 0, last_len }
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ pub fn bytes(packing: &Packing, matrix: &Quantized) -> usize {
 }
 
 pub fn scale_storage(matrix: &Quantized) -> FloatFormat {
-    matrix.scales.storage().unwrap_or(FloatFormat::F32)
+    matrix.scales.float_format().unwrap_or(FloatFormat::F32)
 }
 
 pub fn pack_codes(packing: &Packing, matrix: &Quantized, pool: &Pool) -> Result<Block> {

@@ -71,7 +71,7 @@ impl Form {
 fn fits_bfloat16(weights: &Tensor) -> bool {
     weights.len() >= 1 << 15
         && weights.quantized().is_none()
-        && weights.storage().is_ok_and(|storage| storage == FloatFormat::BF16)
+        && weights.float_format().is_ok_and(|storage| storage == FloatFormat::BF16)
 }
 
 /// Whether the user allows it, or the model's own numbers are half floats.

@@ -19,8 +19,8 @@ pub fn merge_axes(b: &mut Builder, x: &Value, runs: &[usize], order: &[usize]) -
     if let Some(layout) = x.layout().reshape(&shape) {
         return Ok(x.with_layout(layout));
     }
-    let region = Layout::packed(x.shape(), order.iter().flat_map(|&index| run(index)));
-    b.assemble(Layout::packed(&shape, order.iter().copied()), &[(x.clone(), region)])
+    let place = Layout::packed(x.shape(), order.iter().flat_map(|&index| run(index)));
+    b.assemble(Layout::packed(&shape, order.iter().copied()), &[(x.clone(), place)])
 }
 
 /// The order of the axes in memory, for a result that should lie as `x` does.

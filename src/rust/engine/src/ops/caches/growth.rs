@@ -261,7 +261,8 @@ impl<'a> Growth<'a> {
         let seen = Node { returned: wanted, ..Node::new(node, scope, lowering) };
         let (outputs, _) = lowering.lower_node(b, &seen, visit.operator, false)?;
         if roles.values().any(is_growing) {
-            let roles = Vec::from_iter(node.inputs.iter().map(|id| id.map_or(Role::Steady, |id| roles[&id])));
+            let roles: Vec<_> =
+                node.inputs.iter().map(|id| id.map_or(Role::Steady, |id| roles[&id])).collect();
 
             self.assign_roles(visit, &seen, &roles, &outputs, growing_size).ok_or_else(unsuited)?;
         }
@@ -281,7 +282,10 @@ impl<'a> Growth<'a> {
     ) -> Option<()> {
         let Nested::Tensor(first_output) = &**outputs.first()? else { return None };
         let found = Lowered { node, roles, first_output }.output_roles()?;
-        let is_axis = |from_last| matches!(found[0], Role::Growing { axis, .. } if axis + 1 + from_last == first_output.rank());
+        let is_axis = |from_last| match found[0] {
+            Role::Growing { axis, .. } => axis + 1 + from_last == first_output.rank(),
+            _ => false,
+        };
         for &(place, id) in &visit.outputs {
             self.state.borrow_mut().roles[id.0] = *found.get(place)?;
         }

@@ -243,7 +243,7 @@ impl<'a> Iteration<'a> {
             }
         }
         let rest = |x: &Value| x.slice(0, first as usize, most_turns as usize, 1);
-        let scanned = Vec::from_iter(self.scanned.iter().map(rest));
+        let scanned: Vec<_> = self.scanned.iter().map(rest).collect();
         let outline = Loop { first_turn: first as i64, most_turns, carried: &carried, scanned: &scanned };
         let mut counts = Vec::new();
         let end = b.repeat(&outline, |b, start| self.repeated_turn(b, start, &mut counts))?;

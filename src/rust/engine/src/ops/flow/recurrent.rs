@@ -238,19 +238,18 @@ impl Layer {
         let rows = self.for_each_direction(b, &directions, &self.x)?;
         let rows = b.reshape(&rows, &[count, steps * batch, features])?;
         let inputs = b.matmul(&rows, &own(&self.input_weights).permute(&[0, 2, 1]))?;
+        let adds_bias_later = matches!(self.kind, Kind::Gru { resets_last: true });
         let inputs =
             b.map([&inputs, &input_bias.unsqueeze(1), &bias.unsqueeze(1)], |[x, input_bias, bias]| {
-                if let Kind::Gru { resets_last: true } = self.kind {
-                    x + input_bias
-                } else {
-                    x + input_bias + bias
-                }
+                if adds_bias_later { x + input_bias } else { x + input_bias + bias }
             })?;
 
         let mut initial: Vec<Value> = self.initial.iter().map(|state| own(state).unsqueeze(0)).collect();
         initial.resize(cell.states(), Value::filled(initial[0].dtype(), initial[0].shape(), 0)?);
-        let (parameters, each) =
-            self.peepholes.as_ref().map_or((bias, gates), |peepholes| (own(peepholes), 3));
+        let (parameters, each) = match &self.peepholes {
+            Some(peepholes) => (own(peepholes), 3),
+            None => (bias, gates),
+        };
         let live =
             self.live.as_ref().map(|live| self.for_each_direction(b, &directions, live)).transpose()?;
         let recurrence = Recurrence {

@@ -168,25 +168,14 @@ fn phases_together(
     let channels = [&[groups], &strides[..], &[filters]].concat();
     let all_filters = strides.iter().product::<usize>() * shape[1];
     let w = node.derived(b, 0, &[1], |b| {
-        let mut split = w.layout().clone();
-        for (index, &stride) in strides.iter().enumerate() {
-            // Each phase axis that is inserted moves the taps on by one.
-            let axis = 3 + 2 * index;
-            let phase_stride = split.strides[axis];
-            split = split.slice(axis, (taps[index] - 1) * stride, taps[index], -(stride as isize));
-            split = split.insert_axis(1 + index, stride, phase_stride);
-        }
-        b.reshape(&w.with_layout(split), &[&[all_filters, w.shape()[2]], &taps[..]].concat())
+        let by_phase = w.with_layout(filters_by_phase(w.layout(), &strides, &taps));
+        b.reshape(&by_phase, &[&[all_filters, w.shape()[2]], &taps[..]].concat())
     })?;
-    let window: Vec<WindowAxis> = taps
-        .iter()
-        .map(|&taps| WindowAxis { taps, stride: 1, dilation: 1, before: taps as isize - 1 })
-        .collect();
-    let blocks: Vec<usize> = axes
-        .iter()
-        .zip(&shape[2..])
-        .map(|(axis, size)| (axis.before as usize + size).div_ceil(axis.stride))
-        .collect();
+    let full_window = |&taps: &usize| WindowAxis { taps, stride: 1, dilation: 1, before: taps as isize - 1 };
+    let window: Vec<WindowAxis> = taps.iter().map(full_window).collect();
+    let blocks_along =
+        |(axis, size): (&WindowAxis, &usize)| (axis.before as usize + size).div_ceil(axis.stride);
+    let blocks: Vec<usize> = axes.iter().zip(&shape[2..]).map(blocks_along).collect();
     let mut y = b.conv(node.input(0)?, &w, groups, &window, &blocks)?;
     if let Some(bias) = node.optional(bias_input)? {
         let bias = node.derived(b, 1, &[bias_input], |b| {
@@ -197,10 +186,56 @@ fn phases_together(
     }
 
     let split = b.reshape(&y, &[&shape[..1], &channels, &blocks].concat())?;
-    let pairs = (0..space).flat_map(|index| [space + 3 + index, 2 + index]);
-    let paired = split.permute(&[0, 1, space + 2].into_iter().chain(pairs).collect::<Vec<_>>());
-    let y = merge_axes(b, &paired, &[&[1], &vec![2; space + 1][..]].concat(), &channels_last(space + 2))?;
-    Ok((2..).zip(axes).fold(y, |y, (index, axis)| y.slice(index, axis.before as usize, shape[index], 1)))
+    let mut y = interleave_phases(b, &split, space)?;
+    for (index, axis) in (2..).zip(axes) {
+        y = y.slice(index, axis.before as usize, shape[index], 1);
+    }
+    Ok(y)
+}
+
+/// From `[groups, filters, channels, taps..]` to `[groups, phases.., filters, channels, taps of a phase..]`, with
+/// those taps in reverse.
+fn filters_by_phase(filters: &Layout, strides: &[usize], taps: &[usize]) -> Layout {
+    let mut split = filters.clone();
+    for (index, &stride) in strides.iter().enumerate() {
+        // Each phase axis that is inserted moves the taps on by one.
+        let axis = 3 + 2 * index;
+        let phase_stride = split.strides[axis];
+        split = split.slice(axis, (taps[index] - 1) * stride, taps[index], -(stride as isize));
+        split = split.insert_axis(1 + index, stride, phase_stride);
+    }
+    split
+}
+
+/// From `[batch, groups, phases.., filters, blocks..]` to an image, of `space` axes, in which each block has its phases.
+fn interleave_phases(b: &mut Builder, y: &Value, space: usize) -> Result<Value> {
+    let mut order = vec![0, 1, space + 2];
+    for index in 0..space {
+        order.extend([space + 3 + index, 2 + index]);
+    }
+    let merged = [&[1], &vec![2; space + 1][..]].concat();
+    merge_axes(b, &y.permute(&order), &merged, &channels_last(space + 2))
+}
+
+/// One of the convolutions that make up a transposed one.
+struct PhaseConv {
+    w: Value,
+    window: Vec<WindowAxis>,
+    /// Its outputs, among those of the result.
+    place: Layout,
+}
+
+impl PhaseConv {
+    /// Its part that is one phase along a further axis of the result.
+    fn narrowed(&self, axis: usize, stride: usize, phase: &Phase) -> Self {
+        let Phase { start, last_tap, spacing, window } = *phase;
+        let outputs = (self.place.shape[axis] - start).div_ceil(stride);
+        Self {
+            w: self.w.slice(axis, last_tap, window.taps, -(spacing as isize)),
+            window: [&self.window[..], &[window]].concat(),
+            place: self.place.slice(axis, start, outputs, stride as isize),
+        }
+    }
 }
 
 fn channels_last(rank: usize) -> Vec<usize> {
@@ -223,20 +258,15 @@ fn phases_apart(
     let x = if is_ready { x.clone() } else { b.copy(&x.move_axis(1, rank - 1))?.move_axis(rank - 1, 1) };
 
     let whole = Layout::packed(shape, channels_last(rank).into_iter());
-    let mut phases = vec![(w, Vec::new(), whole.clone())];
+    let mut phases = vec![PhaseConv { w, window: Vec::new(), place: whole.clone() }];
     let mut has_gaps = false;
     for (index, (&axis, &size)) in (2..).zip(axes.iter().zip(&shape[2..])) {
         let reached = reached_phases(axis, size)?;
         let mut finer = Vec::new();
         check_unrolled(phases.len() * reached.len(), "phases")?;
         has_gaps |= reached.len() < axis.stride.min(size);
-        for Phase { start, last_tap, spacing, window } in reached {
-            finer.extend(phases.iter().map(|(w, windows, region)| {
-                let w = w.slice(index, last_tap, window.taps, -(spacing as isize));
-                let region =
-                    region.slice(index, start, (size - start).div_ceil(axis.stride), axis.stride as isize);
-                (w, [&windows[..], &[window]].concat(), region)
-            }));
+        for phase in &reached {
+            finer.extend(phases.iter().map(|conv| conv.narrowed(index, axis.stride, phase)));
         }
         phases = finer;
     }
@@ -246,10 +276,10 @@ fn phases_apart(
         let zeros = Value::filled(x.dtype(), &[1, filters], 0)?.aligned(0, rank);
         parts.push((add_bias(b, zeros, bias)?, whole.clone()));
     }
-    for (w, windows, region) in phases {
+    for PhaseConv { w, window, place } in phases {
         interrupt::check()?;
-        let y = b.conv(&x, &w, groups, &windows, &region.shape[2..])?;
-        parts.push((add_bias(b, y, bias)?, region));
+        let y = b.conv(&x, &w, groups, &window, &place.shape[2..])?;
+        parts.push((add_bias(b, y, bias)?, place));
     }
     match &parts[..] {
         [(only, _)] if only.shape() == shape => Ok(only.clone()),

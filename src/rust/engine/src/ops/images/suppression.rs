@@ -28,6 +28,15 @@ impl Bounds {
     }
 }
 
+/// The boxes that exceed any least score, from the best. One whose score is NaN comes last, so that it hides no other.
+fn ranked(scores: &[f32], least: Option<f32>) -> Vec<usize> {
+    let candidates = (0..scores.len()).filter(|&at| least.is_none_or(|least| scores[at] > least));
+    let mut ranked = listed(scores.len(), candidates);
+    let order = |a: f32, b: f32| b.partial_cmp(&a).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+    ranked.sort_unstable_by(interruptible(|&a: &usize, &b| order(scores[a], scores[b]).then(a.cmp(&b))));
+    ranked
+}
+
 /// Takes boxes, scores, the most to keep of a class, the greatest overlap and, if any, the score to exceed.
 fn suppress(inputs: &[Tensor], is_centered: bool) -> Result<Vec<Tensor>> {
     let classes = inputs[1].shape()[1];
@@ -44,12 +53,7 @@ fn suppress(inputs: &[Tensor], is_centered: bool) -> Result<Vec<Tensor>> {
         heed();
         let boxes = &boxes[row / classes * count..];
         let first = chosen.len();
-        let mut ranked =
-            listed(count, (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)));
-        // A box whose score is NaN comes last, so that it hides no other.
-        let order = |a: f32, b: f32| b.partial_cmp(&a).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
-        ranked.sort_unstable_by(interruptible(|&a: &usize, &b| order(scores[a], scores[b]).then(a.cmp(&b))));
-        for candidate in heeding(ranked.into_iter()) {
+        for candidate in heeding(ranked(scores, least_score).into_iter()) {
             let kept = &chosen[first..];
             if kept.len() == most {
                 break;

@@ -123,41 +123,54 @@ pub fn from_re2(pattern: &str) -> String {
     let mut class: Option<usize> = None;
     while let Some(first) = rest.chars().next() {
         let escaped = rest.strip_prefix('\\').and_then(|after| after.chars().next());
-        let mut len = first.len_utf8() + escaped.map_or(0, char::len_utf8);
-        match (first, escaped) {
-            (_, Some('Q')) => {
-                let quoted = rest[2..].split("\\E").next().unwrap_or_default();
-                out += &regex::escape(quoted);
-                len = rest.len().min(quoted.len() + 4);
-            }
-            (_, Some(short @ ('d' | 'w' | 's' | 'D' | 'W' | 'S'))) => {
-                let members = match short.to_ascii_lowercase() {
-                    'd' => "0-9",
-                    'w' => "0-9A-Za-z_",
-                    _ => r"\t\n\f\r ",
-                };
-                out += &format!("[{}{members}]", if short.is_uppercase() { "^" } else { "" });
-            }
-            (_, Some('b' | 'B')) => out += &format!("(?-u:{})", &rest[..len]),
-            (_, Some(angle @ ('<' | '>'))) => out.push(angle),
-            ('[', _) if class.is_none() => {
-                len += usize::from(rest[1..].starts_with('^'));
-                out += &rest[..len];
-                class = Some(out.len());
-            }
-            ('[', _) if rest.starts_with("[:") && rest.contains(":]") => {
-                len = rest.find(":]").map_or(len, |end| end + 2);
-                out += &rest[..len];
-            }
-            ('[' | '&' | '~', _) if class.is_some() => out.extend(['\\', first]),
-            _ => {
-                class = class.filter(|&start| first != ']' || start == out.len());
-                out += &rest[..len];
-            }
-        }
+        let len = match escaped {
+            Some(escaped) => translate_escape(rest, escaped, &mut out),
+            None => translate_plain(rest, first, &mut class, &mut out),
+        };
         rest = &rest[len..];
     }
     out
+}
+
+/// For a `pattern` that starts with a backslash and `escaped`. Returns the bytes of it that are done.
+fn translate_escape(pattern: &str, escaped: char, out: &mut String) -> usize {
+    let len = 1 + escaped.len_utf8();
+    match escaped {
+        'Q' => {
+            let quoted = pattern[len..].split("\\E").next().unwrap_or_default();
+            *out += &regex::escape(quoted);
+            return pattern.len().min(len + quoted.len() + "\\E".len());
+        }
+        'd' => *out += "[0-9]",
+        'D' => *out += "[^0-9]",
+        'w' => *out += "[0-9A-Za-z_]",
+        'W' => *out += "[^0-9A-Za-z_]",
+        's' => *out += r"[\t\n\f\r ]",
+        'S' => *out += r"[^\t\n\f\r ]",
+        'b' | 'B' => *out += &format!("(?-u:\\{escaped})"),
+        '<' | '>' => out.push(escaped),
+        _ => *out += &pattern[..len],
+    }
+    len
+}
+
+/// The same for one that starts with `first`, which may open or close a class.
+fn translate_plain(pattern: &str, first: char, class: &mut Option<usize>, out: &mut String) -> usize {
+    let mut len = first.len_utf8();
+    match first {
+        '[' if class.is_none() => {
+            len += usize::from(pattern[1..].starts_with('^'));
+            *class = Some(out.len() + len);
+        }
+        '[' if pattern.starts_with("[:") && pattern.contains(":]") => {
+            len = pattern.find(":]").map_or(len, |end| end + 2);
+        }
+        '[' | '&' | '~' if class.is_some() => out.push('\\'),
+        ']' if *class != Some(out.len()) => *class = None,
+        _ => {}
+    }
+    *out += &pattern[..len];
+    len
 }
 
 pub fn bad_pattern(pattern: &str, cause: impl ToString) -> crate::Error {

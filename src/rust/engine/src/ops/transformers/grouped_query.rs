@@ -84,11 +84,11 @@ fn copied_cache(b: &mut Builder, past: Option<&Value>, new: &Value, lengths: &Le
     for (index, start) in b.read(&lengths.starts)?.values().enumerate() {
         let start = start.to_i64() as usize;
         let end = start + tokens;
-        let region = |start, len| whole.slice(0, index, 1, 1).slice(2, start, len, 1);
-        parts.push((new.slice(0, index, 1, 1), region(start, tokens)));
-        parts.push((zero.clone(), region(end, capacity - end)));
+        let place = |start, len| whole.slice(0, index, 1, 1).slice(2, start, len, 1);
+        parts.push((new.slice(0, index, 1, 1), place(start, tokens)));
+        parts.push((zero.clone(), place(end, capacity - end)));
         if let Some(past) = past.filter(|_| start > 0) {
-            parts.push((past.slice(0, index, 1, 1).slice(2, 0, start, 1), region(0, start)));
+            parts.push((past.slice(0, index, 1, 1).slice(2, 0, start, 1), place(0, start)));
         }
     }
     b.assemble(whole, &parts)

@@ -17,7 +17,7 @@ const USUAL_EFFICIENCY: f64 = 0.8;
 impl Evidence<'_> {
     /// The caller's time between runs, where its pauses are short enough to be the cost of calling.
     pub(super) fn pauses_us(&self) -> f64 {
-        let pauses = Vec::from_iter(self.runs.iter().filter_map(|run| run.about.usage.pause_us));
+        let pauses: Vec<_> = self.runs.iter().filter_map(|run| run.about.usage.pause_us).collect();
         match quartiles(pauses.iter().copied()) {
             [_, median, _] if median < LONGEST_CALL_US => {
                 pauses.iter().map(|pause| pause.min(LONGEST_CALL_US)).sum()
@@ -45,7 +45,7 @@ impl Evidence<'_> {
     pub(super) fn one_row(&self) -> Option<Finding> {
         let peaks = self.subject.peaks?;
         let is_alone = |run: &&Recorded| run.about.usage.is_one_row && run.about.usage.returned_bytes == 0;
-        let alone = Vec::from_iter(self.runs.iter().filter(is_alone));
+        let alone: Vec<_> = self.runs.iter().filter(is_alone).collect();
         if alone.len() < LEAST_CALLS {
             return None;
         }
@@ -102,7 +102,7 @@ impl Evidence<'_> {
                 && run.about.usage.stage.is_none()
                 && run.compile_us() > 0.0
         };
-        let again = Vec::from_iter(self.runs.iter().filter(compiles_again));
+        let again: Vec<_> = self.runs.iter().filter(compiles_again).collect();
         let runs = format!("{} of {}", again.len(), count(self.runs.len() as u64, "run"));
         let text = match 2 * again.iter().filter(|run| run.about.usage.has_new_shapes).count() > again.len() {
             true => format!(
@@ -119,7 +119,7 @@ impl Evidence<'_> {
     }
 
     pub(super) fn reloading(&self) -> Option<Finding> {
-        let firsts = Vec::from_iter(self.runs.iter().filter(|run| run.about.usage.is_first));
+        let firsts: Vec<_> = self.runs.iter().filter(|run| run.about.usage.is_first).collect();
         let text = format!(
             "The model was loaded {} times, and compiles at each first run. Load it once and reuse it, which also \
              spares the loading.",

@@ -104,7 +104,7 @@ impl Finding {
 impl<'a> Evidence<'a> {
     fn new(trace: &'a Trace, subject: usize) -> Self {
         let recorded = |(about, wall_us)| Recorded { about, wall_us, leaves: Vec::new() };
-        let mut runs = Vec::from_iter(trace.about.runs.iter().zip(trace.walls()).map(recorded));
+        let mut runs: Vec<_> = trace.about.runs.iter().zip(trace.walls()).map(recorded).collect();
         for span in trace.leaves() {
             runs[span.run].leaves.push((span, trace.step(span)));
         }

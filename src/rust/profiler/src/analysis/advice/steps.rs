@@ -41,7 +41,7 @@ impl<'a> Evidence<'a> {
         let ops = self.groups(has_left, |step| &step.op);
         let node = shown(&ops.first()?.0.name, 40);
         let own_us: f64 = ops.iter().map(|op| op.1).sum();
-        let names = Vec::from_iter(ops.iter().take(3).map(|op| shown(&op.0.op, 40)));
+        let names: Vec<_> = ops.iter().take(3).map(|op| shown(&op.0.op, 40)).collect();
         let names = names.join(", ") + if ops.len() > 3 { " and more" } else { "" };
         if !self.subject.on_gpu {
             let text = format!(

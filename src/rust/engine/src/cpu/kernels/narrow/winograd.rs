@@ -103,35 +103,40 @@ impl IntegerWinograd {
         [tile / across / down, tile / across % down * 4, tile % across * 4]
     }
 
+    /// Where the channels of each of a tile's inputs start.
+    #[inline]
+    fn patch(&self, tile: usize, source: *const u8, padding: *const u8) -> [[*const u8; 6]; 6] {
+        let [image, top, left] = self.corner(tile);
+        let (lines, pixels) = (self.input.shape[1], self.input.shape[2]);
+        let mut patch = [[padding; 6]; 6];
+        for (i, row) in patch.iter_mut().enumerate() {
+            for (j, start) in row.iter_mut().enumerate() {
+                let line = (top + i).wrapping_add_signed(-self.before[0]);
+                let pixel = (left + j).wrapping_add_signed(-self.before[1]);
+                if line < lines && pixel < pixels {
+                    *start = source.wrapping_offset(self.input.offset_at([image, line, pixel]));
+                }
+            }
+        }
+        patch
+    }
+
     /// Gives the band a row for each product and each tile.
     #[target_feature(enable = "avx2")]
     unsafe fn prepare(&self, source: *const u8, zero: i32, tiles: Range<usize>, band: &mut Band) {
-        let [_, lines, pixels, channels] = self.input.shape[..] else { unreachable!("it has four axes") };
+        let channels = self.input.shape[3];
         let pitch = pitch_for(channels / 2);
         band.words = Words { start: band.room(PRODUCTS * tiles.len() * pitch), pitch };
         let padding = filled(channels, zero as u8);
         let zero = _mm256_set1_epi16(zero as i16);
         for (index, tile) in tiles.clone().enumerate() {
-            let [image, top, left] = self.corner(tile);
-            let mut patch = [[padding.as_ptr(); 6]; 6];
-            for (i, j) in (0..6).flat_map(|i| (0..6).map(move |j| (i, j))) {
-                let line = (top + i).wrapping_add_signed(-self.before[0]);
-                let pixel = (left + j).wrapping_add_signed(-self.before[1]);
-                if line < lines && pixel < pixels {
-                    patch[i][j] = source.offset(self.input.offset_at([image, line, pixel]));
-                }
-            }
+            let patch = self.patch(tile, source, padding.as_ptr());
             for channel in (0..channels).step_by(CHANNELS) {
                 let mut across = [[zero; 6]; 6];
                 for i in 0..6 {
                     for j in 0..6 {
-                        let bytes = _mm_loadu_si128(patch[i][j].add(channel).cast());
-                        let wide = if self.is_signed {
-                            _mm256_cvtepi8_epi16(bytes)
-                        } else {
-                            _mm256_cvtepu8_epi16(bytes)
-                        };
-                        across[i][j] = _mm256_sub_epi16(wide, zero);
+                        across[i][j] =
+                            _mm256_sub_epi16(load_bytes(patch[i][j].add(channel), self.is_signed), zero);
                     }
                     across[i] = to_points(across[i]);
                 }
@@ -149,49 +154,51 @@ impl IntegerWinograd {
 
     fn run_block(&self, context: &Context, band: &Band, tiles: Range<usize>, columns: Range<usize>) {
         let width = self.multiplier.width;
-        let depth = self.input.shape[3] / 2;
         // Each product's sums start on another set of the cache.
         let product_len = tiles.len() * width + 16;
         let line_len = 4 * tiles.len() * BLOCK_COLUMNS;
-        let weights = bytemuck::cast_slice::<u8, u32>(&self.weights);
         with_results(PRODUCTS * product_len + 4 * line_len, |room: &mut [u32]| {
             let (products, lines) = room.split_at_mut(PRODUCTS * product_len);
             for column in columns.clone().step_by(width) {
                 let own = width.min(columns.end - column);
                 for (index, sums) in products.chunks_mut(product_len).enumerate() {
-                    let job = Job {
-                        left: band.words.start.wrapping_add(index * tiles.len() * band.words.pitch),
-                        left_pitch: band.words.pitch,
-                        rows: tiles.len(),
-                        right: weights[(column * PRODUCTS + index * width) * depth..][..width * depth]
-                            .as_ptr(),
-                        depth,
-                        columns: own,
-                        sums: sums.as_mut_ptr(),
-                        sums_pitch: width,
-                        carries: false,
-                        fetches: true,
-                    };
-                    // SAFETY: the band has these rows, and the sums have room for them.
-                    unsafe { self.multiplier.multiply(&job) };
+                    self.multiply(band, tiles.len(), index, column..column + own, sums);
                 }
-                for (tile, first) in
-                    (0..tiles.len()).flat_map(|tile| (0..own).step_by(8).map(move |first| (tile, first)))
-                {
-                    let to = &mut lines[4 * tile * BLOCK_COLUMNS + column - columns.start + first..];
-                    // SAFETY: the processor has AVX2, and both sides have a vector at each place of the tile.
-                    unsafe {
-                        to_outputs(
-                            products[tile * width + first..].as_ptr(),
-                            product_len,
-                            to.as_mut_ptr(),
-                            line_len,
-                        )
-                    };
+                for tile in 0..tiles.len() {
+                    for first in (0..own).step_by(8) {
+                        let from = products[tile * width + first..].as_ptr();
+                        let to =
+                            lines[4 * tile * BLOCK_COLUMNS + column - columns.start + first..].as_mut_ptr();
+                        // SAFETY: the processor has AVX2, and both sides have a vector at each place of the tile.
+                        unsafe { to_outputs(from, product_len, to, line_len) };
+                    }
                 }
             }
             self.finish(context, tiles, columns, bytemuck::cast_slice_mut(lines));
         });
+    }
+
+    /// One of the 36 products, for all `tiles` of the band and the columns of one panel.
+    #[inline]
+    fn multiply(&self, band: &Band, tiles: usize, product: usize, columns: Range<usize>, sums: &mut [u32]) {
+        let width = self.multiplier.width;
+        let depth = self.input.shape[3] / 2;
+        let weights = bytemuck::cast_slice::<u8, u32>(&self.weights);
+        let panel = &weights[(columns.start * PRODUCTS + product * width) * depth..][..width * depth];
+        let job = Job {
+            left: band.words.start.wrapping_add(product * tiles * band.words.pitch),
+            left_pitch: band.words.pitch,
+            rows: tiles,
+            right: panel.as_ptr(),
+            depth,
+            columns: columns.len(),
+            sums: sums[..tiles * width].as_mut_ptr(),
+            sums_pitch: width,
+            carries: false,
+            fetches: true,
+        };
+        // SAFETY: the band has these rows, and the sums have room for them.
+        unsafe { self.multiplier.multiply(&job) };
     }
 
     /// `lines` has the first line of all tiles, then the second, and so on.
@@ -210,6 +217,14 @@ impl IntegerWinograd {
             done += pixels.div_ceil(4);
         }
     }
+}
+
+/// Sixteen of them, as int16.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn load_bytes(from: *const u8, is_signed: bool) -> __m256i {
+    let bytes = _mm_loadu_si128(from.cast());
+    if is_signed { _mm256_cvtepi8_epi16(bytes) } else { _mm256_cvtepu8_epi16(bytes) }
 }
 
 impl Kernel for IntegerWinograd {

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use super::get_or_make;
 use super::left_rows::LeftRows;
-use crate::cpu::epilogue::head::{Block, Destination, Ending, Finish};
+use crate::cpu::epilogue::head::{Destination, Ending, Finish, TilePlace};
 use crate::cpu::epilogue::{Rect, with_results};
 use crate::cpu::kernel::Context;
 use crate::cpu::microkernels::tile::Shape;
@@ -225,9 +225,9 @@ impl Routine for Multiply<'_> {
                 }
             }
             self.ask_for_row::<V>(row);
-            let block = Block { row, rows: 1, spacing: 1, column: 0, last_len: V::LANES };
+            let place = TilePlace { row, rows: 1, spacing: 1, column: 0, last_len: V::LANES };
             let mut sums = match self.carried {
-                Some(carried) => block.load(carried),
+                Some(carried) => place.load(carried),
                 None => [[V::splat(0.0); VECTORS]],
             };
             let mut nonzeros = piece.nonzeros;
@@ -242,8 +242,8 @@ impl Routine for Multiply<'_> {
                 }
             }
             match self.finish {
-                Some(finish) => finish.store(sums, block, self.output),
-                None => block.store(&sums, self.output),
+                Some(finish) => finish.store(sums, place, self.output),
+                None => place.store(&sums, self.output),
             }
         }
     }

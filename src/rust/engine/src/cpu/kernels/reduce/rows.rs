@@ -2,7 +2,7 @@
 
 use super::fold;
 use crate::Result;
-use crate::cpu::epilogue::head::{Block, DirectEnding, Finish};
+use crate::cpu::epilogue::head::{DirectEnding, Finish, TilePlace};
 use crate::cpu::epilogue::{BLOCK, Epilogue};
 use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::simd::softmax::{exponentiate, greatest};
@@ -147,11 +147,11 @@ impl Normalize<'_> {
         mean: f32,
         scale: f32,
     ) {
-        let block = Block { row: self.row, rows: 1, spacing: 1, column, last_len };
-        let mut values: [[V; VECTORS]; 1] = block.load(Rows::new(self.input.as_ptr(), 0));
+        let place = TilePlace { row: self.row, rows: 1, spacing: 1, column, last_len };
+        let mut values: [[V; VECTORS]; 1] = place.load(Rows::new(self.input.as_ptr(), 0));
         for value in &mut values[0] {
             *value = value.sub(V::splat(mean)).mul(V::splat(scale));
         }
-        self.finish.store(values, block, self.output);
+        self.finish.store(values, place, self.output);
     }
 }

@@ -5,7 +5,7 @@
 //! move on by one lane within each group, so that each sum meets each input channel once.
 
 use crate::Result;
-use crate::cpu::epilogue::head::{Block, Ending, Finish};
+use crate::cpu::epilogue::head::{Ending, Finish, TilePlace};
 use crate::cpu::epilogue::{CHUNK, Rect};
 use crate::cpu::kernel::{Context, Kernel};
 use crate::cpu::operands::Resources;
@@ -219,14 +219,14 @@ impl<const POINTS: usize, const STRIDE: usize> Routine for Convolve<'_, POINTS, 
                     reach.point(start, &mut inputs[..Self::REACH]);
                 }
                 let rows = RUN.min((lines.width - x).div_ceil(spacing));
-                let block = Block { row: done + x, rows, spacing, column: 0, last_len: V::LANES };
+                let place = TilePlace { row: done + x, rows, spacing, column: 0, last_len: V::LANES };
                 // SAFETY: each entry of the table has the rectangle's channels, and the output has the run's pixels.
                 unsafe {
                     for channel in (0..whole).step_by(V::LANES) {
-                        self.vector::<V>(&table[..count], Block { column: channel, ..block }, ahead);
+                        self.vector::<V>(&table[..count], TilePlace { column: channel, ..place }, ahead);
                     }
                     if whole < rect.columns {
-                        let rest = Block { column: whole, last_len: rect.columns - whole, ..block };
+                        let rest = TilePlace { column: whole, last_len: rect.columns - whole, ..place };
                         self.vector::<V>(&table[..count], rest, ahead);
                     }
                 }
@@ -262,8 +262,8 @@ impl<const POINTS: usize, const STRIDE: usize> Convolve<'_, POINTS, STRIDE> {
 
     /// One vector of channels of one run. The next line's new inputs are `ahead` of this one's last.
     #[inline(always)]
-    unsafe fn vector<V: Vector>(&self, table: &[Line], block: Block, ahead: isize) {
-        let channel = block.column;
+    unsafe fn vector<V: Vector>(&self, table: &[Line], place: TilePlace, ahead: isize) {
+        let channel = place.column;
         if channel.is_multiple_of(16) {
             for (_, inputs) in &table[table.len().saturating_sub(STRIDE)..] {
                 for at in 0..RUN * STRIDE {
@@ -273,7 +273,7 @@ impl<const POINTS: usize, const STRIDE: usize> Convolve<'_, POINTS, STRIDE> {
         }
         let Slide { lines, ref finish, output, .. } = self.0;
         let mut sums = [[V::splat(0.0)]; RUN];
-        self.add_pass(&mut sums, table, 0, block);
+        self.add_pass(&mut sums, table, 0, place);
         for pass in 1..lines.group {
             match lines.group {
                 2 => rotate::<V, 2>(&mut sums),
@@ -281,9 +281,9 @@ impl<const POINTS: usize, const STRIDE: usize> Convolve<'_, POINTS, STRIDE> {
                 8 => rotate::<V, 8>(&mut sums),
                 _ => rotate::<V, 16>(&mut sums),
             }
-            self.add_pass(&mut sums, table, pass, block);
+            self.add_pass(&mut sums, table, pass, place);
         }
-        finish.store(sums, block, output);
+        finish.store(sums, place, output);
     }
 
     #[inline(always)]
@@ -292,16 +292,16 @@ impl<const POINTS: usize, const STRIDE: usize> Convolve<'_, POINTS, STRIDE> {
         sums: &mut [[V; 1]; RUN],
         table: &[Line],
         pass: usize,
-        block: Block,
+        place: TilePlace,
     ) {
         let Lines { pitch, window: [down, _], .. } = *self.0.lines;
-        let first = pass * down.taps * POINTS * pitch + block.column;
+        let first = pass * down.taps * POINTS * pitch + place.column;
         for (weights, inputs) in table {
             for point in 0..POINTS {
                 let weight = V::load(weights.add(first + point * pitch), V::LANES);
                 for pixel in 0..RUN {
                     // The compiler loads each input once, since nothing is stored in between.
-                    let input = V::load(inputs[pixel * STRIDE + point].add(block.column), block.last_len);
+                    let input = V::load(inputs[pixel * STRIDE + point].add(place.column), place.last_len);
                     sums[pixel][0] = sums[pixel][0].add_product(input, weight);
                 }
             }

@@ -189,7 +189,7 @@ impl Multiplier {
         let rows = 2 * self.tile_rows + self.row_step.max(3);
         let depth = 2 * self.depth_step.max(4);
         let mut random = fastrand::Rng::with_seed(1);
-        let mut draw = |len: usize| Vec::from_iter((0..len).map(|_| self.trial_word(&mut random)));
+        let mut draw = |len: usize| (0..len).map(|_| self.trial_word(&mut random)).collect::<Vec<_>>();
         let left = draw(rows * depth);
         let right = draw(depth * self.width);
         let mut sums = vec![!0; rows * self.width];

@@ -70,7 +70,7 @@ impl Blocks {
 impl Format {
     fn of(weights: &Tensor, product: &Product) -> Result<Option<Self>> {
         if let Some(matrix) = weights.quantized() {
-            let scales = matrix.scales.storage()?;
+            let scales = matrix.scales.float_format()?;
             let blocks = Blocks {
                 len: matrix.block,
                 planes: matrix.bits / 4,
@@ -82,7 +82,7 @@ impl Format {
         if product.depth * product.columns < LEAST_16_BIT_WEIGHTS {
             return Ok(None);
         }
-        Ok(Some(weights.storage()?).filter(|&storage| storage != FloatFormat::F32).map(Self::Floats16))
+        Ok(Some(weights.float_format()?).filter(|&format| format != FloatFormat::F32).map(Self::Floats16))
     }
 
     fn column_bytes(self, depth: usize) -> usize {
@@ -137,13 +137,13 @@ fn pack(pool: &Pool, tensor: &Tensor, product: &Product, format: Format, width: 
                 pack_codes(matrix, codes, blocks, columns, panel);
             });
         })?,
-        (Format::Floats16(storage), _) => tensor.with_elements(|source| {
+        (Format::Floats16(format), _) => tensor.with_elements(|source| {
             let packer = Packer::new(&product.right, width);
             pool.for_chunks(&mut block, panel_bytes, |index, panel| {
                 let mut wide = filled(product.depth * width, 0);
                 packer.fill(source, index, &mut wide);
                 for (at, &weight) in bytemuck::cast_slice(&wide).iter().enumerate() {
-                    storage.write(panel, at, weight);
+                    format.write(panel, at, weight);
                 }
             });
         })?,

@@ -38,11 +38,11 @@ pub fn fetch_ahead(from: *const u8, bytes: usize) {
 }
 
 #[inline(always)]
-pub unsafe fn load_line<V: Vector>(from: *const u8, storage: FloatFormat) -> Line<V> {
+pub unsafe fn load_line<V: Vector>(from: *const u8, format: FloatFormat) -> Line<V> {
     let mut line = [V::splat(0.0); 4];
     for vector in 0..vectors::<V>() {
         let first = vector * V::LANES;
-        line[vector] = match storage {
+        line[vector] = match format {
             FloatFormat::F32 => V::load(from.cast::<f32>().add(first), V::LANES),
             FloatFormat::F16 => V::load_f16(from.cast::<u16>().add(first)),
             FloatFormat::BF16 => V::load_bf16(from.cast::<u16>().add(first)),
@@ -63,16 +63,16 @@ pub unsafe fn unpack<V: Vector>(weights: &Compressed, panel: *const u8, sink: &m
 }
 
 #[inline(always)]
-unsafe fn floats16<V: Vector>(panel: *const u8, storage: FloatFormat, depth: usize, sink: &mut impl Sink<V>) {
+unsafe fn floats16<V: Vector>(panel: *const u8, format: FloatFormat, depth: usize, sink: &mut impl Sink<V>) {
     let pitch = 2 * width::<V>();
     for first in (0..depth / 4 * 4).step_by(4) {
         fetch_ahead(panel.add(first * pitch), 4 * pitch);
         for turn in 0..4 {
-            sink.take(first + turn, turn, load_line(panel.add((first + turn) * pitch), storage));
+            sink.take(first + turn, turn, load_line(panel.add((first + turn) * pitch), format));
         }
     }
     for index in depth / 4 * 4..depth {
-        sink.take(index, 0, load_line(panel.add(index * pitch), storage));
+        sink.take(index, 0, load_line(panel.add(index * pitch), format));
     }
 }
 

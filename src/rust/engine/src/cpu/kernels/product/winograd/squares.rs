@@ -9,7 +9,7 @@ use super::outliers::Energy;
 use super::points::{backward, forward};
 use super::{Sizes, Sums, Target, Tiles, outliers};
 use crate::Result;
-use crate::cpu::epilogue::head::{Block, Finish};
+use crate::cpu::epilogue::head::{Finish, TilePlace};
 use crate::cpu::kernel::Context;
 use crate::cpu::microkernels::tile::Shape;
 use crate::cpu::operands::Resources;
@@ -240,8 +240,8 @@ impl Routine for Backward<'_> {
                 let last_len = V::LANES.min(self.columns - column);
                 for j in 0..(len - 4 * tile).min(4) {
                     let [a, b, c, d] = backward(column_of(&lines, j));
-                    let block = Block { row: first + 4 * tile + j, rows, spacing, column, last_len };
-                    self.finish.store([[a], [b], [c], [d]], block, self.output);
+                    let place = TilePlace { row: first + 4 * tile + j, rows, spacing, column, last_len };
+                    self.finish.store([[a], [b], [c], [d]], place, self.output);
                 }
             }
         }

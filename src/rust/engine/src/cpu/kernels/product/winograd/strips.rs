@@ -11,7 +11,7 @@ use super::outliers::Energy;
 use super::points::{backward, filter_factor, forward};
 use super::{Sizes, Sums, Target, Tiles, outliers};
 use crate::Result;
-use crate::cpu::epilogue::head::{Block, Finish};
+use crate::cpu::epilogue::head::{Finish, TilePlace};
 use crate::cpu::kernel::Context;
 use crate::cpu::microkernels::tile::Shape;
 use crate::cpu::operands::Resources;
@@ -21,7 +21,7 @@ use crate::interrupt::skipping_tasks;
 use crate::plan::Product;
 use crate::plan::packing::Packer;
 use crate::program::{Step, WindowAxis};
-use crate::tensor::{self, ComputeType, Elements, filled};
+use crate::tensor::{Block, ComputeType, Elements, filled};
 
 const MOST_POINTS: usize = 8;
 /// Below this many channels or filters, the transforms cost more than they save.
@@ -113,7 +113,7 @@ pub struct Strips {
     input_offset: isize,
     image_stride: isize,
     /// `[panel][point][tap of the other axis][channel][width]`.
-    weights: Arc<tensor::Block>,
+    weights: Arc<Block>,
     matrix_len: usize,
 }
 
@@ -336,14 +336,14 @@ fn transformed_filters(
     geometry: Geometry,
     width: usize,
     resources: &mut Resources,
-) -> Result<Arc<tensor::Block>> {
+) -> Result<Arc<Block>> {
     let filters = step.inputs[1].constant().expect("Winograd's weights are constant");
     let Geometry { along, other, is_across, points, .. } = geometry;
     let Resources { strip_weights, pool, .. } = resources;
     strip_weights.get(filters, Some((&product.right, 2 * width + usize::from(is_across))), || {
         let tap_len = product.channels * width;
         let panel_len = points * other.window.taps * tap_len;
-        let mut block = tensor::Block::lasting(4 * product.columns.div_ceil(width) * panel_len)?;
+        let mut block = Block::lasting(4 * product.columns.div_ceil(width) * panel_len)?;
         let packer = Packer::new(&product.right, width);
         let transform = |source: Elements| {
             pool.for_chunks(bytemuck::cast_slice_mut::<u8, f32>(&mut block), panel_len, |index, panel| {
@@ -440,8 +440,9 @@ impl<const POINTS: usize, const OUTPUTS: usize> Routine for Backward<'_, POINTS,
                     products[point] = V::load(sums.at(point, tile, column), V::LANES);
                 }
                 let outputs: [V; OUTPUTS] = backward(products);
-                let block = Block { row, rows, spacing, column, last_len: V::LANES.min(columns - column) };
-                finish.store(outputs.map(|output| [output]), block, output);
+                let place =
+                    TilePlace { row, rows, spacing, column, last_len: V::LANES.min(columns - column) };
+                finish.store(outputs.map(|output| [output]), place, output);
             }
             row += 1;
             phase += 1;
