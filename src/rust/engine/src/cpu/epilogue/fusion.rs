@@ -28,21 +28,21 @@ pub enum Function {
 impl Fused {
     /// The one that instruction `at` completes.
     pub fn ending_at(expr: &Expr, at: Reg) -> Option<Self> {
-        let formula = Formula(expr);
-        if let Op::Narrow(..) = formula.op(at) {
-            return formula.saturation(at);
+        let matcher = Matcher(expr);
+        if let Op::Narrow(..) = matcher.op(at) {
+            return matcher.saturation(at);
         }
-        if let Some(leaky) = formula.leaky(at).filter(|_| expr.code[at].compute_type == ComputeType::F32) {
+        if let Some(leaky) = matcher.leaky(at).filter(|_| expr.code[at].compute_type == ComputeType::F32) {
             return Some(leaky);
         }
         if expr.code[at].compute_type != ComputeType::F32
-            || !matches!(formula.op(at), Op::Binary(Binary::Mul | Binary::Div, ..))
+            || !matches!(matcher.op(at), Op::Binary(Binary::Mul | Binary::Div, ..))
         {
             return None;
         }
-        formula.factors(at, None).1.into_iter().find_map(|gate| {
-            let (x, gain, curve) = formula.curve(gate)?;
-            let (factor, others) = formula.factors(at, Some(x));
+        matcher.factors(at, None).1.into_iter().find_map(|gate| {
+            let (x, gain, curve) = matcher.curve(gate)?;
+            let (factor, others) = matcher.factors(at, Some(x));
             let factor = (factor * gain) as f32;
             ((others == [x, gate] || others == [gate, x]) && factor.is_normal())
                 .then_some(Self { x, function: Function::Gate(Gate { factor, curve }) })
@@ -51,9 +51,9 @@ impl Fused {
 }
 
 #[derive(Clone, Copy)]
-struct Formula<'a>(&'a Expr);
+struct Matcher<'a>(&'a Expr);
 
-impl Formula<'_> {
+impl Matcher<'_> {
     fn op(self, reg: Reg) -> Op {
         self.0.code[reg].op
     }

@@ -13,12 +13,12 @@ const MOST_COMPUTED: usize = 13;
 impl PostOps {
     /// Those that store the step's output, if all of `expr` is post-ops.
     pub fn whole(step: &Step, grid: &Grid, expr: &Expr, simd: Simd) -> Option<Self> {
-        let formula = Formula { step, grid, expr };
+        let matcher = Matcher { step, grid, expr };
         let last = expr.code.len() - 1;
-        let output = formula.place(grid.column_strides.len() - 1)?;
+        let output = matcher.place(grid.column_strides.len() - 1)?;
         let ops = match step.output.storage() {
-            Storage::U8 | Storage::I8 => formula.lowest_byte(last)?,
-            _ => formula.value(last)?,
+            Storage::U8 | Storage::I8 => matcher.lowest_byte(last)?,
+            _ => matcher.value(last)?,
         };
         Some(Self { ops, output: Some(output), simd })
     }
@@ -26,10 +26,10 @@ impl PostOps {
     /// The longest start of a step's formula that is post-ops, and the rest of that formula.
     pub fn start(step: &Step, grid: &Grid, simd: Simd) -> (Self, Expr) {
         let expr = &step.expr;
-        let formula = Formula { step, grid, expr };
+        let matcher = Matcher { step, grid, expr };
         let split_after = |reg| {
             let rest = expr.after(reg)?;
-            Some((formula.value(reg)?, rest))
+            Some((matcher.value(reg)?, rest))
         };
         let longest = (0..expr.code.len()).rev().find_map(split_after);
         let (ops, rest) = longest.unwrap_or_else(|| (Vec::new(), expr.clone()));
@@ -37,7 +37,7 @@ impl PostOps {
     }
 }
 
-struct Formula<'a> {
+struct Matcher<'a> {
     step: &'a Step,
     grid: &'a Grid,
     expr: &'a Expr,
@@ -49,7 +49,7 @@ fn then(ops: Option<Vec<PostOp>>, op: PostOp) -> Option<Vec<PostOp>> {
     Some(ops)
 }
 
-impl Formula<'_> {
+impl Matcher<'_> {
     fn op(&self, reg: Reg) -> Op {
         self.expr.code[reg].op
     }
