@@ -35,8 +35,9 @@ impl General {
     ) -> [f32; STRETCH] {
         let job = &self.job;
         let mut sums = [0.0; STRETCH];
+        let group = filter / job.group_filters();
         let add = |depths, fixed, along, sums: &mut [f32; STRETCH]| {
-            let products = Products { job, context, image, y, filter, depths, fixed, along, sums };
+            let products = Products { job, context, image, y, filter, group, depths, fixed, along, sums };
             // SAFETY: all the indices are inside the output and the weights, and the routine skips the padding.
             unsafe { self.epilogue.simd.run(products) }
         };
@@ -91,6 +92,8 @@ struct Products<'a> {
     image: usize,
     y: usize,
     filter: usize,
+    /// The filter's.
+    group: usize,
     depths: Range<usize>,
     /// Columns of the taps, or for a filter's gradient of the output.
     fixed: Range<usize>,
@@ -177,9 +180,9 @@ impl Products<'_> {
     /// For one line of the taps, which meets this row of the image.
     #[inline(always)]
     fn stretch(&mut self, inside: Inside, line: usize, row: usize, depth: usize) -> Stretch {
-        let Self { job, context, image, y, filter, .. } = *self;
+        let Self { job, context, image, y, filter, group, .. } = *self;
         let Inside { fixed, first, column, len } = inside;
-        let data = job.data.layout.offset_at([image, row, column, filter / job.group_filters(), depth]);
+        let data = job.data.layout.offset_at([image, row, column, group, depth]);
         let weights = job.weights.layout.offset_at([line, job.window.label_at(fixed, first), filter, depth]);
         let mut labels = None;
         if let Some([inner, outer]) = &job.labels {
