@@ -116,7 +116,7 @@ fn no_variant_spills() {
     );
     let depthwise = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
         .map(|(taps, stride)| conv([8, 96, 56, 56], [96, 1, taps, taps], stride));
-    let attending = [(128, 64), (128, 32), (16, 64), (1, 64), (1, 128), (128, 128), (128, 256)]
+    let attending = [(128, 64), (128, 32), (16, 64), (10, 256), (1, 64), (1, 128), (128, 128), (128, 256)]
         .map(|(queries, features)| attention(queries, features));
     let rows =
         ["Softmax", "ReduceMean", "Transpose"].map(|op| Sketch::single(op, 18, &[], &[zeros(&[128, 768])]));
@@ -135,9 +135,16 @@ fn no_variant_spills() {
         assert!(is_seen || (tiling.starts_with("matrices") && !has_matrices), "{tiling} is not in {seen:?}");
     }
     assert_eq!(seen.contains("attention_matrices"), has_matrices);
-    for family in
-        ["winograd", "depthwise", "attention_tiled", "attention_split", "recurrent", "rows", "transpose"]
-    {
+    for family in [
+        "winograd",
+        "depthwise",
+        "attention_tiled",
+        "attention_split",
+        "attention_token",
+        "recurrent",
+        "rows",
+        "transpose",
+    ] {
         assert!(seen.iter().any(|variant| variant.starts_with(family)), "{family} is not in {seen:?}");
     }
     assert!(spilling.is_empty(), "{spilling:#?}");

@@ -22,6 +22,12 @@ fn with(tiling: Tiling) -> Options {
     Options { allows_f16: true, ..forced(tiling) }
 }
 
+/// For a device that loads fragments as quickly turned, or else for one that transposes the right tile.
+fn turning(tiling: Tiling, is_able: bool) -> Options {
+    let gpu = GpuOptions { tiling: Some(tiling), loads_fragments_turned: Some(is_able), ..as_gpu() };
+    Options { allows_f16: true, ..on_vulkan(gpu) }
+}
+
 /// They are exact in f16, and so are the sums of their products in float32.
 fn eighths(shape: &[usize], random: &mut fastrand::Rng) -> Tensor {
     floats(shape, (0..shape.iter().product()).map(|_| random.i32(-50..90) as f32 / 8.0))
@@ -81,9 +87,14 @@ impl Exact {
     /// Sums in f16, or a store that truncates, would give other numbers than the answer or the f16 nearest to it.
     #[track_caller]
     fn expect(&self, tiling: Tiling) {
+        self.expect_with(tiling, with(tiling));
+    }
+
+    #[track_caller]
+    fn expect_with(&self, tiling: Tiling, options: Options) {
         let Self(sketch, answer) = self;
-        assert_variant(sketch, &with(tiling), &tiling.to_string());
-        let outputs = sketch.run(with(tiling)).unwrap_or_else(|error| panic!("{tiling}: {error}"));
+        assert_variant(sketch, &options, &tiling.to_string());
+        let outputs = sketch.run(options).unwrap_or_else(|error| panic!("{tiling}: {error}"));
         let got = outputs[0].leaves()[0].to_f64s();
         let rounded = tensor(DType::F16, answer.shape(), answer.to_f64s());
         let is_rounded = got.iter().all(|&x| tensor(DType::F16, &[], [x]).to_f64s() == [x]);
@@ -114,20 +125,33 @@ fn matrices_are_right_with_each_tiling_and_each_operand() {
         Exact::product(&[70, 300], &[300, 132], true),
         Exact::product(&[3, 37, 50], &[3, 50, 21], false),
         Exact::product(&[2, 40, 64], &[2, 64, 72], false),
+        Exact::product(&[40, 128], &[128, 40], true),
         Exact::product(&[9, 72], &[72, 5], true),
         Exact::conv([1, 3, 20, 19], [20, 3, 3, 3]),
         Exact::conv([1, 24, 9, 8], [36, 8, 3, 3]),
         Exact::codes([40, 72, 96], 4, false),
         Exact::codes([33, 37, 70], 8, true),
     ];
-    let fitting = |tiling: &Tiling| has_variant(&common.0, with(*tiling), &tiling.to_string());
-    let tilings = Vec::from_iter(family("matrices").into_iter().filter(fitting));
-    // The largest takes more shared memory than some devices have, and Intel's have registers for the smallest only.
+    let mut tried = 0;
+    for (index, tiling) in family("matrices").into_iter().enumerate() {
+        let options = turning(tiling, index % 2 == 0);
+        if has_variant(&common.0, options.clone(), &tiling.to_string()) {
+            common.expect_with(tiling, options);
+            tried += 1;
+        }
+    }
+    // Some take more shared memory than a device has, and Intel's have registers for the smallest only.
     let shape = abilities().matrices.unwrap();
-    assert!(tilings.len() >= if shape.rows < shape.depth { 3 } else { 9 }, "{tilings:?}");
-    tilings.iter().for_each(|&tiling| common.expect(tiling));
-    for (index, (case, tiling)) in others.iter().zip(tilings.iter().rev().take(3).cycle()).enumerate() {
-        case.expect(tiling.with_splits(1 + usize::from(index % 4 == 0)));
+    assert!(tried >= if shape.rows < shape.depth { 3 } else { 12 }, "{tried} tilings fit");
+
+    let tilings: [Tiling; 2] =
+        ["matrices:32x32:16x16:1:64:1", "matrices:32x32:16x32:2:16:1"].map(|text| text.parse().unwrap());
+    for (index, case) in others.iter().enumerate() {
+        for is_able in [false, true] {
+            let tiling =
+                tilings[(index + usize::from(is_able)) % 2].with_splits(1 + usize::from(index % 4 == 0));
+            case.expect_with(tiling, turning(tiling, is_able));
+        }
     }
     assert!(!has_variant(&common.0, forced(tilings[0]), "matrices"), "float32 must not be rounded");
 }
@@ -185,7 +209,8 @@ fn attention_is_right_on_matrices() {
     }
     let random = &mut fastrand::Rng::with_seed(4);
     // Queries, keys, the sizes of a key and of a value, and the windows.
-    for (queries, keys, depth, width, left, right) in [(70, 100, 20, 40, -1, -1), (40, 90, 72, 16, 30, 5)] {
+    let cases = [(70, 100, 20, 40, -1, -1), (40, 90, 72, 16, 30, 5), (20, 150, 32, 32, -1, 140)];
+    for (queries, keys, depth, width, left, right) in cases {
         let lengths = [keys, keys / 2];
         let mut side = |heads, tokens, size, value: &dyn Fn(f64, usize, usize) -> f64| {
             let shape = [2, heads, tokens, size];

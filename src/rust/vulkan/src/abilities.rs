@@ -7,11 +7,14 @@ use ash::{ext, khr, vk};
 use crate::info::lists;
 use crate::instance::Instance;
 
+/// Its number as a PCI vendor.
+const NVIDIA: u32 = 0x10de;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Abilities {
     pub int64: bool,
     pub float64: bool,
-    /// The size of a subgroup, where compute shaders have arithmetic across one.
+    /// The size of a subgroup, where compute shaders have arithmetic and shuffles across one.
     pub subgroup: Option<usize>,
     /// Dot products of four packed bytes.
     pub byte_dots: bool,
@@ -25,6 +28,8 @@ pub struct Abilities {
     pub f16_subnormals: bool,
     /// The cooperative matrices that multiply f16 into float32 sums.
     pub matrices: Option<MatrixShape>,
+    /// Whether a matrix loads as quickly from rows that run across its depth, as NVIDIA's do.
+    pub loads_fragments_turned: bool,
     /// Whether the driver tells what it made of a shader.
     pub statistics: bool,
 }
@@ -120,13 +125,14 @@ impl Abilities {
             instance.raw.get_physical_device_properties2(handle, &mut properties);
         }
         let core = chain.features;
+        let vendor = properties.properties.vendor_id;
         let has_subgroups = subgroups.supported_stages.contains(vk::ShaderStageFlags::COMPUTE)
-            && subgroups.supported_operations.contains(vk::SubgroupFeatureFlags::ARITHMETIC);
+            && subgroups.supported_operations.contains(vk::SubgroupFeatureFlags::ARITHMETIC)
+            && subgroups.supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE);
         let f16_storage = found.storage.storage_buffer16_bit_access == vk::TRUE;
         let f16_arithmetic = f16_storage && found.arithmetic.shader_float16 == vk::TRUE;
         let has_matrices = f16_arithmetic
             && has_subgroups
-            && subgroups.supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE)
             && subgroups.subgroup_size <= 64
             && found.of_matrices().iter().all(|flag| **flag == vk::TRUE);
         Self {
@@ -139,6 +145,7 @@ impl Abilities {
             f16_rounding: floats.shader_rounding_mode_rte_float16 == vk::TRUE,
             f16_subnormals: floats.shader_denorm_preserve_float16 == vk::TRUE,
             matrices: has_matrices.then(|| matrix_shape(instance, handle)).flatten(),
+            loads_fragments_turned: vendor == NVIDIA,
             statistics: found.statistics.pipeline_executable_info == vk::TRUE,
         }
     }

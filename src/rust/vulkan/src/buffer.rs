@@ -1,5 +1,7 @@
 //! Memory that kernels read and write, and the host's access to it.
 
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use ash::vk;
@@ -13,6 +15,7 @@ use crate::{Command, Device, Error, Recording, Result};
 
 /// Whole buffers cross the bus through a staging buffer of at most this size.
 const STAGED_BYTES: usize = 2 << 20;
+const CACHE_LINE: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -62,6 +65,7 @@ impl Buffer {
         let buffer = Self { device: device.clone(), raw, allocation: Mutex::new(None), size, shared };
         // SAFETY: the buffer was just made on this device.
         let mut requirements = unsafe { device.raw.get_buffer_memory_requirements(raw) };
+        requirements.alignment = requirements.alignment.max(CACHE_LINE);
         let location = match shared {
             Some(memory) => {
                 requirements.memory_type_bits &= 1 << memory.index;
@@ -144,9 +148,18 @@ impl Slice {
         Self { buffer: self.buffer.clone(), offset: self.offset + offset, len }
     }
 
+    pub fn is_in(&self, buffer: &Arc<Buffer>) -> bool {
+        Arc::ptr_eq(&self.buffer, buffer)
+    }
+
+    /// As [`Self::access`], for as long as the result lives. No recording may write the range meanwhile.
+    pub fn into_mapped(self) -> Mapped {
+        Mapped { bytes: self.access(|bytes| NonNull::from(bytes)), _slice: self }
+    }
+
     /// If it lies in `from`, it takes the same bytes of `to`.
     pub fn relocate(&mut self, from: &Arc<Buffer>, to: &Arc<Buffer>) {
-        if Arc::ptr_eq(&self.buffer, from) {
+        if self.is_in(from) {
             *self = to.slice(self.offset, self.len);
         }
     }
@@ -157,6 +170,33 @@ impl Slice {
         let mapped =
             allocation.as_mut().and_then(Allocation::mapped_slice_mut).expect("the buffer is mapped");
         f(&mut mapped[self.offset..][..self.len])
+    }
+}
+
+/// The bytes of a range of a mapped buffer, which it keeps alive.
+pub struct Mapped {
+    bytes: NonNull<[u8]>,
+    _slice: Slice,
+}
+
+// SAFETY: it is the only way to its bytes, as a `Box` is.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl Deref for Mapped {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: a buffer stays mapped at one address until it is dropped.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl DerefMut for Mapped {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`.
+        unsafe { self.bytes.as_mut() }
     }
 }
 

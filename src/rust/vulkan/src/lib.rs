@@ -14,10 +14,11 @@ mod instance;
 mod loader;
 mod pipeline;
 mod recording;
+mod writer;
 
 pub use abilities::{Abilities, MatrixShape};
 pub use advice::advice;
-pub use buffer::{Buffer, Location, Slice};
+pub use buffer::{Buffer, Location, Mapped, Slice};
 pub use device::{Device, Usage, settle_devices};
 pub use error::{Error, Result};
 pub use faults::{Fault, schedule_fault};

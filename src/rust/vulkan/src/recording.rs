@@ -7,6 +7,7 @@ use ash::vk;
 
 use crate::device::lock;
 use crate::faults::attempt;
+use crate::writer::Writer;
 use crate::{Buffer, Device, Error, Pipeline, Result, Slice};
 
 #[derive(Clone)]
@@ -95,10 +96,6 @@ const POLLING: Duration = Duration::from_millis(3);
 /// After that it sleeps this long at a time.
 const BETWEEN_CHECKS: Duration = Duration::from_millis(20);
 
-const WORK: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
-    vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
-);
-
 impl Recording {
     /// The recording starts with a barrier, and ends by making its writes visible to the host.
     pub fn new(device: &Arc<Device>, commands: Vec<Command>) -> Result<Self> {
@@ -144,7 +141,14 @@ impl Recording {
             let wanted = vk::CommandBufferAllocateInfo::default().command_pool(made.command_pool);
             made.submissions =
                 attempt(|| raw.allocate_command_buffers(&wanted.command_buffer_count(submissions)))?;
-            made.record()?;
+        }
+        let parts = made.commands.split(|command| matches!(command, Command::Cut));
+        let mut first_query = 0;
+        for (commands, &target) in parts.zip(&made.submissions) {
+            let Self { descriptor_pool, query_pool, .. } = made;
+            // SAFETY: the pools are new and sized for the commands, which keep all their handles alive.
+            let writer = unsafe { Writer::begin(device, target, descriptor_pool, query_pool) }?;
+            first_query = writer.write(commands, first_query)?;
         }
         Ok(made)
     }
@@ -256,125 +260,6 @@ impl Recording {
         };
         Ok(ticks.windows(2).map(micros).collect())
     }
-
-    /// # Safety
-    /// The pools are new, and sized for the commands.
-    unsafe fn record(&self) -> Result<()> {
-        let (raw, mut query) = (&self.device.raw, 0);
-        let parts = self.commands.split(|command| matches!(command, Command::Cut));
-        let device_access = vk::AccessFlags::SHADER_READ | vk::AccessFlags::TRANSFER_READ | writes();
-        for (index, (commands, &target)) in parts.zip(&self.submissions).enumerate() {
-            // SAFETY: `target` is recording between begin and end, and `self.commands` keeps all handles alive.
-            unsafe {
-                attempt(|| raw.begin_command_buffer(target, &vk::CommandBufferBeginInfo::default()))?;
-                if index == 0 && self.timestamps > 0 {
-                    raw.cmd_reset_query_pool(target, self.query_pool, 0, self.timestamps);
-                }
-                self.barrier(target, WORK, device_access);
-                for command in commands {
-                    match command {
-                        Command::Dispatch { pipeline, buffers, pushed, groups } => {
-                            self.bind(target, pipeline, buffers, pushed)?;
-                            raw.cmd_dispatch(target, groups[0], groups[1], 1);
-                        }
-                        Command::Copy { from, to } => {
-                            assert_eq!(from.len, to.len);
-                            let (src_offset, dst_offset) = (from.offset as u64, to.offset as u64);
-                            let region = vk::BufferCopy { src_offset, dst_offset, size: from.len as u64 };
-                            raw.cmd_copy_buffer(target, from.buffer.raw, to.buffer.raw, &[region]);
-                        }
-                        Command::Poison(Slice { buffer, offset, len }) => {
-                            raw.cmd_fill_buffer(target, buffer.raw, *offset as u64, *len as u64, !0)
-                        }
-                        Command::Barrier => self.barrier(target, WORK, device_access),
-                        Command::Timestamp => {
-                            raw.cmd_write_timestamp(
-                                target,
-                                vk::PipelineStageFlags::BOTTOM_OF_PIPE,
-                                self.query_pool,
-                                query,
-                            );
-                            query += 1;
-                        }
-                        Command::Cut => {}
-                    }
-                }
-                self.barrier(target, vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
-                attempt(|| raw.end_command_buffer(target))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes all earlier writes visible to `access` in `stage`.
-    unsafe fn barrier(
-        &self,
-        target: vk::CommandBuffer,
-        stage: vk::PipelineStageFlags,
-        access: vk::AccessFlags,
-    ) {
-        let barrier = vk::MemoryBarrier::default().src_access_mask(writes()).dst_access_mask(access);
-        // SAFETY: the caller is recording `target`.
-        unsafe {
-            self.device.raw.cmd_pipeline_barrier(
-                target,
-                WORK,
-                stage,
-                Default::default(),
-                &[barrier],
-                &[],
-                &[],
-            )
-        };
-    }
-
-    unsafe fn bind(
-        &self,
-        target: vk::CommandBuffer,
-        pipeline: &Pipeline,
-        buffers: &[Slice],
-        pushed: &[u32],
-    ) -> Result<()> {
-        assert_eq!((buffers.len(), pushed.len()), (pipeline.bindings, pipeline.push_words));
-        let (raw, layouts, point) = (&self.device.raw, [pipeline.set_layout], vk::PipelineBindPoint::COMPUTE);
-        let range = |slice: &Slice| vk::DescriptorBufferInfo {
-            buffer: slice.buffer.raw,
-            offset: slice.offset as u64,
-            range: slice.len as u64,
-        };
-        let ranges: Vec<_> = buffers.iter().map(range).collect();
-        // SAFETY: the caller is recording `target`, and the pool has room for this set.
-        unsafe {
-            let wanted = vk::DescriptorSetAllocateInfo::default()
-                .descriptor_pool(self.descriptor_pool)
-                .set_layouts(&layouts);
-            let sets = attempt(|| raw.allocate_descriptor_sets(&wanted))?;
-            let write = vk::WriteDescriptorSet::default()
-                .dst_set(sets[0])
-                .descriptor_type(vk::DescriptorType::STORAGE_BUFFER);
-            let writes: Vec<_> = (0..)
-                .zip(ranges.chunks(1))
-                .map(|(slot, one)| write.dst_binding(slot).buffer_info(one))
-                .collect();
-            raw.update_descriptor_sets(&writes, &[]);
-            raw.cmd_bind_pipeline(target, point, pipeline.raw);
-            raw.cmd_bind_descriptor_sets(target, point, pipeline.layout, 0, &sets, &[]);
-            if !pushed.is_empty() {
-                raw.cmd_push_constants(
-                    target,
-                    pipeline.layout,
-                    vk::ShaderStageFlags::COMPUTE,
-                    0,
-                    bytemuck::cast_slice(pushed),
-                );
-            }
-        }
-        Ok(())
-    }
-}
-
-fn writes() -> vk::AccessFlags {
-    vk::AccessFlags::SHADER_WRITE | vk::AccessFlags::TRANSFER_WRITE
 }
 
 impl Drop for Recording {

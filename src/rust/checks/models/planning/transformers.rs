@@ -40,8 +40,8 @@ fn mask(queries: usize, keys: usize, random: &mut fastrand::Rng) -> Tensor {
 fn attention_is_one_step_in_each_variant() {
     let random = &mut fastrand::Rng::with_seed(1);
     let mut seen = Vec::new();
-    for (queries, keys, depth, width) in [(70, 45, 16, 40), (20, 33, 64, 64), (9, 5, 4, 8), (2, 150, 32, 32)]
-    {
+    let sizes = [(70, 45, 16, 40), (20, 33, 64, 64), (9, 5, 4, 8), (10, 150, 256, 256), (2, 150, 40, 24)];
+    for (queries, keys, depth, width) in sizes {
         let sketch = (Sketch::new(18).input("q", noise(&[2, queries, depth], random)))
             .input("kt", noise(&[2, depth, keys], random))
             .input("v", noise(&[2, keys, width], random))
@@ -56,7 +56,8 @@ fn attention_is_one_step_in_each_variant() {
             [each_simd(), vec![on(Device::Vulkan(None)), on_vulkan(as_gpu()), on_vulkan(tiny)]].concat(),
         );
     }
-    assert_eq!(seen, ["attention_tiled:4", "attention_tiled:2", "attention_tiled:1", "attention_split:1"]);
+    assert_eq!(seen[..3], ["attention_tiled:4", "attention_tiled:2", "attention_tiled:1"]);
+    assert_eq!(seen[3..], ["attention_split:1", "attention_token:1"]);
 }
 
 #[test]
@@ -74,6 +75,7 @@ fn the_attention_operator_keeps_its_scores_out_of_memory_under_a_mask() {
 fn attention_skips_the_keys_outside_its_spans() {
     let random = &mut fastrand::Rng::with_seed(6);
     let many_cores = on_vulkan(GpuOptions { cores: Some(16), ..as_gpu() });
+    let no_subgroups = on_vulkan(GpuOptions { hide_features: true, cores: Some(16), ..as_gpu() });
     // Queries, keys, the head size, and the windows.
     let cases = [
         (70, 70, 16, -1, 0),
@@ -102,15 +104,17 @@ fn attention_skips_the_keys_outside_its_spans() {
             )
         };
         let expected = sketch(&k, &v).reference().unwrap();
-        let others =
-            vec![on(Device::Reference), on(Device::Vulkan(None)), on_vulkan(as_gpu()), many_cores.clone()];
+        let mut others = vec![on(Device::Reference), on(Device::Vulkan(None)), on_vulkan(as_gpu())];
+        if queries < 4 {
+            others.extend([many_cores.clone(), no_subgroups.clone()]);
+        }
         for options in [each_simd(), others].concat() {
             sketch(&spoilt(&k), &spoilt(&v)).expect_with(options, &expected);
         }
-        assert_eq!(
-            variants(&sketch(&k, &v), many_cores.clone()).contains(&"attention_split:5".into()),
-            keys == 600
-        );
+        if keys == 600 {
+            assert_eq!(variants(&sketch(&k, &v), many_cores.clone()).last().unwrap(), "attention_token:4");
+            assert_eq!(variants(&sketch(&k, &v), no_subgroups.clone()).last().unwrap(), "attention_split:5");
+        }
     }
 }
 

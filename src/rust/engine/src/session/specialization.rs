@@ -240,8 +240,11 @@ impl Progress<'_> {
             if let Some(link) = call.link_of(id) {
                 return self.presents[link].clone().map(Nested::Tensor).ok_or_else(unsuited);
             }
-            let read = if call.kept.contains(&id) || is_deferring { View::pick } else { View::read };
-            output.try_map(&mut |view| read(view, &self.slots))
+            output.try_map(&mut |view| match call.kept.contains(&id) {
+                true => view.pick(&self.slots)?.in_own_memory(),
+                false if is_deferring => view.pick(&self.slots),
+                false => view.read(&self.slots),
+            })
         };
         outputs.iter().zip(call.wanted).map(read).collect()
     }

@@ -24,7 +24,8 @@ pub fn limit_blocks(bytes: usize) {
 pub struct Block {
     words: Vec<u64>,
     /// In place of the words.
-    pages: Option<MmapMut>,
+    pages: Option<Box<dyn DerefMut<Target = [u8]> + Send + Sync>>,
+    is_lent: bool,
     start: usize,
     len: usize,
 }
@@ -70,7 +71,7 @@ impl Block {
         let words: Vec<u64> =
             bytemuck::try_zeroed_vec((len + CACHE_LINE).div_ceil(8)).map_err(|()| out_of_memory(len))?;
         let start = (words.as_ptr() as usize).wrapping_neg() % CACHE_LINE;
-        Ok(Self { words, pages: None, start, len })
+        Ok(Self { words, start, len, ..Self::default() })
     }
 
     /// For weights and arenas. Huge pages are several times cheaper to touch first, and to stream through.
@@ -83,7 +84,16 @@ impl Block {
         let start = (pages.as_ptr() as usize).wrapping_neg() % HUGE_PAGE;
         #[cfg(target_os = "linux")]
         let _ = pages.advise_range(memmap2::Advice::HugePage, start, huge);
-        Ok(Self { words: Vec::new(), pages: Some(pages), start, len })
+        Ok(Self { pages: Some(Box::new(pages)), start, len, ..Self::default() })
+    }
+
+    /// A driver's memory, which goes back to it when the block is dropped. It starts on a cache line.
+    pub fn lent(pages: impl DerefMut<Target = [u8]> + Send + Sync + 'static) -> Self {
+        Self { len: pages.len(), pages: Some(Box::new(pages)), is_lent: true, ..Self::default() }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
     }
 }
 
@@ -91,13 +101,20 @@ impl Deref for Block {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.pages.as_deref().unwrap_or(bytemuck::cast_slice(&self.words))[self.start..][..self.len]
+        let all: &[u8] = match &self.pages {
+            Some(pages) => pages,
+            None => bytemuck::cast_slice(&self.words),
+        };
+        &all[self.start..][..self.len]
     }
 }
 
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
-        let all = self.pages.as_deref_mut().unwrap_or(bytemuck::cast_slice_mut(&mut self.words));
+        let all: &mut [u8] = match &mut self.pages {
+            Some(pages) => pages,
+            None => bytemuck::cast_slice_mut(&mut self.words),
+        };
         &mut all[self.start..][..self.len]
     }
 }

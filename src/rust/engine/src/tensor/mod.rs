@@ -221,6 +221,15 @@ impl Tensor {
         self.data.quantized.as_deref()
     }
 
+    /// Itself, or a copy if a driver has lent it its memory, which a forked process would not have.
+    pub fn in_own_memory(self) -> Result<Self> {
+        let Some(lent) = self.data.numbers.get().filter(|numbers| numbers.is_lent()) else { return Ok(self) };
+        Self::build(self.dtype, &self.shape, |bytes: &mut [u8]| {
+            bytes.copy_from_slice(lent);
+            Ok(())
+        })
+    }
+
     /// Whether another tensor has the same data.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.data) > 1

@@ -68,10 +68,11 @@ pub fn translate(source: &str, computes_in_f16: bool, device: &DeviceInfo) -> Re
     code.retain(|op| op[0] != NAME && op[0] != MEMBER_NAME);
     strip_layouts_outside_buffers(&mut code);
     declare_f16(&mut code, computes_in_f16);
-    control_floats(&mut code, device);
     if let Some(shape) = device.has.matrices {
+        give_factors_f16(&mut code, &mut words[ID_BOUND]);
         resize_matrices(&mut code, shape, &mut words[ID_BOUND]);
     }
+    control_floats(&mut code, device);
     share_workgroup_memory(&mut code, &mut words[ID_BOUND]);
     for mut op in code {
         op[0] |= (op.len() as u32) << 16;
@@ -159,8 +160,38 @@ fn strip_layouts_outside_buffers(code: &mut Vec<Instruction>) {
 fn declare_f16(code: &mut Vec<Instruction>, computes_in_f16: bool) {
     const FLOAT16: u32 = 9;
     const F16_IN_UNIFORMS: u32 = 4434;
-    code.retain(|op| op[..] != [CAPABILITY, F16_IN_UNIFORMS]);
-    code.retain(|op| computes_in_f16 || op[..] != [CAPABILITY, FLOAT16]);
+    code.retain(|op| op[..] != [CAPABILITY, F16_IN_UNIFORMS] && op[..] != [CAPABILITY, FLOAT16]);
+    if computes_in_f16 {
+        code.insert(0, vec![CAPABILITY, FLOAT16]);
+    }
+}
+
+/// naga gives a matrix the type of the memory that it is loaded from. SPIR-V lets them differ, so that f16 factors and
+/// float32 sums can take turns in one array.
+fn give_factors_f16(code: &mut Vec<Instruction>, next_id: &mut u32) {
+    const SUMS: u32 = 2;
+    let Some(first) = code.iter().position(|op| op[0] == TYPE_MATRIX) else { return };
+    let is_f16 = |op: &Instruction| op[0] == TYPE_FLOAT && op[2] == 16;
+    let declared = code.iter().position(is_f16).unwrap_or_else(|| {
+        code.insert(first, vec![TYPE_FLOAT, *next_id, 16]);
+        *next_id += 1;
+        first
+    });
+    let f16 = code[declared][1];
+    // A type is declared before its first use.
+    if declared > first {
+        code[first..=declared].rotate_right(1);
+    }
+    for at in first..code.len() {
+        if code[at][0] == TYPE_MATRIX && constant(code, code[at][6])[3] != SUMS {
+            code[at][2] = f16;
+        }
+    }
+}
+
+/// The instruction that declares it.
+fn constant(code: &[Instruction], id: u32) -> &Instruction {
+    code.iter().find(|op| op[0] == CONSTANT && op[2] == id).expect("the operand is a constant")
 }
 
 /// WGSL has square matrices only. Each takes the size that the device has for its role.
@@ -169,7 +200,7 @@ fn resize_matrices(code: &mut Vec<Instruction>, shape: MatrixShape, next_id: &mu
     let sizes_by_role = [[rows, depth], [depth, columns], [rows, columns]];
     for at in (0..code.len()).rev() {
         let [TYPE_MATRIX, _, _, _, _, _, role] = code[at][..] else { continue };
-        let role = code.iter().find(|op| op[0] == CONSTANT && op[2] == role).expect("a role is a constant");
+        let role = constant(code, role);
         let integer = role[1];
         let sizes = sizes_by_role[role[3] as usize];
         let ids = [*next_id, *next_id + 1];
@@ -181,22 +212,24 @@ fn resize_matrices(code: &mut Vec<Instruction>, shape: MatrixShape, next_id: &mu
 
 /// Cooperative matrices bring Vulkan's memory model. There a barrier orders only the accesses that are marked as
 /// not private, and passes writes on only if it is told to. naga says neither, nor that its atomics have the scope of
-/// the device.
+/// the device, nor that a subgroup's barrier is for workgroup memory.
 fn share_workgroup_memory(code: &mut Vec<Instruction>, next_id: &mut u32) {
     const VULKAN: u32 = 3;
     const WORKGROUP: u32 = 4;
     const DEVICE_SCOPE: u32 = 5346;
     const NON_PRIVATE: u32 = 0x20;
-    const AVAILABLE_AND_VISIBLE: u32 = 0x6000;
+    /// Acquire and release, of workgroup memory, with writes made available and visible.
+    const SHARES_WORKGROUP_MEMORY: u32 = 0x8 | 0x100 | 0x6000;
     let is_vulkan = code.iter().any(|op| op[0] == MEMORY_MODEL && op[2] == VULKAN);
     if is_vulkan {
         code.insert(0, vec![CAPABILITY, DEVICE_SCOPE]);
     }
-    let semantics = code.iter().find(|op| is_vulkan && op[0] == CONTROL_BARRIER).map(|op| op[3]);
-    let Some(at) = code.iter().position(|op| op[0] == CONSTANT && Some(op[2]) == semantics) else { return };
+    let Some(barrier) = code.iter().find(|op| is_vulkan && op[0] == CONTROL_BARRIER) else { return };
+    let semantics = barrier[3];
+    let at = code.iter().position(|op| op[0] == CONSTANT && op[2] == semantics).expect("it is a constant");
     let sharing = *next_id;
     *next_id += 1;
-    code.insert(at, vec![CONSTANT, code[at][1], sharing, code[at][3] | AVAILABLE_AND_VISIBLE]);
+    code.insert(at, vec![CONSTANT, code[at][1], sharing, SHARES_WORKGROUP_MEMORY]);
 
     // The types of pointers into workgroup memory, and the pointers of those types.
     let mut shared = FxHashSet::default();
@@ -206,7 +239,7 @@ fn share_workgroup_memory(code: &mut Vec<Instruction>, next_id: &mut u32) {
             ACCESS_CHAIN if shared.contains(&op[1]) => _ = shared.insert(op[2]),
             LOAD | MATRIX_LOAD if shared.contains(&op[3]) => op.push(NON_PRIVATE),
             STORE | MATRIX_STORE if shared.contains(&op[1]) => op.push(NON_PRIVATE),
-            CONTROL_BARRIER if Some(op[3]) == semantics => op[3] = sharing,
+            CONTROL_BARRIER => op[3] = sharing,
             _ => {}
         }
     }

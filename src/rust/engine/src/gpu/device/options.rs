@@ -18,6 +18,8 @@ pub struct GpuOptions {
     pub as_apple: bool,
     /// Acts as a device that has no more of f16 than this.
     pub f16: Option<F16Level>,
+    /// Acts as a device that loads fragments as quickly turned, or as one that does not.
+    pub loads_fragments_turned: Option<bool>,
     /// Where f16 is allowed, it holds every tensor that kernels can read in it, however small and whatever for.
     pub narrows_all: bool,
     pub max_binding_bytes: Option<usize>,
@@ -67,6 +69,7 @@ impl GpuOptions {
             hide_features: setting("VULKONNX_HIDE_FEATURES")? == Some(1),
             as_apple: setting("VULKONNX_AS_APPLE")? == Some(1),
             f16: setting("VULKONNX_F16")?,
+            loads_fragments_turned: setting::<u8>("VULKONNX_TURNED_FRAGMENTS")?.map(|flag| flag == 1),
             narrows_all: setting("VULKONNX_NARROW_ALL")? == Some(1),
             max_binding_bytes: setting("VULKONNX_MAX_BINDING")?,
             cores: setting("VULKONNX_CORES")?,

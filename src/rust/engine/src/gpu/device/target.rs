@@ -4,6 +4,7 @@ use vulkan::{DeviceInfo, DeviceKind, Location};
 
 use super::tuned::Tuned;
 use super::{F16Level, GpuOptions, Tiling};
+use crate::program::{Buffer, Storage};
 use crate::tensor::DType;
 
 /// What stays in float32 because of an earlier run.
@@ -57,6 +58,9 @@ impl Target {
         let level = options.f16.unwrap_or(F16Level::Matrices);
         info.has.f16_arithmetic &= level >= F16Level::Arithmetic;
         info.has.matrices.take_if(|_| level < F16Level::Matrices);
+        if let Some(is_able) = options.loads_fragments_turned {
+            info.has.loads_fragments_turned = is_able;
+        }
         // A kernel that rounds to f16 takes a binding to report an overflow in.
         info.has.f16_storage &= info.max_bindings >= 16;
         info.max_bindings -= usize::from(info.has.f16_storage);
@@ -84,6 +88,12 @@ impl Target {
     /// Of the arena and of kept tensors.
     pub fn location(&self) -> Location {
         if self.info.shared_memory.is_some() { Location::Shared } else { Location::Device }
+    }
+
+    /// Whether an export's tensor borrows the host memory that the device writes it to. A smaller one is copied as quickly.
+    pub fn lends(&self, export: Buffer) -> bool {
+        const LEAST_BYTES: usize = 256 << 10;
+        self.info.shared_memory.is_none() && export.storage == Storage::Full && export.bytes() >= LEAST_BYTES
     }
 
     /// Whether the activations of a tensor of this type may be rounded to f16.

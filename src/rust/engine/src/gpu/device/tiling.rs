@@ -22,7 +22,8 @@ const FAMILIES: [(Family, &str); 4] = [
     (Family::Vectors, "vectors"),
 ];
 
-/// How a product is shared among workgroups and their invocations. All sizes but `splits` are powers of two.
+/// How a product is shared among workgroups and their invocations. All sizes are powers of two, but for
+/// `splits`, and the columns of cooperative matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub(in crate::gpu) family: Family,
@@ -57,8 +58,8 @@ const fn direct(tile: [usize; 2], thread: [usize; 2], slices: usize, slice_depth
     Tiling { family: Family::Direct, ..tiled(tile, thread, slices, slice_depth) }
 }
 
-const fn matrices(tile: [usize; 2], subgroup: [usize; 2], depth: usize) -> Tiling {
-    Tiling { family: Family::Matrices, ..tiled(tile, subgroup, 1, depth) }
+const fn matrices(tile: [usize; 2], subgroup: [usize; 2], slices: usize, slice_depth: usize) -> Tiling {
+    Tiling { family: Family::Matrices, ..tiled(tile, subgroup, slices, slice_depth) }
 }
 
 const fn vectors(tile: [usize; 2], slices: usize, slice_depth: usize) -> Tiling {
@@ -86,22 +87,37 @@ pub(in crate::gpu) const FOR_GPUS: &[Tiling] = &[
     direct([4, 32], [4, 4], 32, 8),
     direct([1, 32], [1, 4], 32, 16),
     direct([1, 8], [1, 4], 64, 8),
-    matrices([256, 128], [64, 64], 32),
-    matrices([128, 128], [64, 64], 32),
-    matrices([128, 128], [32, 64], 32),
-    matrices([128, 64], [32, 64], 32),
-    matrices([128, 64], [32, 32], 32),
-    matrices([128, 32], [32, 32], 32),
-    matrices([64, 64], [32, 32], 64),
-    matrices([64, 64], [16, 32], 32),
-    matrices([32, 64], [16, 32], 64),
-    matrices([32, 32], [16, 16], 64),
+    matrices([256, 128], [64, 64], 1, 32),
+    matrices([128, 128], [64, 64], 1, 32),
+    matrices([128, 128], [64, 64], 1, 64),
+    matrices([128, 128], [32, 64], 1, 32),
+    matrices([128, 96], [64, 48], 1, 32),
+    matrices([128, 96], [32, 48], 1, 32),
+    matrices([256, 64], [64, 64], 1, 32),
+    matrices([128, 64], [32, 64], 1, 32),
+    matrices([128, 64], [32, 64], 1, 64),
+    matrices([128, 64], [32, 32], 1, 32),
+    matrices([64, 128], [32, 64], 1, 64),
+    matrices([128, 32], [32, 32], 1, 32),
+    matrices([64, 64], [32, 32], 1, 32),
+    matrices([64, 64], [32, 32], 1, 64),
+    matrices([64, 64], [32, 32], 2, 64),
+    matrices([64, 32], [32, 32], 4, 32),
+    matrices([32, 64], [32, 32], 4, 32),
+    matrices([32, 64], [16, 32], 1, 64),
+    matrices([32, 32], [32, 32], 8, 32),
+    matrices([32, 32], [16, 32], 4, 32),
+    matrices([32, 32], [16, 16], 1, 64),
+    matrices([16, 32], [16, 32], 8, 32),
     vectors([4, 32], 32, 16),
     vectors([2, 32], 32, 16),
     vectors([1, 32], 32, 16),
     vectors([1, 32], 64, 32),
     vectors([1, 16], 64, 32),
     vectors([1, 16], 128, 16),
+    vectors([1, 32], 128, 16),
+    vectors([1, 16], 128, 32),
+    vectors([1, 16], 256, 16),
 ];
 
 /// A software driver runs a row in each SIMD compute_type, and gains nothing from shared memory.
@@ -133,6 +149,34 @@ impl Tiling {
         self.slices * self.slice_depth
     }
 
+    fn is_valid(self) -> bool {
+        let Self { family, rows, columns, thread_rows, thread_columns, slices, slice_depth, splits } = self;
+        let is_size = |size: usize| size.is_power_of_two() && size <= 256;
+        let has_sizes = [rows, thread_rows, slices, slice_depth].into_iter().all(is_size)
+            && (1..=256).contains(&splits)
+            && thread_rows <= rows
+            && (4..=256).contains(&thread_columns)
+            && columns.is_multiple_of(thread_columns)
+            && is_size(columns / thread_columns)
+            && (family == Family::Matrices || is_size(columns))
+            && slice_depth >= 4;
+        has_sizes
+            && match family {
+                Family::Tiled => self.threads() >= (self.depth() / 4).max(columns / 4),
+                Family::Direct => true,
+                Family::Matrices => {
+                    [thread_rows, thread_columns, slice_depth].iter().all(|size| size % 16 == 0)
+                }
+                Family::Vectors => {
+                    thread_rows == rows
+                        && rows <= 4
+                        && thread_columns == 8
+                        && slice_depth >= 16
+                        && slices >= 32
+                }
+            }
+    }
+
     /// Invocations, or for cooperative matrices subgroups.
     pub(in crate::gpu) fn threads(self) -> usize {
         self.rows / self.thread_rows * self.columns / self.thread_columns * self.slices
@@ -160,20 +204,8 @@ impl FromStr for Tiling {
         let [r, c, tr, tc, slices, depth, splits] = numbers.collect::<Result<Vec<_>, _>>()?[..] else {
             return Err(());
         };
-        let t = Self { family, splits, ..tiled([r, c], [tr, tc], slices, depth) };
-        let is_valid =
-            [r, c, tr, tc, slices, depth].iter().all(|size| size.is_power_of_two() && *size <= 256)
-                && (1..=256).contains(&splits)
-                && tr <= r
-                && (4..=c).contains(&tc)
-                && depth >= 4
-                && match family {
-                    Family::Tiled => t.threads() >= (t.depth() / 4).max(c / 4),
-                    Family::Direct => true,
-                    Family::Matrices => slices == 1 && tr.min(tc).min(depth) >= 16 && depth <= 128,
-                    Family::Vectors => tr == r && r <= 4 && tc == 8 && depth >= 16 && slices >= 32,
-                };
-        is_valid.then_some(t).ok_or(())
+        let tiling = Self { family, splits, ..tiled([r, c], [tr, tc], slices, depth) };
+        tiling.is_valid().then_some(tiling).ok_or(())
     }
 }
 

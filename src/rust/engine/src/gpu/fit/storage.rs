@@ -7,9 +7,9 @@ use rustc_hash::FxHashSet;
 
 use crate::gpu::device::Target;
 use crate::gpu::kernels::recurrent;
+use crate::gpu::launch::formula::needs_last_digits;
 use crate::plan::Recurrent;
 use crate::program::{Binary, Buffer, Op, Prim, Program, Reduction, RowOp, Step, Storage, Unary, View};
-use crate::tensor::ComputeType;
 
 /// A smaller buffer costs no more time in float32.
 const LEAST_LEN: usize = 1024;
@@ -30,6 +30,8 @@ pub fn narrow(program: &mut Program, pinned: &[Buffer], target: &Target) {
     } else {
         wide.extend(program.steps.iter().flat_map(sensitive).filter_map(View::buffer));
         wide.extend(buffers().filter(|buffer| buffer.len < LEAST_LEN));
+        // The host would take longer to widen these than the bus takes to carry them wide.
+        wide.extend(program.exports.iter().filter(|&&export| target.lends(export)));
         activations(&program.steps)
     };
     program.set_storage(|buffer| {
@@ -97,16 +99,6 @@ fn sensitive(step: &Step) -> Vec<&View> {
         views.push(&step.output);
     }
     views
-}
-
-/// Whether its formula makes whole numbers of floats, or takes them as angles.
-fn needs_last_digits(step: &Step) -> bool {
-    let code = &step.expr.code;
-    code.iter().any(|instr| match instr.op {
-        Op::Unary(f, _) => matches!(f, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sin | Unary::Cos),
-        Op::Convert(x) => code[x].compute_type == ComputeType::F32 && !instr.compute_type.is_float(),
-        _ => false,
-    })
 }
 
 /// As in a norm or a softmax that the graph spells out.

@@ -63,12 +63,20 @@ struct Invocation {
 #if has_subgroups is defined
     @builtin(subgroup_id) subgroup: u32,
     @builtin(num_subgroups) subgroups: u32,
+    @builtin(subgroup_invocation_id) in_subgroup: u32,
 #endif
 #if matrix is defined
     @builtin(subgroup_size) subgroup_size: u32,
-    @builtin(subgroup_invocation_id) in_subgroup: u32,
 #endif
 }
+
+#if has_subgroups is defined
+// A number for each of a workgroup's `threads`, by which the members of a subgroup are neighbours. The size is found
+// from the count, as some drivers run smaller subgroups than they report.
+fn in_subgroup_order(id: Invocation, threads: u32) -> u32 {
+    return id.subgroup * (threads >> firstTrailingBit(id.subgroups)) + id.in_subgroup;
+}
+#endif
 
 // More workgroups than one axis allows are folded onto two, which may add a few that have nothing to do.
 fn group_index(id: Invocation) -> i32 {

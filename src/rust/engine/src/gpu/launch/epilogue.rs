@@ -1,7 +1,7 @@
 //! What a launch needs to run its step's formula, and to store the results.
 
 use super::specialization::GridView;
-use super::{Launch, THREADS, formula};
+use super::{Launch, THREADS, formula, is_narrow, type_name};
 use crate::plan::Grid;
 use crate::program::{Expr, Op, Step, View};
 use crate::tensor::ComputeType;
@@ -29,16 +29,19 @@ impl Launch {
             self.parameter(format!("size{axis}"), size);
         }
         for (index, view) in step.views().enumerate().skip(first) {
-            let as_vectors = width == 4 && has_whole_vectors(step, grid, index, view);
-            self.bind_to_grid(step, grid, index, view, as_vectors);
+            self.bind_to_grid(step, grid, index, view, width);
         }
         self.define("row_axes", sizes.len());
         self.define("width", width);
         self.define("result", step.expr.result_type().unwrap_or(ComputeType::I32).name());
+        if is_narrow(&step.output) && !formula::needs_last_digits(step) {
+            self.define("ends_in_f16", true);
+        }
         self.formula("formula", &step.expr, step.inputs.len());
     }
 
-    fn bind_to_grid(&mut self, step: &Step, grid: &Grid, index: usize, view: &View, as_vectors: bool) {
+    fn bind_to_grid(&mut self, step: &Step, grid: &Grid, index: usize, view: &View, width: usize) {
+        let as_vectors = width == 4 && has_whole_vectors(step, grid, index, view);
         let name = format!("v{index}");
         let output = grid.row_layouts.len() - 1;
         let rows = &grid.row_layouts[index];
@@ -59,6 +62,7 @@ impl Launch {
         self.specialization.views.push(GridView {
             name,
             compute_type,
+            loaded: type_name(compute_type, width == 4),
             as_vectors,
             column_stride,
             is_operand,

@@ -5,7 +5,11 @@
 #set output = views[-1]
 #set operands = views | selectattr("is_operand") | list
 
-alias Results = ${"vec4<" ~ result ~ ">" if width == 4 else result};
+#if width == 4
+alias Results = vec4<${result}>;
+#else
+alias Results = ${result};
+#endif
 
 struct Places {
 #for view in views
@@ -33,7 +37,7 @@ fn locate(row: i32) -> Places {
 
 #for view in views[:-1]
 #set step = view.column_stride
-fn load_${view.name}(row_start: i32, column: i32) -> ${"vec4<" ~ view.type ~ ">" if width == 4 else view.type} {
+fn load_${view.name}(row_start: i32, column: i32) -> ${view.loaded} {
     let at = row_start + column * ${step};
 #if width == 1
     return read_${view.name}(at);
@@ -47,7 +51,12 @@ fn load_${view.name}(row_start: i32, column: i32) -> ${"vec4<" ~ view.type ~ ">"
 }
 #endfor
 
-fn formula(result: ${result}{% for view in operands %}, ${view.name}: ${view.type}{% endfor %}) -> ${output.type} {
+fn formula(
+    result: ${result},
+#for view in operands
+    ${view.name}: ${view.type},
+#endfor
+) -> ${output.type} {
 #for statement in formula
     ${statement}
 #endfor
@@ -57,12 +66,16 @@ fn formula(result: ${result}{% for view in operands %}, ${view.name}: ${view.typ
 struct Operands {
     none: i32,
 #for view in operands
-    ${view.name}: ${"vec4<" ~ view.type ~ ">" if width == 4 else view.type},
+    ${view.name}: ${view.loaded},
 #endfor
 }
 
 fn load_operands(places: Places, column: i32) -> Operands {
-    return Operands(0{% for view in operands %}, load_${view.name}(places.${view.name}, column){% endfor %});
+    var given: Operands;
+#for view in operands
+    given.${view.name} = load_${view.name}(places.${view.name}, column);
+#endfor
+    return given;
 }
 
 fn finish(places: Places, column: i32, results: Results) {
@@ -72,18 +85,27 @@ fn finish(places: Places, column: i32, results: Results) {
 fn finish_with(places: Places, column: i32, results: Results, given: Operands) {
     let at = places.${output.name} + column * ${output.column_stride};
 #if width == 1
-    write_${output.name}(at, formula(results{% for view in operands %}, given.${view.name}{% endfor %}));
-#else
-    let values = vec4(
-#for i in range(4)
-        formula(results[${i}]{% for view in operands %}, given.${view.name}[${i}]{% endfor %}),
+    let value = formula(
+        results,
+#for view in operands
+        given.${view.name},
 #endfor
     );
-#if output.as_vectors
-    write_${output.name}(at >> 2u, values);
+    write_${output.name}(at, value);
 #else
 #for i in range(4)
-    write_${output.name}(at + ${i} * ${output.column_stride}, values[${i}]);
+    let value${i} = formula(
+        results[${i}],
+#for view in operands
+        given.${view.name}[${i}],
+#endfor
+    );
+#endfor
+#if output.as_vectors
+    write_${output.name}(at >> 2u, vec4(value0, value1, value2, value3));
+#else
+#for i in range(4)
+    write_${output.name}(at + ${i} * ${output.column_stride}, value${i});
 #endfor
 #endif
 #endif

@@ -1,6 +1,6 @@
 //! A step's formula as WGSL statements. The functions that they call are in `math.wgsl`.
 
-use crate::program::{Binary, Expr, Op, Unary};
+use crate::program::{Binary, Expr, Op, Step, Unary};
 use crate::tensor::{ComputeType, DType};
 
 /// Whether a shader can compute an instruction at its full width. Vulkan has few functions of doubles.
@@ -9,6 +9,16 @@ pub fn is_supported(expr: &Expr) -> bool {
         Op::Unary(f, x) if expr.code[x].compute_type == ComputeType::F64 => f.is_cheap() || f == Unary::Sqrt,
         Op::Binary(Binary::Pow | Binary::Rem, ..) => instr.compute_type != ComputeType::F64,
         _ => true,
+    })
+}
+
+/// Whether a step's formula makes whole numbers of floats, or takes them as angles.
+pub fn needs_last_digits(step: &Step) -> bool {
+    let code = &step.expr.code;
+    code.iter().any(|instr| match instr.op {
+        Op::Unary(f, _) => matches!(f, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sin | Unary::Cos),
+        Op::Convert(x) => code[x].compute_type == ComputeType::F32 && !instr.compute_type.is_float(),
+        _ => false,
     })
 }
 

@@ -38,10 +38,13 @@ fn div_f64(a: f64, b: f64) -> f64 {
 
 #for T in (types + ["f32"]) | unique
 #set is_float = T[0] == "f"
-#set ordered = " && !is_nan_" ~ T ~ "(a) && !is_nan_" ~ T ~ "(b)" if is_float else ""
 #for name, symbol in [["equal", "=="], ["less", "<"], ["lessequal", "<="]]
 fn ${name}_${T}(a: ${T}, b: ${T}) -> i32 {
-    return i32(a ${symbol} b${ordered});
+#if is_float
+    return i32(a ${symbol} b && !is_nan_${T}(a) && !is_nan_${T}(b));
+#else
+    return i32(a ${symbol} b);
+#endif
 }
 #endfor
 
@@ -102,8 +105,8 @@ fn pow_${T}(a: ${T}, b: ${T}) -> ${T} {
 // A GPU's quotient may be two units off, which would move values that quantisation rounds at a tie.
 fn div_f32(a: f32, b: f32) -> f32 {
     let q = exact_div_f32(a, b);
-// A software driver divides exactly, and its multiply-add may round twice.
-#if not is_software
+// A software driver divides exactly, and its multiply-add may round twice. Rounding to f16 hides the two units.
+#if not is_software and ends_in_f16 is not defined
     let refined = fma(fma(-q, b, a), 1.0 / b, q);
     return select(q, refined, is_finite(refined) && q != 0.0);
 #else
@@ -165,7 +168,13 @@ fn erf_f32(x: f32) -> f32 {
     let near = 1.1283791671 * x * (1.0 + z * (-1.0 / 3.0 + z * (0.1 - z / 42.0)));
     let t = 1.0 / (1.0 + 0.3275911 * abs(x));
     let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-    return select(with_sign_of(1.0 - tail * exp(-z), x), near, abs(x) < 0.25 || is_nan_f32(x));
+    let far = with_sign_of(1.0 - tail * exp(-z), x);
+#if ends_in_f16 is defined
+    // Its error near 0 is about the spacing of f16 there.
+    return far;
+#else
+    return select(far, near, abs(x) < 0.25 || is_nan_f32(x));
+#endif
 }
 
 fn sinh_f32(x: f32) -> f32 {

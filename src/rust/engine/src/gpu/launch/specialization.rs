@@ -36,6 +36,8 @@ pub struct Declaration {
 pub struct GridView {
     pub name: String,
     pub compute_type: &'static str,
+    /// The WGSL type of the columns that an invocation takes at a time.
+    pub loaded: String,
     pub as_vectors: bool,
     /// A WGSL expression.
     pub column_stride: String,
@@ -48,9 +50,10 @@ impl Specialization {
         let buffer = |Declaration { name, element, value, is_written }: &Declaration| {
             context! { name, element, value, is_written }
         };
-        let view = |GridView { name, compute_type, as_vectors, column_stride, is_operand }: &GridView| {
-            context! { name, type => compute_type, as_vectors, column_stride, is_operand }
-        };
+        let view =
+            |GridView { name, compute_type, loaded, as_vectors, column_stride, is_operand }: &GridView| {
+                context! { name, type => compute_type, loaded, as_vectors, column_stride, is_operand }
+            };
         let mut all = self.definitions.clone();
         all.extend(self.formulas.iter().map(|(&name, statements)| (name, statements.clone().into())));
         all.extend([

@@ -144,7 +144,7 @@ impl Gpu {
             weights: self.weights.alive().map(|buffer| buffer.size()).sum(),
             arena: self.arena.size(),
             live: self.live,
-            staging: self.staging.size(),
+            staging: self.staging.size() + self.feedback.state().loans.bytes(),
             reserved: self.device.reserved_bytes(),
             made: self.device.usage(),
         }

@@ -9,6 +9,8 @@ use super::Gpu;
 use super::binder::{Binder, CacheBinding, STAGING_STEP};
 use super::deferred::{self, Deferred};
 use super::feedback::{Feedback, Status};
+use super::loans::Loan;
+use super::ports::{Port, Route, routes};
 use super::prepared::{Prepared, prepare};
 use super::resident::Resident;
 use super::script::{Row, Script};
@@ -19,20 +21,6 @@ use crate::program::{self, Slots, Storage};
 use crate::tensor::Tensor;
 use crate::threads::Pool;
 use crate::{Result, interrupt};
-
-/// An import or an export.
-#[derive(Clone)]
-struct Port {
-    buffer: program::Buffer,
-    row: usize,
-    in_arena: Slice,
-    /// An export that stays on the device has none.
-    staged: Option<Slice>,
-    /// Whether the host reaches it in the arena, which `staged` then is.
-    is_direct: bool,
-    /// Whether its tensor is on the device, as of the latest run.
-    is_resident: bool,
-}
 
 pub struct Recorded {
     device: Arc<Device>,
@@ -108,22 +96,13 @@ impl Recorded {
         let work_a_submission = gpu.target.work_a_submission;
 
         let location = gpu.target.location();
-        let writes_directly = location == Location::Shared;
-        let reads_directly = gpu.target.info.shared_memory.is_some_and(|memory| memory.is_cached);
-        let imported = plan.imports.iter().filter(|_| !writes_directly);
-        let exported = plan.exports.iter().filter(|export| !reads_directly && !kept.contains(export));
-        let staged: Vec<program::Buffer> = imported.chain(exported).copied().collect();
+
+        let routes = routes(&plan, kept, &gpu.target);
+        let staged = Vec::from_iter(routes.iter().filter(|port| port.1 == Route::Staged).map(|port| port.0));
         let mut binder = Binder::new(gpu, &plan, &launches, &staged)?;
-        let first_export = plan.imports.len() + plan.steps.len();
-        let port = |(row, &buffer): (usize, &program::Buffer)| {
-            let is_resident = row >= first_export && kept.contains(&buffer);
-            let is_direct = if row < first_export { writes_directly } else { reads_directly };
-            let in_arena = binder.in_arena(buffer);
-            let staged = (!is_resident)
-                .then(|| if is_direct { in_arena.clone() } else { binder.stage(buffer.bytes()) });
-            Port { buffer, row, in_arena, staged, is_direct, is_resident }
-        };
-        let ports = (0..).zip(&plan.imports).chain((first_export..).zip(&plan.exports)).map(port).collect();
+        let port_rows = (0..plan.imports.len()).chain(plan.imports.len() + plan.steps.len()..);
+        let port = |((buffer, route), row)| Port::new(buffer, route, row, &mut binder);
+        let ports = routes.into_iter().zip(port_rows).map(port).collect();
 
         let transfer = |wave| Row { wave, commands: Vec::new(), work: 0.0, target: None };
         let mut rows: Vec<Row> = plan.imports.iter().map(|_| transfer(0)).collect();
@@ -189,11 +168,11 @@ impl Recorded {
             }
         }
         for (port, resident) in ports.iter().zip(&self.outside.ports) {
-            if port.is_direct && resident.is_none() {
+            if port.route == Route::Direct && resident.is_none() {
                 continue;
             }
             let outside =
-                resident.as_ref().map(|buffer| buffer.slice(0, buffer.size())).or(port.staged.clone());
+                resident.as_ref().map(|buffer| buffer.slice(0, buffer.size())).or(port.on_host.clone());
             let outside = outside.expect("a kept export has a buffer");
             let inside = port.in_arena.clone();
             let (from, to) =
@@ -207,10 +186,51 @@ impl Recorded {
         for port in ports[..self.plan.imports.len()].iter().filter(|port| !port.is_resident) {
             watch.begin_step(port.row);
             let bytes = slots[&port.buffer.widened()].on_host()?.bytes();
-            let staged = port.staged.as_ref().expect("an import is staged");
+            let staged = port.on_host.as_ref().expect("an import is staged");
             if !transfer::stage(bytes, port.buffer, staged, &self.pool) {
                 return Err(self.feedback.overflow());
             }
+        }
+        Ok(())
+    }
+
+    /// A loan for each port that takes one. The recordings are made again if one is not that of the run before.
+    fn take_loans(&mut self) -> Result<Vec<Option<Loan>>> {
+        let mut loans = vec![None; self.ports.len()];
+        for (port, own) in self.ports.iter_mut().zip(&mut loans).filter(|(port, _)| port.route == Route::Lent)
+        {
+            let loan = self.feedback.state().loans.take(&self.device, port.buffer.bytes())?;
+            if !port.on_host.as_ref().is_some_and(|earlier| earlier.is_in(loan.buffer())) {
+                port.on_host = Some(loan.buffer().slice(0, port.buffer.bytes()));
+                self.recordings = Default::default();
+            }
+            *own = Some(loan);
+        }
+        Ok(loans)
+    }
+
+    /// Puts the tensor of each export in `slots`.
+    fn collect_exports(
+        &self,
+        loans: Vec<Option<Loan>>,
+        slots: &mut Slots,
+        watch: &mut Stopwatch,
+    ) -> Result<()> {
+        let ports = self.ports.iter().zip(&self.outside.ports).zip(loans);
+        for ((port, resident), loan) in ports.skip(self.plan.imports.len()) {
+            let program::Buffer { dtype, len, .. } = port.buffer;
+            if let Some(buffer) = resident {
+                let tensor = Tensor::from_remote(dtype, &[len], Arc::new(Resident(buffer.clone())));
+                slots.insert(port.buffer.widened(), tensor);
+                continue;
+            }
+            watch.begin_step(port.row);
+            let staged = port.on_host.as_ref().expect("an export is kept or on the host");
+            let block = match loan {
+                Some(loan) => loan.into_block(port.buffer.bytes()),
+                None => transfer::unstage(staged, port.buffer, &self.pool)?,
+            };
+            slots.insert(port.buffer.widened(), Tensor::from_block(dtype, &[len], block));
         }
         Ok(())
     }
@@ -219,6 +239,7 @@ impl Recorded {
         // A deferred or an interrupted run may still be using memory that the host is about to write.
         Deferred::await_latest(&self.feedback);
         self.device.settle(interrupt::check)?;
+        let loans = self.take_loans()?;
         let timing = watch.timing();
         let is_shared = self.location == Location::Shared;
         let timed = match self.recordings[timing as usize].take() {
@@ -236,46 +257,37 @@ impl Recorded {
         Status::clear_all(&self.statuses);
         self.recordings[timing as usize] = Some(timed.run(watch, &self.feedback)?);
         Status::check_all(&self.statuses, &self.feedback)?;
-
-        let imports = self.plan.imports.len();
-        for (port, resident) in self.ports.iter().zip(&self.outside.ports).skip(imports) {
-            let program::Buffer { dtype, len, .. } = port.buffer;
-            let tensor = match resident {
-                Some(buffer) => Tensor::from_remote(dtype, &[len], Arc::new(Resident(buffer.clone()))),
-                None => {
-                    watch.begin_step(port.row);
-                    let staged = port.staged.as_ref().expect("an export is kept or staged");
-                    Tensor::from_block(dtype, &[len], transfer::unstage(staged, port.buffer, &self.pool)?)
-                }
-            };
-            slots.insert(port.buffer.widened(), tensor);
-        }
+        self.collect_exports(loans, slots, watch)?;
         // A kept export is another buffer at each run, so the recording is of no more use.
-        if self.ports[imports..].iter().any(|port| port.is_resident) {
+        if self.ports.iter().any(|port| port.route == Route::Kept) {
             self.release();
         }
         Ok(())
     }
 
-    /// Submits the run with a staging buffer of its own, and leaves exports that wait for it.
-    fn defer(&self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
-        // It is laid out as the shared one. Ports that have no place there follow.
-        let mut end = self.staging.size();
-        let mut place = |port: &Port| {
-            let start = end.next_multiple_of(STAGING_STEP);
-            end = start + port.buffer.bytes();
-            start
-        };
-        let places = Vec::from_iter(self.ports.iter().map(|port| port.is_direct.then(|| place(port))));
-        let staging = deferred::staging(&self.device, end, &self.feedback)?;
+    /// A staging buffer for one run, and the ports in it. It is laid out as the shared one, and ports that have no
+    /// place there follow.
+    fn own_staging(&self) -> Result<(Arc<Buffer>, Vec<Port>)> {
+        let room = |port: &Port| port.buffer.bytes().next_multiple_of(STAGING_STEP);
+        let mut end = self.staging.size().next_multiple_of(STAGING_STEP);
+        let more: usize = self.ports.iter().filter(|port| port.route != Route::Staged).map(room).sum();
+        let staging = deferred::staging(&self.device, end + more, &self.feedback)?;
         let mut ports = self.ports.clone();
-        for (port, place) in ports.iter_mut().zip(places) {
-            port.is_direct = false;
-            match place {
-                Some(start) => port.staged = Some(staging.slice(start, port.buffer.bytes())),
-                None => port.staged.iter_mut().for_each(|staged| staged.relocate(&self.staging, &staging)),
+        for port in &mut ports {
+            if let (Route::Staged, Some(staged)) = (port.route, &mut port.on_host) {
+                staged.relocate(&self.staging, &staging);
+            } else {
+                port.route = Route::Staged;
+                port.on_host = Some(staging.slice(end, port.buffer.bytes()));
+                end += room(port);
             }
         }
+        Ok((staging, ports))
+    }
+
+    /// Submits the run with a staging buffer of its own, and leaves exports that wait for it.
+    fn defer(&self, slots: &mut Slots, watch: &mut Stopwatch) -> Result<()> {
+        let (staging, mut ports) = self.own_staging()?;
         let mut statuses = self.statuses.clone();
         statuses.iter_mut().for_each(|status| status.words.relocate(&self.staging, &staging));
         let Script { mut commands, works, .. } = self.script(&ports, self.poisoned.as_ref(), Timing::Off);
@@ -288,8 +300,8 @@ impl Recorded {
         let running = Recording::new(&self.device, commands)?.start(interrupt::check)?;
         self.feedback.state().pace.observe(&works, running.seconds());
         let run = Deferred::new(running, statuses, self.feedback.clone(), self.pool.clone());
-        for Port { buffer, staged, .. } in ports.drain(self.plan.imports.len()..) {
-            slots.insert(buffer.widened(), run.export(buffer, staged.expect("no export is kept")));
+        for Port { buffer, on_host, .. } in ports.drain(self.plan.imports.len()..) {
+            slots.insert(buffer.widened(), run.export(buffer, on_host.expect("no export is kept")));
         }
         Ok(())
     }
@@ -322,15 +334,9 @@ impl Executable for Recorded {
 
     fn describe(&self) -> Vec<StepInfo> {
         let (imports, exports) = self.ports.split_at(self.plan.imports.len());
-        let transfer = |kind, port: &Port| match port.is_resident {
-            true => StepInfo::resident(port.buffer),
-            false => {
-                StepInfo { dispatches: usize::from(!port.is_direct), ..StepInfo::transfer(kind, port.buffer) }
-            }
-        };
-        let infos = (imports.iter().map(|port| transfer(StepKind::Upload, port)))
+        let infos = (imports.iter().map(|port| port.describe(StepKind::Upload)))
             .chain(self.steps.iter().map(|step| step.describe()))
-            .chain(exports.iter().map(|port| transfer(StepKind::Download, port)));
+            .chain(exports.iter().map(|port| port.describe(StepKind::Download)));
         let place = |(index, info): (usize, StepInfo)| StepInfo {
             barrier: index > 0 && self.rows[index].wave != self.rows[index - 1].wave,
             ..info

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use vulkan::{Buffer, Slice};
 
 use super::deferred::Deferred;
+use super::loans::Loans;
 use super::pace::Pace;
 use crate::gpu::device::KeptWide;
 use crate::graph::Origin;
@@ -23,6 +24,7 @@ pub struct State {
     /// The staging buffers of such runs.
     pub spare_staging: Vec<Arc<Buffer>>,
     pub latest_deferred: Weak<Deferred>,
+    pub loans: Loans,
 }
 
 impl Feedback {
@@ -33,6 +35,7 @@ impl Feedback {
             may_defer: false,
             spare_staging: Vec::new(),
             latest_deferred: Weak::new(),
+            loans: Loans::default(),
         };
         Self(Arc::new(Mutex::new(state)))
     }

@@ -8,7 +8,11 @@ alias Scaling = array<vec2<u32>, ${scaling_words}>;
 
 fn load_scaling(quad: i32, k: i32) -> Scaling {
     let at = ${scaling_words} * (quotient(k, ${block}) * ${(n + 3) // 4} + quad);
-    return Scaling({% for word in range(scaling_words) %}scales[at + ${word}], {% endfor %});
+    return Scaling(
+#for word in range(scaling_words)
+        scales[at + ${word}],
+#endfor
+    );
 }
 
 fn scale_of(scaling: Scaling) -> vec4<f32> {
@@ -23,7 +27,11 @@ fn scale_of(scaling: Scaling) -> vec4<f32> {
     let is_subnormal = (bits & vec4(0x7c000000u)) == vec4(0u);
     let excess = select(vec4(0.0), bitcast<vec4<f32>>((bits & vec4(0x80000000u)) | vec4(0x38800000u)), is_subnormal);
     let normal = select(bits, bits | vec4(0x04000000u), is_subnormal);
-    return vec4({% for i in range(4) %}unpack2x16float(normal[${i}]).y, {% endfor %}) - excess;
+    return vec4(
+#for i in range(4)
+        unpack2x16float(normal[${i}]).y,
+#endfor
+    ) - excess;
 #endif
 #endif
 }

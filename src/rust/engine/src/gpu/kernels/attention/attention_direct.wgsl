@@ -45,7 +45,11 @@ fn main(id: Invocation) {
 #endfor
     }
 
-    var sums = array({% for quad in range(quads) %}sum${quad}, {% endfor %});
+    var sums = array(
+#for quad in range(quads)
+        sum${quad},
+#endfor
+    );
     for (var quad = 0; quad < ${quads} && own < p.m; quad++) {
         finish_query(batch * p.m + own, quad, sums[quad], total);
     }

@@ -1,4 +1,4 @@
-// Merges what `attention_split` left for each part of a query's keys: sums, then the greatest score and the total.
+// Merges what a kernel left for each part of a query's keys: sums, then the greatest score and the total.
 // An invocation takes four columns of the output.
 // Each part is scaled to the greatest score of all.
 
@@ -16,10 +16,10 @@ fn element(places: Places, row: i32, column: i32) {
     var sums = vec4(0.0);
     var total = 0.0;
     for (var part = first; part < end; part += ${quads + 1}) {
-        let facts = partial[part + ${quads}];
-        let scale = exp(facts.x - top);
+        let noted = partial[part + ${quads}];
+        let scale = exp(noted.x - top);
         sums += scale * partial[part + column / 4];
-        total += scale * facts.y;
+        total += scale * noted.y;
     }
     finish_query(row, column / 4, sums, total);
 }

@@ -1,4 +1,4 @@
-// Attention with an online softmax, for a decoder's few queries and for heads too large to tile.
+// Attention with an online softmax, for heads too large to tile, and for a few queries with no subgroups.
 // A workgroup takes four queries and one part of their keys, 128 keys a round. A vec4 has a number for each query.
 // Each invocation first scores one key, and then weighs four features of every `slices`-th value.
 
@@ -106,16 +106,7 @@ fn main(id: Invocation) {
             sums += posted[other];
             whole += totals[other][${i}];
         }
-        let row = batch * p.m + first + ${i};
-#if is_split
-        let part = (row * splits + split) * ${quads + 1};
-        partial[part + own_quad] = sums;
-        if own_quad == 0 {
-            partial[part + ${quads}] = vec4(top[${i}], whole, 0.0, 0.0);
-        }
-#else
-        finish_query(row, own_quad, sums, whole);
-#endif
+        finish_part(batch * p.m + first + ${i}, split, own_quad, sums, top[${i}], whole);
     }
 #endfor
 }

@@ -81,7 +81,7 @@ fn main(id: Invocation) {
         let own = start + x + vec4(0, 8, 16, 24);
 #for i in range(rows)
         let is_seen${i} = (own >= vec4(span${i}.x)) & (own < vec4(span${i}.y));
-        scores${i} = select(vec4(LOWEST), vec4({% for j in range(4) %}score(scores${i}[${j}], marks${i}, own[${j}]), {% endfor %}), is_seen${i});
+        scores${i} = select(vec4(LOWEST), four_scores(scores${i}, marks${i}, own), is_seen${i});
         posted[${128 * i}u + id.thread] = max(max(scores${i}.x, scores${i}.y), max(scores${i}.z, scores${i}.w));
 #endfor
         workgroupBarrier();

@@ -2,7 +2,7 @@
 
 use minijinja::context;
 
-use super::matrices::{FRAGMENT, Subgroups};
+use super::matrices::{FRAGMENT, Subgroups, WORD};
 use crate::gpu::device::Target;
 use crate::gpu::launch::each;
 use crate::gpu::launch::{Binding, Launch, is_narrow};
@@ -14,12 +14,13 @@ const LARGEST_HEAD: usize = 256;
 /// The queries and the keys that `attention_split` takes at a time.
 const SPLIT_QUERIES: usize = 4;
 const SPLIT_KEYS: usize = 128;
-/// The same for `attention_matrices`.
+/// The queries that `attention_matrices` takes.
 const MATRIX_QUERIES: usize = 64;
-const MATRIX_KEYS: usize = 32;
 const LARGEST_MATRIX_HEAD: usize = 128;
 /// The fragments of larger queries are loaded again each round.
 const DEEPEST_IN_REGISTERS: usize = 64;
+/// With more queries than this, it is better that they share their loads of the keys.
+const MOST_TOKEN_QUERIES: usize = 8;
 
 pub fn supports(step: &Step) -> bool {
     let fits = |input: usize| {
@@ -129,31 +130,60 @@ fn bind_inputs(launch: &mut Launch, step: &Step) {
     launch.define("has_spans", !spans.is_empty());
 }
 
-/// With fewer queries than a fragment has rows, the time goes in reading the keys, which `attention_split` shares out.
+/// With fewer queries than a fragment has rows, the time goes in reading the keys, which other kernels share out.
 fn on_matrices(sizes: Sizes, target: &Target) -> Option<Launch> {
     let subgroups = Subgroups::new(MATRIX_QUERIES / FRAGMENT, target)?;
     let [depth, width] = [sizes.deep, sizes.quads].map(|quads| (4 * quads).next_multiple_of(FRAGMENT));
-    // In f16 elements, with the padding of each row. The weights take the place of the keys.
-    let values_start = (MATRIX_KEYS * (depth + 8)).max(MATRIX_QUERIES * (MATRIX_KEYS + 8));
-    let values_end = values_start + width * (MATRIX_KEYS + 8);
-    // Queries that stay in registers pass through the memory of the keys.
-    let queries_start = if depth <= DEEPEST_IN_REGISTERS { 0 } else { values_end };
-    let tiles = values_end.max(queries_start + MATRIX_QUERIES * (depth + 8));
-    let shared_bytes = 2 * tiles + 4 * MATRIX_QUERIES * (MATRIX_KEYS + 4) + 16;
     let suits = !target.info.is_software()
         && sizes.queries >= FRAGMENT
         && depth.max(width) <= LARGEST_MATRIX_HEAD
-        && FRAGMENT * width <= subgroups.most_sums()
-        && shared_bytes <= target.info.max_shared_bytes;
-    suits.then(|| {
-        let mut launch =
-            Launch::new("attention_matrices", sizes.batches * sizes.queries.div_ceil(MATRIX_QUERIES));
-        subgroups.declare(&mut launch);
-        launch.define("values_start", values_start / 4);
-        launch.define("queries_start", queries_start / 4);
-        launch.define("tile_quads", tiles / 4);
-        launch
-    })
+        && FRAGMENT * width <= subgroups.most_sums();
+    if !suits {
+        return None;
+    }
+    // In words, for a round of so many keys. Each row has its padding.
+    let score_words = |round: usize| FRAGMENT * (round / 4 + 2);
+    let queries_start = |round: usize| if depth > DEEPEST_IN_REGISTERS { score_words(round) } else { 0 };
+    let own_words = |round: usize| score_words(round).max(queries_start(round) + FRAGMENT * (depth / 8 + 1));
+    let shared_words = |round: usize| round * ((depth + width) / 8 + 2) + subgroups.count * own_words(round);
+    let room = target.info.max_shared_bytes.min(48 << 10) / WORD;
+    let round = [64, 32].into_iter().find(|&round| shared_words(round) <= room)?;
+    let mut launch =
+        Launch::new("attention_matrices", sizes.batches * sizes.queries.div_ceil(MATRIX_QUERIES));
+    subgroups.declare(&mut launch, shared_words(round), false);
+    launch.define("round", round);
+    launch.define("queries_start", queries_start(round));
+    launch.define("own_len", own_words(round));
+    Some(launch)
+}
+
+/// `attention_token`, and the parts that it cuts the keys into.
+fn for_a_token(sizes: Sizes, target: &Target) -> Option<(Launch, usize)> {
+    if sizes.queries > MOST_TOKEN_QUERIES || target.info.has.subgroup? < 8 {
+        return None;
+    }
+    let queries = sizes.batches * sizes.queries;
+    let most_threads = if queries <= target.cores { 512 } else { 128 };
+    let fits = |&threads: &usize| {
+        threads <= most_threads.min(target.info.max_threads)
+            && threads / 8 * (16 * sizes.quads + 20) <= target.info.max_shared_bytes
+    };
+    let threads = [512, 256, 128].into_iter().find(fits)?;
+    // Their features take up to 64 registers.
+    let together = (16 / (sizes.deep.div_ceil(8) + sizes.quads.div_ceil(8))).clamp(1, 4);
+    let splits = splits(sizes.keys.div_ceil(threads / 8 * together), queries, target);
+    let mut launch = Launch::new("attention_token", queries * splits);
+    launch.variant = format!("attention_token:{splits}");
+    launch.define("threads", threads);
+    launch.define("together", together);
+    launch.define("has_subgroups", true);
+    Some((launch, splits))
+}
+
+/// The workgroups that share the `rounds` of each of so many `jobs`.
+fn splits(rounds: usize, jobs: usize, target: &Target) -> usize {
+    // With four rounds or fewer to share out, a second dispatch costs more than it saves.
+    if rounds > 4 { (2 * target.cores).div_ceil(jobs).min(rounds) } else { 1 }
 }
 
 /// The kernel, and the parts that it cuts the keys into.
@@ -161,6 +191,9 @@ fn variant(sizes: Sizes, target: &Target) -> (Launch, usize) {
     let Sizes { batches, queries, keys, deep, quads } = sizes;
     if target.info.is_software() {
         return (Launch::new("attention_direct", batches * queries.div_ceil(8)), 1);
+    }
+    if let Some(found) = for_a_token(sizes, target) {
+        return found;
     }
     let room = target.info.max_shared_bytes / 16;
     let groups = |rows: usize| batches * queries.div_ceil(16 * rows);
@@ -175,9 +208,7 @@ fn variant(sizes: Sizes, target: &Target) -> (Launch, usize) {
         return (launch, 1);
     }
     let groups = batches * queries.div_ceil(SPLIT_QUERIES);
-    // With fewer than four rounds to share out, a second dispatch costs more than it saves.
-    let rounds = if keys > 4 * SPLIT_KEYS { keys.div_ceil(SPLIT_KEYS) } else { 1 };
-    let splits = (2 * target.cores).div_ceil(groups).min(rounds);
+    let splits = splits(keys.div_ceil(SPLIT_KEYS), groups, target);
     let mut launch = Launch::new("attention_split", groups * splits);
     launch.variant = format!("attention_split:{splits}");
     (launch, splits)

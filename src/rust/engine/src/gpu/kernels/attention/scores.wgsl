@@ -23,8 +23,12 @@ fn span_of(batch: i32, first: i32, count: i32) -> vec2<i32> {
 }
 
 #for side in sides
+fn ${side.name}_row(start: i32, token: i32) -> i32 {
+    return start + min(token, ${"p.m" if loop.first else "p.keys"} - 1) * p.${side.name}_token;
+}
+
 fn load_${side.name}(start: i32, token: i32, quad: i32) -> vec4<f32> {
-    let first = start + min(token, ${"p.m" if loop.first else "p.keys"} - 1) * p.${side.name}_token;
+    let first = ${side.name}_row(start, token);
 #if side.as_vectors
     return read_${side.name}((first >> 2u) + quad);
 #else
@@ -43,7 +47,11 @@ struct Marks {
 }
 
 fn marks_of(batch: i32, query: i32) -> Marks {
-    return Marks(0{% for mask in masks %}, ${mask.name}_rows(batch * p.m + min(query, p.m - 1)){% endfor %});
+    var marks: Marks;
+#for mask in masks
+    marks.${mask.name} = ${mask.name}_rows(batch * p.m + min(query, p.m - 1));
+#endfor
+    return marks;
 }
 
 fn score(result: f32, marks: Marks, key: i32) -> f32 {
@@ -53,4 +61,25 @@ fn score(result: f32, marks: Marks, key: i32) -> f32 {
 #for statement in score
     ${statement}
 #endfor
+}
+
+fn four_scores(results: vec4<f32>, marks: Marks, keys: vec4<i32>) -> vec4<f32> {
+    return vec4(
+#for i in range(4)
+        score(results[${i}], marks, keys[${i}]),
+#endfor
+    );
+}
+
+// Four sums of a query over one part of its keys. Unless that is all of them, `attention_merge` goes on from here.
+fn finish_part(row: i32, split: i32, quad: i32, sums: vec4<f32>, top: f32, total: f32) {
+#if is_split
+    let part = (row * p.splits + split) * ${quads + 1};
+    partial[part + quad] = sums;
+    if quad == 0 {
+        partial[part + ${quads}] = vec4(top, total, 0.0, 0.0);
+    }
+#else
+    finish_query(row, quad, sums, total);
+#endif
 }

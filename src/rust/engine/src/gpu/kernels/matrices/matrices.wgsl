@@ -1,6 +1,6 @@
-// Fragments of 16 x 16, each made of the cooperative matrices that the device has. `spirv.rs` gives the types their
-// true sizes. Operands lie in shared memory as vec4<f16> along the depth, which every vendor loads fastest, and sums
-// as vec4<f32> along their rows. `start` and `pitch` count those vectors, and must be even for operands.
+// Fragments of 16 x 16, each made of the cooperative matrices that the device has. `spirv` gives the types their true
+// sizes. They lie in the memory of `words.wgsl`. `pitch` counts words, and so do `start`, which is a variable's name, and
+// `offset`, which is a number.
 
 #set downs = range(0, 16, matrix.rows)
 #set acrosses = range(0, 16, matrix.columns)
@@ -14,18 +14,28 @@
 #endfor
 #endmacro
 
-#macro load_left(name, memory, start, pitch)
+#macro load_left(name, start, offset, pitch)
 #for i in downs
 #for k in depths
-    let ${name}_${i}_${k} = coopLoadT<coop_mat16x16<f16, A>>(&${memory}[${start} + ${i * pitch + k // 4}], ${pitch}u);
+    let ${name}_${i}_${k} = coopLoadT<coop_mat16x16<f16, A>>(&words[PARTS * (${start} + ${offset + i * pitch + k // 8})], PARTS * ${pitch}u);
 #endfor
 #endfor
 #endmacro
 
-#macro load_right(name, memory, start, pitch)
+// From rows that each hold one column's depth.
+#macro load_right(name, start, offset, pitch)
 #for j in acrosses
 #for k in depths
-    let ${name}_${j}_${k} = coopLoad<coop_mat16x16<f16, B>>(&${memory}[${start} + ${j * pitch + k // 4}], ${pitch}u);
+    let ${name}_${j}_${k} = coopLoad<coop_mat16x16<f16, B>>(&words[PARTS * (${start} + ${offset + j * pitch + k // 8})], PARTS * ${pitch}u);
+#endfor
+#endfor
+#endmacro
+
+// From rows that each hold the columns at one depth.
+#macro load_right_rows(name, start, offset, pitch)
+#for j in acrosses
+#for k in depths
+    let ${name}_${j}_${k} = coopLoadT<coop_mat16x16<f16, B>>(&words[PARTS * (${start} + ${offset + k * pitch + j // 8})], PARTS * ${pitch}u);
 #endfor
 #endfor
 #endmacro
@@ -40,18 +50,18 @@
 #endfor
 #endmacro
 
-#macro store_sums(name, memory, start, pitch)
+#macro store_sums(name, start, offset, pitch)
 #for i in downs
 #for j in acrosses
-    coopStoreT(${name}_${i}_${j}, &${memory}[${start} + ${i * pitch + j // 4}], ${pitch}u);
+    coopStoreT(${name}_${i}_${j}, &words[PARTS * (${start} + ${offset + i * pitch + j // 4})], PARTS * ${pitch}u);
 #endfor
 #endfor
 #endmacro
 
-#macro load_sums(name, memory, start, pitch)
+#macro load_sums(name, start, offset, pitch)
 #for i in downs
 #for j in acrosses
-    ${name}_${i}_${j} = coopLoadT<coop_mat16x16<f32, C>>(&${memory}[${start} + ${i * pitch + j // 4}], ${pitch}u);
+    ${name}_${i}_${j} = coopLoadT<coop_mat16x16<f32, C>>(&words[PARTS * (${start} + ${offset + i * pitch + j // 4})], PARTS * ${pitch}u);
 #endfor
 #endfor
 #endmacro

@@ -47,7 +47,7 @@ fn round(tiling: Tiling, has_window: bool) -> (f64, f64) {
         Family::Direct => (loads * if has_window { 8.0 } else { 5.3 }, 0.6 + 3.4e-4 * products / threads),
         // Matrix units are 2 to 16 times as fast as the others, and a fragment is loaded once for a whole subgroup.
         Family::Matrices => {
-            (products / 6.0 + loads + 9.0 * staged, 0.24 + (7e-5 * products + 6e-4 * staged) / threads)
+            (products / 30.0 + 2.0 * loads + 5.0 * staged, 0.4 + (2e-5 * products + 6e-4 * staged) / threads)
         }
         // A weight is unpacked once for all rows, and a round's loads are in flight together.
         Family::Vectors => (products * (1.0 + 2.5 / rows as f64), 0.4 + 2e-4 * products / threads),

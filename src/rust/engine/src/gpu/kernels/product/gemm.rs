@@ -1,15 +1,18 @@
 //! The dispatches of a matrix product or a convolution, which is a product that finds its left rows by a window.
 
+use super::fragments::Fragments;
+use super::parts::Parts;
 use crate::gpu::device::Target;
 use crate::gpu::device::tiling::{Family, Tiling};
-use crate::gpu::kernels::matrices::Subgroups;
 use crate::gpu::kernels::sliding::windows;
-use crate::gpu::launch::each;
 use crate::gpu::launch::{Binding, Launch, is_narrow};
 use crate::gpu::weights::{Form, Packing};
 use crate::plan::{Grid, Product};
 use crate::program::{Prim, Step};
 use crate::tensor::{Tensor, coalesce};
+
+/// The most shared memory that a tiled kernel takes for a second stage.
+const ROOM_FOR_STAGES: usize = 40 << 10;
 
 pub fn launches(
     step: &Step,
@@ -25,17 +28,9 @@ pub fn launches(
     let width = if product.columns.is_multiple_of(4) { 4 } else { 1 };
     let split_depth = depth.div_ceil(tiling.splits).next_multiple_of(tiling.depth());
     let splits = depth.div_ceil(split_depth);
-    let (down, across) = (product.rows.div_ceil(tiling.rows), product.columns.div_ceil(tiling.columns));
+    let tiles = product.rows.div_ceil(tiling.rows) * product.columns.div_ceil(tiling.columns);
 
-    let mut launch = Launch::new(tiling.template(), splits * product.batches * down * across);
-    let in_octets = form.has_octets() && matches!(tiling.family, Family::Matrices | Family::Vectors);
-    launch.define("in_octets", in_octets);
-    launch.define("has_f16_tiles", has_f16_tiles(step, tiling, form, target));
-    if has_f16_tiles(step, tiling, form, target) {
-        launch.define("computes_in_f16", true);
-    }
-    launch.define("form", form.name());
-    launch.define("tile", tiling.sizes());
+    let mut launch = Launch::new(tiling.template(), splits * product.batches * tiles);
     launch.define("type", compute_type.name());
     launch.define("is_split", splits > 1);
     launch.define("is_grouped", product.is_grouped);
@@ -43,21 +38,11 @@ pub fn launches(
     launch.parameter("batches", product.batches);
     launch.parameter("split_depth", split_depth);
     bind_left(&mut launch, step, product);
-    if tiling.family == Family::Matrices {
-        let subgroups = Subgroups::of(tiling, target).expect("the tiling fits");
-        subgroups.declare(&mut launch);
-        launch.define("strip", subgroups.strip(tiling, target));
-        bind_left_in_octets(&mut launch, step, product);
-    }
-    if let Prim::NormedMatMul { epsilon } = step.prim {
-        launch.define("is_normed", true);
-        launch.parameter("epsilon", epsilon.to_bits());
-        launch.bind_view("gains", &step.inputs[2], true, false);
-    }
+    declare_tiling(&mut launch, step, product, tiling, form, target);
     match step.inputs[1].constant() {
         // Weights fix the depth and the columns, so the shader is specialised on them.
         Some(constant) => {
-            bind_weights(&mut launch, constant, Packing::new(product, form), in_octets);
+            bind_weights(&mut launch, constant, Packing::new(product, form), in_octets(tiling, form));
             launch.define("k", depth);
             launch.define("n", product.columns);
         }
@@ -67,19 +52,42 @@ pub fn launches(
         launch.epilogue(step, grid, step.inputs.len(), width);
         return vec![launch];
     }
+    let parts =
+        Parts { count: splits, matrices: product.batches, rows: product.rows, columns: product.columns };
+    launch.bind("partial", parts.scratch(compute_type), compute_type, true, true);
+    vec![launch, parts.sum(step, grid, width, product.is_grouped)]
+}
 
-    // Each part of the depth leaves its sums in the scratch space, and a second dispatch adds them up.
-    let quads = product.batches * product.rows * product.columns.div_ceil(4);
-    let partial = || Binding::Scratch(0..splits * quads * 4 * compute_type.size());
-    launch.bind("partial", partial(), compute_type, true, true);
-    let mut sum = each("gemm_sum", step, grid, 2, width);
-    sum.bind("partial", partial(), compute_type, true, false);
-    sum.define("is_grouped", product.is_grouped);
-    sum.parameter("m", product.rows);
-    sum.parameter("n", product.columns);
-    sum.parameter("splits", splits);
-    sum.parameter("quads", quads);
-    vec![launch, sum]
+fn declare_tiling(
+    launch: &mut Launch,
+    step: &Step,
+    product: &Product,
+    tiling: Tiling,
+    form: Form,
+    target: &Target,
+) {
+    launch.define("form", form.name());
+    launch.define("tile", tiling.sizes());
+    launch.define("room", target.info.max_shared_bytes.min(ROOM_FOR_STAGES));
+    launch.define("in_octets", in_octets(tiling, form));
+    launch.define("has_f16_tiles", has_f16_tiles(step, tiling, form, target));
+    if has_f16_tiles(step, tiling, form, target) {
+        launch.define("computes_in_f16", true);
+    }
+    if tiling.family == Family::Matrices {
+        Fragments::of(tiling, target).expect("the tiling fits").declare(launch);
+        bind_left_in_octets(launch, step, product);
+    }
+    if let Prim::NormedMatMul { epsilon } = step.prim {
+        launch.define("is_normed", true);
+        launch.parameter("epsilon", epsilon.to_bits());
+        launch.bind_view("gains", &step.inputs[2], true, false);
+    }
+}
+
+/// Whether the kernel reads its weights through `octets.wgsl`.
+fn in_octets(tiling: Tiling, form: Form) -> bool {
+    form.has_octets() && matches!(tiling.family, Family::Matrices | Family::Vectors)
 }
 
 /// Operands that are f16 already stay so in shared memory, which halves the traffic that bounds the tiled kernel.

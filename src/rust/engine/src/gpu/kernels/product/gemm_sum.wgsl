@@ -10,9 +10,16 @@ fn element(places: Places, row: i32, column: i32) {
     let group = ${"quotient(column, p.n)" if is_grouped else "0"};
     let within = column - group * p.n;
     let at = (group * p.m + row) * ((p.n + 3) >> 2u) + (within >> 2u);
+    let given = load_operands(places, column);
     var total = partial[at];
-    for (var part = 1; part < p.splits; part++) {
-        total += partial[at + part * p.quads];
+    // Four loads are in flight at a time.
+    for (var part = 1; part < p.splits; part += 4) {
+#for i in range(4)
+        let part${i} = partial[at + min(part + ${i}, p.splits - 1) * p.quads];
+#endfor
+#for i in range(4)
+        total = select(total, total + part${i}, part + ${i} < p.splits);
+#endfor
     }
-    finish(places, column, total${"" if width == 4 else "[within & 3]"});
+    finish_with(places, column, ${"total" if width == 4 else "total[within & 3]"}, given);
 }

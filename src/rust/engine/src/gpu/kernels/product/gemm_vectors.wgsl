@@ -83,7 +83,10 @@ fn main(id: Invocation) {
         // The offset of these codes is small enough to take off the sum.
         part${i}[${side}] -= left_total${i} * offsets[${side}];
 #endif
-        sums${i}[${side}] += part${i}[${side}]${" * scale_of(scalings[" ~ side ~ "])" if has_codes else ""};
+#if has_codes
+        part${i}[${side}] *= scale_of(scalings[${side}]);
+#endif
+        sums${i}[${side}] += part${i}[${side}];
 #endfor
 #endfor
     }

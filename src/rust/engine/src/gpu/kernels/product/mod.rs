@@ -1,8 +1,10 @@
 //! Matrix products and convolutions.
 
 mod cost;
+mod fragments;
 mod gemm;
 mod method;
+pub mod parts;
 mod tile;
 mod winograd;
 

@@ -2,9 +2,9 @@
 
 use minijinja::{Value, context};
 
+use super::fragments::Fragments;
 use crate::gpu::device::Target;
 use crate::gpu::device::tiling::{Family, Tiling};
-use crate::gpu::kernels::matrices::Subgroups;
 use crate::tensor::ComputeType;
 
 impl Tiling {
@@ -32,7 +32,7 @@ impl Tiling {
     /// Whether the device can run it on operands of `compute_type`.
     pub(super) fn fits(self, compute_type: ComputeType, target: &Target) -> bool {
         if self.family == Family::Matrices {
-            return Subgroups::of(self, target).is_some();
+            return Fragments::of(self, target).is_some();
         }
         self.shared_vectors() * 4 * compute_type.size() <= target.info.max_shared_bytes
             && self.threads() <= target.info.max_threads

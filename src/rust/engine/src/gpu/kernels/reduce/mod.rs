@@ -8,6 +8,11 @@ use crate::plan::{Grid, inner_axes};
 use crate::program::{Reduction, RowOp, Step, View};
 use crate::tensor::{ComputeType, Scalar};
 
+/// The most loads that an invocation has in flight, or keeps in its registers.
+const MOST_HELD: usize = 6;
+/// In a workgroup.
+const MOST_THREADS: usize = 512;
+
 /// Defines `identity` and `combine`, which is an expression of `a` and `b`.
 pub fn combining(launch: &mut Launch, op: Reduction, view: &View) {
     let identity = match op.identity(view.dtype) {
@@ -32,49 +37,53 @@ pub fn combining(launch: &mut Launch, op: Reduction, view: &View) {
 /// How many invocations share each of `outputs` reductions of `len` elements: enough to fill the device, or
 /// at least to read whole cache lines where the elements are adjacent.
 fn cluster_size(outputs: usize, len: usize, is_adjacent: bool, target: &Target) -> usize {
-    let wanted = match target.info.is_software() {
-        true if len > 4096 => THREADS,
-        true => 1,
-        false => (target.cores * 1024 / outputs).max(if is_adjacent { 32 } else { 1 }).max(len / 256),
-    };
+    if target.info.is_software() {
+        return if len > 4096 { THREADS } else { 1 };
+    }
+    let filling = target.cores * 512 / outputs;
+    let least = if is_adjacent { len.div_ceil(MOST_HELD).max(8) } else { 1 };
+    let wanted = filling.max(least).max(len / 256);
     wanted.min(len.div_ceil(2)).next_power_of_two().min(THREADS)
 }
 
 pub fn reduce(step: &Step, grid: &Grid, op: Reduction, target: &Target) -> Launch {
-    let (reduced, outputs) =
-        (inner_axes(&step.inputs[0], step.output.layout.rank()), grid.rows * grid.columns);
+    let reduced = inner_axes(&step.inputs[0], step.output.layout.rank());
+    let outputs = grid.rows * grid.columns;
     let is_adjacent =
         reduced.strides[reduced.rank() - 1].abs() < grid.column_strides[0].abs().max(2) || outputs < 8;
     let mut cluster = cluster_size(outputs, reduced.len(), is_adjacent, target);
+    let mut threads = THREADS;
     if !is_adjacent && reduced.len() <= 4096 {
         // Eight neighbouring outputs share a workgroup, so that its loads use whole memory sectors.
-        cluster = cluster.min(THREADS / 8);
+        cluster = cluster.min((1 << target.info.max_threads.min(MOST_THREADS).ilog2()) / 8);
+        threads = threads.max(8 * cluster);
     }
     let adds_floats = op == Reduction::Sum && step.inputs[0].compute_type() == ComputeType::F32;
-    let mut launch = in_clusters(
-        "reduce",
-        outputs,
-        cluster,
-        is_adjacent,
-        adds_floats && target.info.has.subgroup.is_some(),
-    );
+    let clusters = Clusters { count: outputs, size: cluster, threads, is_adjacent };
+    let mut launch = clusters.launch("reduce", adds_floats && target.info.has.subgroup.is_some());
     launch.epilogue(step, grid, 0, 1);
     launch.layout("reduced", &reduced, 0);
     launch.parameter("len", reduced.len());
     combining(&mut launch, op, &step.inputs[0]);
     launch.define("gives_position", op.gives_position());
+    launch.define("together", if target.info.is_software() { 1 } else { MOST_HELD });
     launch
 }
 
 pub fn rows(step: &Step, grid: &Grid, op: RowOp, target: &Target) -> Launch {
     let width = if let RowOp::Scan(_) = op { 1 } else { widest(grid) };
     let is_adjacent = grid.column_strides[0] == 1;
-    let cluster = cluster_size(grid.rows, grid.columns / width, is_adjacent, target);
+    let size = cluster_size(grid.rows, grid.columns / width, is_adjacent, target);
+    let clusters = Clusters { count: grid.rows, size, threads: THREADS, is_adjacent };
     let mut launch = match op {
-        RowOp::Scan(_) => in_clusters("scan", grid.rows, cluster, is_adjacent, false),
-        _ => in_clusters("rows", grid.rows, cluster, is_adjacent, target.info.has.subgroup.is_some()),
+        RowOp::Scan(_) => clusters.launch("scan", false),
+        _ => clusters.launch("rows", target.info.has.subgroup.is_some()),
     };
     launch.epilogue(step, grid, 0, width);
+    // A softmax's rows have a new length with each text, which must not take a new shader.
+    let parts = grid.columns.div_ceil(size * width);
+    let parts = if let RowOp::Normalize { .. } = op { parts } else { parts.max(MOST_HELD) };
+    launch.define("held", if parts <= MOST_HELD && !target.info.is_software() { parts } else { 0 });
     match op {
         RowOp::Softmax => launch.define("kind", "softmax"),
         RowOp::LogSoftmax => launch.define("kind", "log_softmax"),
@@ -87,24 +96,27 @@ pub fn rows(step: &Step, grid: &Grid, op: RowOp, target: &Target) -> Launch {
     launch
 }
 
-/// A kernel that includes `tree.wgsl`. A cluster large enough to be a workgroup of its own meets in its subgroups,
-/// if the kernel has `merge_subgroup`.
-fn in_clusters(
-    template: &'static str,
-    clusters: usize,
-    cluster: usize,
+/// How a kernel that includes `tree.wgsl` divides its workgroups.
+struct Clusters {
+    count: usize,
+    size: usize,
+    /// In a workgroup.
+    threads: usize,
+    /// Whether the members of one are neighbours.
     is_adjacent: bool,
-    may_use_subgroups: bool,
-) -> Launch {
-    let has_subgroups = may_use_subgroups && is_adjacent && cluster >= 32;
-    let threads = if has_subgroups { cluster } else { THREADS };
-    let mut launch = Launch::new(template, clusters.div_ceil(threads / cluster));
-    launch.define("threads", threads);
-    launch.define("cluster", cluster);
-    launch.define("cluster_is_adjacent", is_adjacent);
-    if has_subgroups {
-        launch.define("has_subgroups", true);
-        launch.variant += ":subgroups";
+}
+
+impl Clusters {
+    /// Neighbours meet within their subgroup, if the kernel's partial results are of a type that it can shuffle.
+    fn launch(&self, template: &'static str, may_shuffle: bool) -> Launch {
+        let mut launch = Launch::new(template, self.count.div_ceil(self.threads / self.size));
+        launch.define("threads", self.threads);
+        launch.define("cluster", self.size);
+        launch.define("cluster_is_adjacent", self.is_adjacent);
+        if may_shuffle && self.is_adjacent && self.size > 1 {
+            launch.define("has_subgroups", true);
+            launch.variant += ":subgroups";
+        }
+        launch
     }
-    launch
 }

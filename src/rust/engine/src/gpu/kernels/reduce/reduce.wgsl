@@ -17,7 +17,11 @@ struct Partial {
 }
 
 fn is_same(a: ${type}, b: ${type}) -> bool {
-    return equal_${type}(a, b) != 0${" || (is_nan_" ~ type ~ "(a) && is_nan_" ~ type ~ "(b))" if type[0] == "f" else ""};
+#if type[0] == "f"
+    return equal_${type}(a, b) != 0 || (is_nan_${type}(a) && is_nan_${type}(b));
+#else
+    return a == b;
+#endif
 }
 
 fn merge(a: Partial, b: Partial) -> Partial {
@@ -33,25 +37,35 @@ fn merge(a: Partial, b: Partial) -> Partial {
 }
 #endif
 
-#if has_subgroups is defined
-fn merge_subgroup(own: Partial) -> Partial {
-    return subgroupAdd(own);
-}
-#endif
-
 @compute @workgroup_size(${threads})
 fn main(id: Invocation) {
-    let thread = i32(id.thread);
+    let thread = thread_of(id);
     let output = group_index(id) * CLUSTERS + cluster_of(thread);
     let position = min(output, p.rows * p.columns - 1);
     let row = quotient(position, p.columns);
     let column = position - row * p.columns;
     let places = locate(row);
 
-    var own = ${"Partial(" ~ identity ~ ", p.len)" if gives_position else identity};
-    for (var index = member_of(thread); index < p.len; index += ${cluster}) {
-        let x = load_v0(places.v0 + reduced(index), column);
-        own = merge(own, ${"Partial(x, index)" if gives_position else "x"});
+#if gives_position
+    var own = Partial(${identity}, p.len);
+#else
+    var own = ${identity};
+#endif
+    // A member starts `together` loads before it waits for any.
+    for (var first = member_of(thread); first < p.len; first += ${together * cluster}) {
+#for i in range(together)
+        let index${i} = first + ${i * cluster};
+        let x${i} = load_v0(places.v0 + reduced(min(index${i}, p.len - 1)), column);
+#endfor
+#for i in range(together)
+        if index${i} < p.len {
+#if gives_position
+            own = merge(own, Partial(x${i}, index${i}));
+#else
+            own = merge(own, x${i});
+#endif
+        }
+#endfor
     }
     let total = cluster_total(id, own);
     if output == position && member_of(thread) == 0 {

@@ -1,15 +1,27 @@
-// A workgroup as clusters of `cluster` invocations, each with one output or row. The members of a cluster
-// are neighbours, or else interleaved with the other clusters, whichever makes neighbouring loads adjacent.
+// A workgroup as clusters of `cluster` invocations, each with one output or row. The members of a cluster are
+// neighbours, or else interleaved with the other clusters, whichever makes neighbouring loads adjacent.
 
 const CLUSTERS = ${threads // cluster};
 const MEMBER_STEP = ${1 if cluster_is_adjacent else threads // cluster};
 
+fn thread_of(id: Invocation) -> i32 {
+#if has_subgroups is defined
+    return i32(in_subgroup_order(id, ${threads}u));
+#else
+    return i32(id.thread);
+#endif
+}
+
 fn cluster_of(thread: i32) -> i32 {
-    return ${"thread / " ~ cluster if cluster_is_adjacent else "thread % CLUSTERS"};
+#if cluster_is_adjacent
+    return quotient(thread, ${cluster});
+#else
+    return thread & (CLUSTERS - 1);
+#endif
 }
 
 fn member_of(thread: i32) -> i32 {
-    return ${"thread % " ~ cluster if cluster_is_adjacent else "thread / CLUSTERS"};
+    return quotient(thread, MEMBER_STEP) & ${cluster - 1};
 }
 
 #if cluster > 1
@@ -18,26 +30,29 @@ var<workgroup> posted: array<Partial, ${threads}>;
 
 // What the kernel's `merge` makes of all members' values. The whole workgroup must call it.
 fn cluster_total(id: Invocation, own: Partial) -> Partial {
-    let thread = i32(id.thread);
+    let thread = thread_of(id);
+    let member = member_of(thread);
     var total = own;
 #if has_subgroups is defined
-    // The cluster is the whole workgroup, so nothing depends on a subgroup's size or on which members it holds.
-    total = merge_subgroup(own);
-    let is_first = subgroupMin(thread) == thread;
-    workgroupBarrier();
-    if is_first {
-        posted[id.subgroup] = total;
+    let size = i32(${threads}u >> firstTrailingBit(id.subgroups));
+#for other in [1, 2, 4, 8, 16, 32, 64] if other < cluster
+    if ${other} < size {
+        total = merge(total, subgroupShuffleXor(total, ${other}u));
     }
-    workgroupBarrier();
-    total = posted[0];
-    for (var other = 1u; other < id.subgroups; other++) {
-        total = merge(total, posted[other]);
+#endfor
+    if size < ${cluster} {
+        workgroupBarrier();
+        posted[thread] = total;
+        workgroupBarrier();
+        total = posted[thread - member];
+        for (var other = size; other < ${cluster}; other += size) {
+            total = merge(total, posted[thread - member + other]);
+        }
     }
 #elif cluster > 1
-    let member = member_of(thread);
     workgroupBarrier();
     posted[thread] = total;
-#for half in [64, 32, 16, 8, 4, 2, 1] if half < cluster
+#for half in [256, 128, 64, 32, 16, 8, 4, 2, 1] if half < cluster
     workgroupBarrier();
     if member < ${half} {
         total = merge(total, posted[thread + ${half} * MEMBER_STEP]);

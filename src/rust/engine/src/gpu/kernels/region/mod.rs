@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use tile::Tile;
 
+use super::product::parts::Parts;
 use crate::gpu::device::Target;
-use crate::gpu::launch::{BINDING_STEP, Binding, Launch, bound_range};
-use crate::gpu::launch::{each, widest};
+use crate::gpu::launch::widest;
+use crate::gpu::launch::{BINDING_STEP, Launch, bound_range};
 use crate::plan::{Correlation, Grid};
 use crate::program::{RegionWindow, Step, View};
 use crate::tensor::ComputeType;
@@ -67,15 +68,14 @@ pub fn launches(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
         .flat_map(|job| tiled(job, grid, most, target).unwrap_or_else(|| vec![direct(job, most, target)]))
         .collect();
 
-    // Parts leave their sums in the scratch space, and a last dispatch adds them up in order.
     let parts: usize = shares.iter().map(|share| share.parts).sum();
-    let partial = || Binding::Scratch(0..parts * quads * 16);
+    let sums = Parts { count: parts, matrices: 1, rows: grid.rows, columns: grid.columns };
     let (mut launches, mut first_part) = (Vec::new(), 0);
     for Share { mut launch, parts: own } in shares {
         launch.define("is_split", parts > 1);
         launch.parameter("parts", own);
         if parts > 1 {
-            launch.bind("partial", partial(), ComputeType::F32, true, true);
+            launch.bind("partial", sums.scratch(ComputeType::F32), ComputeType::F32, true, true);
             launch.parameter("first_part", first_part);
             launch.parameter("pixels", grid.rows);
         } else {
@@ -85,13 +85,7 @@ pub fn launches(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
         launches.push(launch);
     }
     if parts > 1 {
-        let mut sum = each("gemm_sum", step, grid, step.inputs.len(), widest(grid));
-        sum.bind("partial", partial(), ComputeType::F32, true, false);
-        sum.define("is_grouped", false);
-        for (name, value) in [("m", grid.rows), ("n", grid.columns), ("splits", parts), ("quads", quads)] {
-            sum.parameter(name, value);
-        }
-        launches.push(sum);
+        launches.push(sums.sum(step, grid, widest(grid), false));
     }
     launches
 }

@@ -95,8 +95,11 @@ fn main(id: Invocation) {
                 let own = own_labels[own_at + tap * own_step];
 #endif
 #for r in range(run)
-#set matches = " & (label" ~ r ~ " == own" ~ ("" if of_filter else r) ~ ")" if is_masked else ""
-                sum${r} = select(sum${r}, sum${r} + pixel${r} * weight, inside${r}${matches});
+                var counts${r} = inside${r};
+#if is_masked
+                counts${r} &= label${r} == own${"" if of_filter else r};
+#endif
+                sum${r} = select(sum${r}, sum${r} + pixel${r} * weight, counts${r});
 #endfor
             }
         }

@@ -161,11 +161,12 @@ ${stage(lines, taps, weights_are_adjacent, "fetch_factor", "keep_factor")}
 #endfor
 #for at in range(start, start + chunk)
 #for r in range(run) if at >= r and at - r < taps
-#set next = "fma(pixel" ~ at ~ ", factor" ~ (at - r) ~ ", sum" ~ r ~ ")"
-#if not is_masked
-                    sum${r} = ${next};
+#if is_masked
+                    if label${at} == own${at - r if of_filter else r} {
+                        sum${r} = fma(pixel${at}, factor${at - r}, sum${r});
+                    }
 #else
-                    if label${at} == own${at - r if of_filter else r} { sum${r} = ${next}; }
+                    sum${r} = fma(pixel${at}, factor${at - r}, sum${r});
 #endif
 #endfor
 #endfor

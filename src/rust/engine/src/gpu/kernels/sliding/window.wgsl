@@ -28,7 +28,11 @@ fn tap_offset(row: Row, tap: i32) -> i32 {
     var is_inside = true;
 #for axis in window
 #set i = axis.index
-    let reach${i} = i32(u32(tap) / ${axis.later_taps}u${" % " ~ axis.taps ~ "u" if i > 0 else ""}) * ${axis.dilation};
+#if loop.first
+    let reach${i} = i32(u32(tap) / ${axis.later_taps}u) * ${axis.dilation};
+#else
+    let reach${i} = i32(u32(tap) / ${axis.later_taps}u % ${axis.taps}u) * ${axis.dilation};
+#endif
     is_inside &= u32(row.first${i} + reach${i}) < u32(p.input${i});
     at += reach${i} * p.pixel_stride${i};
 #endfor

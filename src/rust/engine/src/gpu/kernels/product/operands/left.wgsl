@@ -17,7 +17,11 @@ alias Row = i32;
 
 fn left_row(job: Job, row: i32) -> Row {
     let within = min(job.row + row, p.m - 1);
-    return ${"left_rows(within) + job.batch * " ~ channels if is_grouped else "left_rows(job.batch * p.m + within)"};
+#if is_grouped
+    return left_rows(within) + job.batch * ${channels};
+#else
+    return left_rows(job.batch * p.m + within);
+#endif
 }
 
 fn left_offset(row: Row, k: i32) -> i32 {

@@ -32,7 +32,11 @@ fn octet_of(job: Job, column: i32) -> Octet {
 // Past the depth it gives the last codes again, which meet zeros on the left.
 fn load_packed(octet: Octet, k: i32) -> Packed {
     let at = octet.start + min(k >> 2u, ${packed_rows - 1}) * ${pitch};
-    return Packed({% for word in range(words) %}right[at + ${word}], {% endfor %});
+    return Packed(
+#for word in range(words)
+        right[at + ${word}],
+#endfor
+    );
 }
 
 fn load_scalings(octet: Octet, k: i32) -> array<Scaling, 2> {
@@ -58,7 +62,11 @@ fn unpack(packed: Packed) -> Unpacked {
     let depths${word}_${column} = two_codes(packed[0][${word}], ${4 * column}u);
 #endfor
 #for step in range(2)
-    all[${2 * word + step}] = vec4({% for column in range(4) %}depths${word}_${column}[${step}], {% endfor %});
+    all[${2 * word + step}] = vec4(
+#for column in range(4)
+        depths${word}_${column}[${step}],
+#endfor
+    );
 #endfor
 #endfor
 #else
@@ -72,13 +80,16 @@ fn unpack(packed: Packed) -> Unpacked {
 }
 #else
 // Past the depth it gives the last weights again, which meet zeros on the left.
-fn load_packed(octet: Octet, k: i32) -> Packed {
-#if k % tile.slice_depth == 0
-    let depths = k + vec4(0, 1, 2, 3);
+fn load_word(octet: Octet, k: i32) -> vec4<u32> {
+#if k % (tile.depth if matrix is defined else tile.slice_depth) == 0
+    return right[octet.start + k * ${pitch}];
 #else
-    let depths = min(k + vec4(0, 1, 2, 3), vec4(${k - 1}));
+    return right[octet.start + min(k, ${k - 1}) * ${pitch}];
 #endif
-    return Packed({% for step in range(4) %}right[octet.start + depths[${step}] * ${pitch}], {% endfor %});
+}
+
+fn load_packed(octet: Octet, k: i32) -> Packed {
+    return Packed(load_word(octet, k), load_word(octet, k + 1), load_word(octet, k + 2), load_word(octet, k + 3));
 }
 
 fn four_weights(words: vec2<u32>) -> vec4<f32> {

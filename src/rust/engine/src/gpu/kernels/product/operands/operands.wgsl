@@ -65,11 +65,24 @@ fn destination(job: Job, row: i32) -> Destination {
     return locate(${"" if is_grouped else "job.batch * p.m + "}job.row + row);
 }
 
+// Groups lie side by side in the output.
+fn first_output_column(job: Job) -> i32 {
+#if is_grouped
+    return job.batch * ${n};
+#else
+    return 0;
+#endif
+}
+
 fn store(job: Job, row: Destination, column: i32, sums: Sums) {
     let first = job.column + column;
 #for i in range(0, 4, width)
     if first + ${i} < ${n} {
-        finish(row, ${"job.batch * " ~ n ~ " + " if is_grouped else ""}first + ${i}, sums${"" if width == 4 else "[" ~ i ~ "]"});
+#if width == 4
+        finish(row, first_output_column(job) + first, sums);
+#else
+        finish(row, first_output_column(job) + first + ${i}, sums[${i}]);
+#endif
     }
 #endfor
 }

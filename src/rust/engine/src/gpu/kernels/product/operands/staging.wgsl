@@ -1,5 +1,5 @@
 // Moves a round's two tiles into shared memory, in two halves so that the loads are in flight during the sums.
-// A kernel expands `begin` once, and then `post` and `fetch` in each round. The left tile comes first in `tiles`.
+// A kernel expands `begin` once, and then `post` and `fetch` in each round. The left tile comes first in a stage.
 
 #set quads = tile.columns // 4
 #set deep = tile.depth // 4
@@ -22,14 +22,14 @@
 #endmacro
 
 #macro post()
-        if ${"true" if tile.rows * deep >= tile.threads else "left_first < " ~ tile.rows} {
+        if ${(tile.rows * deep >= tile.threads) | lower} || left_first < ${tile.rows} {
 #for i in range(left_loads)
-            tiles[(left_first + ${i * tile.threads // deep}) * PITCH + left_quad] = next_left${i};
+            tiles[stage + (left_first + ${i * tile.threads // deep}) * PITCH + left_quad] = next_left${i};
 #endfor
         }
-        if ${"true" if tile.depth * quads >= tile.threads else "id.thread < " ~ tile.depth * quads ~ "u"} {
+        if ${(tile.depth * quads >= tile.threads) | lower} || id.thread < ${tile.depth * quads}u {
 #for i in range(right_loads)
-            tiles[RIGHT + (right_first + ${i * tile.threads // quads}) * RIGHT_PITCH + right_quad] = next_right${i};
+            tiles[stage + RIGHT + (right_first + ${i * tile.threads // quads}) * RIGHT_PITCH + right_quad] = next_right${i};
 #endfor
         }
 #endmacro

@@ -40,12 +40,20 @@ fn transform(image: i32, y: i32, x: i32, channel: i32, first: i32, pitch: i32) {
     let start = p.left_base + image * p.image_stride + channel;
     var peak = 0u;
 #for i in range(6)
-    let pixels${i} = array({% for j in range(6) %}pixel(start, y - p.before0 + ${i}, x - p.before1 + ${j}), {% endfor %});
+    let pixels${i} = array(
+#for j in range(6)
+        pixel(start, y - p.before0 + ${i}, x - p.before1 + ${j}),
+#endfor
+    );
     let line${i} = forward(pixels${i});
     peak = max(peak, peak_bits(pixels${i}));
 #endfor
 #for j in range(6)
-    let values${j} = forward(array({% for i in range(6) %}line${i}[${j}], {% endfor %}));
+    let values${j} = forward(array(
+#for i in range(6)
+        line${i}[${j}],
+#endfor
+    ));
 #for i in range(6)
     matrices[first + ${6 * i + j} * pitch] = values${j}[${i}];
 #endfor

@@ -25,7 +25,11 @@ fn convolve(image: i32, top: i32, side: i32, output: i32) -> Sums {
         let across = index - 9 * channel - 3 * down;
         let weight = read_filters(filter_start + down * ${filter_strides[1]} + across * ${filter_strides[2]} + channel * ${filter_strides[3]});
 #for j in range(4)
-        sums[${j}] += weight * vec4({% for i in range(4) %}pixel(start + channel, top + down + ${i}, side + across + ${j}), {% endfor %});
+        sums[${j}] += weight * vec4(
+#for i in range(4)
+            pixel(start + channel, top + down + ${i}, side + across + ${j}),
+#endfor
+        );
 #endfor
     }
     return sums;
@@ -33,11 +37,19 @@ fn convolve(image: i32, top: i32, side: i32, output: i32) -> Sums {
 
 fn transform(image: i32, y: i32, x: i32, channel: i32, first: i32, pitch: i32) {
 #for i in range(6)
-    let line${i} = backward(array({% for j in range(6) %}matrices[first + ${6 * i + j} * pitch], {% endfor %}));
+    let line${i} = backward(array(
+#for j in range(6)
+        matrices[first + ${6 * i + j} * pitch],
+#endfor
+    ));
 #endfor
     var sums: Sums;
 #for j in range(4)
-    sums[${j}] = backward(array({% for i in range(6) %}line${i}[${j}], {% endfor %}));
+    sums[${j}] = backward(array(
+#for i in range(6)
+        line${i}[${j}],
+#endfor
+    ));
 #endfor
     if !is_finite(matrices[first + CENTRAL_POINT * pitch]) {
         sums = convolve(image, y - p.before0, x - p.before1, channel);
