@@ -100,7 +100,8 @@ impl Buffer {
         }
         let staging = Self::new(device, bytes.len().min(STAGED_BYTES), Location::Host)?;
         for (index, chunk) in bytes.chunks(STAGED_BYTES).enumerate() {
-            let (from, to) = (staging.slice(0, chunk.len()), buffer.slice(index * STAGED_BYTES, chunk.len()));
+            let from = staging.slice(0, chunk.len());
+            let to = buffer.slice(index * STAGED_BYTES, chunk.len());
             from.access(|mapped| mapped.copy_from_slice(chunk));
             Recording::new(device, vec![Command::Copy { from, to }])?.run()?;
         }
@@ -116,7 +117,8 @@ impl Buffer {
         }
         let staging = Self::new(&self.device, bytes.len().min(STAGED_BYTES), Location::Host)?;
         for (index, chunk) in bytes.chunks_mut(STAGED_BYTES).enumerate() {
-            let (from, to) = (self.slice(index * STAGED_BYTES, chunk.len()), staging.slice(0, chunk.len()));
+            let from = self.slice(index * STAGED_BYTES, chunk.len());
+            let to = staging.slice(0, chunk.len());
             Recording::new(&self.device, vec![Command::Copy { from, to: to.clone() }])?.run()?;
             to.access(|mapped| chunk.copy_from_slice(mapped));
         }

@@ -67,7 +67,9 @@ impl Device {
             .queue_priorities(&[1.0])];
         let raw = info.has.request(|features, mut extensions| {
             // A device that offers this extension must be opened with it.
-            extensions.extend(info.is_portable_subset.then_some(khr::portability_subset::NAME));
+            if info.is_portable_subset {
+                extensions.push(khr::portability_subset::NAME);
+            }
             let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
             let create = vk::DeviceCreateInfo::default()
                 .queue_create_infos(&queues)

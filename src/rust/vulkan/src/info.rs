@@ -18,6 +18,16 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
+    fn of(device_type: vk::PhysicalDeviceType) -> Self {
+        match device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => Self::Discrete,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => Self::Integrated,
+            vk::PhysicalDeviceType::VIRTUAL_GPU => Self::Virtual,
+            vk::PhysicalDeviceType::CPU => Self::Software,
+            _ => Self::Other,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Discrete => "discrete",
@@ -105,38 +115,12 @@ impl DeviceInfo {
             return None;
         }
 
-        let mut sizes = vk::PhysicalDeviceMaintenance3Properties::default();
-        let mut driver = vk::PhysicalDeviceDriverProperties::default();
-        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
-        let mut radeon = vk::PhysicalDeviceShaderCorePropertiesAMD::default();
-        let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
-        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut sizes);
-        if core.api_version >= vk::API_VERSION_1_2 || lists(&extensions, khr::driver_properties::NAME) {
-            properties = properties.push_next(&mut driver);
-        }
-        if core.api_version >= vk::API_VERSION_1_2 {
-            properties = properties.push_next(&mut floats);
-        }
-        if lists(&extensions, nv::shader_sm_builtins::NAME) {
-            properties = properties.push_next(&mut nvidia);
-        }
-        if lists(&extensions, amd::shader_core_properties::NAME) {
-            properties = properties.push_next(&mut radeon);
-        }
-        // SAFETY: the chain holds only what the device offers.
-        unsafe { instance.get_physical_device_properties2(handle, &mut properties) };
-        let radeon_cores = radeon.shader_engine_count
-            * radeon.shader_arrays_per_engine_count
-            * radeon.compute_units_per_shader_array;
-
+        let Extended { sizes, driver, floats, cores } =
+            Extended::query(instance, handle, core.api_version, &extensions);
         let (memory, free_memory) =
             largest_heap(instance, handle, lists(&extensions, ext::memory_budget::NAME));
-        let (limits, version) = (core.limits, core.api_version);
-        let keeps_nan = [
-            (16, floats.shader_signed_zero_inf_nan_preserve_float16),
-            (32, floats.shader_signed_zero_inf_nan_preserve_float32),
-            (64, floats.shader_signed_zero_inf_nan_preserve_float64),
-        ];
+        let limits = core.limits;
+        let version = core.api_version;
         // MoltenVK reports all of Metal's slots for buffers, but may take two, for push constants and for lengths.
         let taken_slots = if driver.driver_id == vk::DriverId::MOLTENVK { 2 } else { 0 };
         let is_discrete = core.device_type == vk::PhysicalDeviceType::DISCRETE_GPU;
@@ -144,13 +128,7 @@ impl DeviceInfo {
         let memory_types = unsafe { instance.get_physical_device_memory_properties(handle) };
         Some(Self {
             name: text(core.device_name_as_c_str()),
-            kind: match core.device_type {
-                vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
-                vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
-                vk::PhysicalDeviceType::VIRTUAL_GPU => DeviceKind::Virtual,
-                vk::PhysicalDeviceType::CPU => DeviceKind::Software,
-                _ => DeviceKind::Other,
-            },
+            kind: DeviceKind::of(core.device_type),
             driver: format!(
                 "{} {}",
                 text(driver.driver_name_as_c_str()),
@@ -159,7 +137,7 @@ impl DeviceInfo {
             api_version: format!("{}.{}", vk::api_version_major(version), vk::api_version_minor(version)),
             memory,
             free_memory,
-            cores: Some(nvidia.shader_sm_count + radeon_cores).filter(|&cores| cores > 0),
+            cores,
             has: Abilities::query(owner, handle, version, &extensions),
             cache_id: u128::from_le_bytes(core.pipeline_cache_uuid)
                 ^ u128::from(core.vendor_id) << 64
@@ -173,7 +151,7 @@ impl DeviceInfo {
             max_push_bytes: limits.max_push_constants_size as usize,
             max_shared_bytes: limits.max_compute_shared_memory_size as usize,
             cuts_long_loops: driver.driver_id == vk::DriverId::MESA_LLVMPIPE,
-            keeps_nan_in: keeps_nan.iter().filter(|width| width.1 == vk::TRUE).map(|width| width.0).collect(),
+            keeps_nan_in: widths_that_keep_nan(&floats),
             shared_memory: if is_discrete { None } else { SharedMemory::find(&memory_types, memory) },
             handle,
             queue_family: queue_family as u32,
@@ -182,6 +160,58 @@ impl DeviceInfo {
             is_portable_subset: lists(&extensions, khr::portability_subset::NAME),
         })
     }
+}
+
+/// The properties that Vulkan 1.0 lacks. Those that a device does not know of are zeros.
+struct Extended {
+    sizes: vk::PhysicalDeviceMaintenance3Properties<'static>,
+    driver: vk::PhysicalDeviceDriverProperties<'static>,
+    floats: vk::PhysicalDeviceFloatControlsProperties<'static>,
+    cores: Option<u32>,
+}
+
+impl Extended {
+    fn query(
+        instance: &ash::Instance,
+        handle: vk::PhysicalDevice,
+        version: u32,
+        extensions: &[vk::ExtensionProperties],
+    ) -> Self {
+        let mut sizes = vk::PhysicalDeviceMaintenance3Properties::default();
+        let mut driver = vk::PhysicalDeviceDriverProperties::default();
+        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+        let mut radeon = vk::PhysicalDeviceShaderCorePropertiesAMD::default();
+        let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut sizes);
+        if version >= vk::API_VERSION_1_2 || lists(extensions, khr::driver_properties::NAME) {
+            properties = properties.push_next(&mut driver);
+        }
+        if version >= vk::API_VERSION_1_2 {
+            properties = properties.push_next(&mut floats);
+        }
+        if lists(extensions, nv::shader_sm_builtins::NAME) {
+            properties = properties.push_next(&mut nvidia);
+        }
+        if lists(extensions, amd::shader_core_properties::NAME) {
+            properties = properties.push_next(&mut radeon);
+        }
+        // SAFETY: the chain holds only what the device offers.
+        unsafe { instance.get_physical_device_properties2(handle, &mut properties) };
+        let radeon_cores = radeon.shader_engine_count
+            * radeon.shader_arrays_per_engine_count
+            * radeon.compute_units_per_shader_array;
+        let cores = Some(nvidia.shader_sm_count + radeon_cores).filter(|&cores| cores > 0);
+        Self { sizes, driver, floats, cores }
+    }
+}
+
+fn widths_that_keep_nan(floats: &vk::PhysicalDeviceFloatControlsProperties) -> Vec<u32> {
+    let offers = [
+        (16, floats.shader_signed_zero_inf_nan_preserve_float16),
+        (32, floats.shader_signed_zero_inf_nan_preserve_float32),
+        (64, floats.shader_signed_zero_inf_nan_preserve_float64),
+    ];
+    offers.into_iter().filter(|offer| offer.1 == vk::TRUE).map(|offer| offer.0).collect()
 }
 
 impl SharedMemory {

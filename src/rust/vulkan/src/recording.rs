@@ -99,7 +99,8 @@ const BETWEEN_CHECKS: Duration = Duration::from_millis(20);
 impl Recording {
     /// The recording starts with a barrier, and ends by making its writes visible to the host.
     pub fn new(device: &Arc<Device>, commands: Vec<Command>) -> Result<Self> {
-        let (raw, info) = (&device.usable()?.raw, &device.info);
+        let raw = &device.usable()?.raw;
+        let info = &device.info;
         let count = |of: fn(&Command) -> usize| commands.iter().map(of).sum::<usize>() as u32;
         let timestamps = count(|command| matches!(command, Command::Timestamp).into());
         let submissions = count(|command| matches!(command, Command::Cut).into()) + 1;
@@ -203,7 +204,8 @@ impl Recording {
     }
 
     fn submit(&self, submission: vk::CommandBuffer) -> Result<()> {
-        let (device, submissions) = (self.device.usable()?, [submission]);
+        let device = self.device.usable()?;
+        let submissions = [submission];
         let batch = vk::SubmitInfo::default().command_buffers(&submissions);
         // SAFETY: the queue is locked while it is used, and the earlier submission has been awaited.
         unsafe {
@@ -217,7 +219,8 @@ impl Recording {
         self,
         check: &impl Fn() -> std::result::Result<(), E>,
     ) -> std::result::Result<Self, E> {
-        let (device, start) = (self.device.clone(), Instant::now());
+        let device = self.device.clone();
+        let start = Instant::now();
         loop {
             let is_watching = !device.info.is_software() && start.elapsed() < POLLING;
             let patience = if is_watching { 0 } else { BETWEEN_CHECKS.as_nanos() as u64 };

@@ -128,7 +128,9 @@ impl<'a> Writer<'a> {
 
     fn bind(&self, pipeline: &Pipeline, buffers: &[Slice], pushed: &[u32]) -> Result<()> {
         assert_eq!((buffers.len(), pushed.len()), (pipeline.bindings, pipeline.push_words));
-        let (raw, layouts, point) = (&self.device.raw, [pipeline.set_layout], vk::PipelineBindPoint::COMPUTE);
+        let raw = &self.device.raw;
+        let layouts = [pipeline.set_layout];
+        let point = vk::PipelineBindPoint::COMPUTE;
         let range = |slice: &Slice| vk::DescriptorBufferInfo {
             buffer: slice.buffer.raw,
             offset: slice.offset as u64,

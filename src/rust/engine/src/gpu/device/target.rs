@@ -38,29 +38,7 @@ pub struct Target {
 impl Target {
     /// `work_a_submission` is left for a `Pace` to set.
     pub fn new(info: &DeviceInfo, options: &GpuOptions, allows_f16: bool) -> Self {
-        let mut info = info.clone();
-        if options.as_hardware {
-            info.kind = DeviceKind::Discrete;
-            info.shared_memory = None;
-        }
-        if options.as_apple {
-            info.kind = DeviceKind::Integrated;
-            info.cores = None;
-            info.max_bindings = info.max_bindings.min(29);
-            info.max_shared_bytes = info.max_shared_bytes.min(32 << 10);
-            info.has.subgroup = Some(32);
-            info.has.float64 = false;
-            info.has.matrices = None;
-        }
-        if options.hide_features {
-            info.has = Default::default();
-        }
-        let level = options.f16.unwrap_or(F16Level::Matrices);
-        info.has.f16_arithmetic &= level >= F16Level::Arithmetic;
-        info.has.matrices.take_if(|_| level < F16Level::Matrices);
-        if let Some(is_able) = options.loads_fragments_turned {
-            info.has.loads_fragments_turned = is_able;
-        }
+        let mut info = acted(info, options);
         // A kernel that rounds to f16 takes a binding to report an overflow in.
         info.has.f16_storage &= info.max_bindings >= 16;
         info.max_bindings -= usize::from(info.has.f16_storage);
@@ -106,4 +84,32 @@ impl Target {
     pub fn max_iterations(&self) -> usize {
         if self.info.cuts_long_loops { 60_000 } else { 1 << 22 }
     }
+}
+
+/// The device that the options make of it.
+fn acted(info: &DeviceInfo, options: &GpuOptions) -> DeviceInfo {
+    let mut info = info.clone();
+    if options.as_hardware {
+        info.kind = DeviceKind::Discrete;
+        info.shared_memory = None;
+    }
+    if options.as_apple {
+        info.kind = DeviceKind::Integrated;
+        info.cores = None;
+        info.max_bindings = info.max_bindings.min(29);
+        info.max_shared_bytes = info.max_shared_bytes.min(32 << 10);
+        info.has.subgroup = Some(32);
+        info.has.float64 = false;
+        info.has.matrices = None;
+    }
+    if options.hide_features {
+        info.has = Default::default();
+    }
+    let level = options.f16.unwrap_or(F16Level::Matrices);
+    info.has.f16_arithmetic &= level >= F16Level::Arithmetic;
+    info.has.matrices.take_if(|_| level < F16Level::Matrices);
+    if let Some(is_able) = options.loads_fragments_turned {
+        info.has.loads_fragments_turned = is_able;
+    }
+    info
 }

@@ -13,7 +13,8 @@ use crate::tensor::Tensor;
 
 /// `None` if no cut of the output helps, as when one reduction spans more than the range.
 pub fn to_fit(step: Step, target: &Target) -> Option<Vec<Step>> {
-    let (mut fitting, mut waiting) = (Vec::new(), vec![step]);
+    let mut fitting = Vec::new();
+    let mut waiting = vec![step];
     while let Some(step) = waiting.pop() {
         let over = excess(&step, target);
         if over == 0 {
@@ -110,7 +111,8 @@ fn halves(step: &Step, axis: usize) -> Option<[Step; 2]> {
 
 /// The step that computes `len` indices of the output's `axis`, from `start`.
 fn part(step: &Step, axis: usize, start: usize, len: usize) -> Option<Step> {
-    let (mut part, last) = (step.clone(), step.output.layout.rank() - 1);
+    let mut part = step.clone();
+    let last = step.output.layout.rank() - 1;
     let mut cut = |input: usize, axis: usize, start: usize, len: usize| {
         part.inputs[input].layout = step.inputs[input].layout.slice(axis, start, len, 1);
     };
@@ -124,7 +126,8 @@ fn part(step: &Step, axis: usize, start: usize, len: usize) -> Option<Step> {
             std::iter::once(0).chain(3..step.inputs.len()).for_each(|input| cut(input, axis, start, len));
         }
         Prim::Conv(window) | Prim::Pool(_, window) if (1..last).contains(&axis) => {
-            let (window, size) = (&mut window[axis - 1], step.inputs[0].shape()[axis] as isize);
+            let window = &mut window[axis - 1];
+            let size = step.inputs[0].shape()[axis] as isize;
             let first = window.position(start, 0).clamp(0, size - 1);
             let end = (window.position(start + len - 1, window.taps - 1) + 1).clamp(first + 1, size);
             window.before = first - window.position(start, 0);

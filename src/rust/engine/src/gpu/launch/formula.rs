@@ -77,7 +77,8 @@ pub fn binary(f: Binary, compute_type: ComputeType, a: &str, b: &str) -> String 
 pub fn narrow(dtype: DType, x: &str) -> String {
     match dtype.minifloat() {
         Some(format) => {
-            let (max, overflow) = ((format.max as f32).to_bits(), (format.overflow() as f32).to_bits());
+            let max = (format.max as f32).to_bits();
+            let overflow = (format.overflow() as f32).to_bits();
             format!(
                 "round_to_format({x}, {}, {}, {max}u, {overflow}u)",
                 format.mantissa_bits,

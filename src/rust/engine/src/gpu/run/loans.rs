@@ -11,7 +11,11 @@ use crate::tensor::Block;
 
 /// While a clone of it lives, no run is given its buffer.
 #[derive(Clone)]
-pub struct Loan(Arc<Arc<Buffer>>);
+pub struct Loan {
+    buffer: Arc<Buffer>,
+    /// It counts the clones. Recordings hold the buffer too, so its own count would not do.
+    holders: Arc<()>,
+}
 
 /// A model's buffers, lent or free.
 #[derive(Default)]
@@ -27,11 +31,8 @@ impl Loans {
         self.0.retain(|loan| !loan.is_free());
         // Sizes go in steps of an eighth, since the next batch or text is often a little larger.
         let size = bytes.next_multiple_of(1 << bytes.ilog2().saturating_sub(3));
-        let loan = Loan(Arc::new(Buffer::new(
-            device,
-            size.min(device.info.max_buffer_bytes).max(bytes),
-            Location::Host,
-        )?));
+        let buffer = Buffer::new(device, size.min(device.info.max_buffer_bytes).max(bytes), Location::Host)?;
+        let loan = Loan { buffer, holders: Arc::new(()) };
         self.0.push(loan.clone());
         Ok(loan)
     }
@@ -43,11 +44,11 @@ impl Loans {
 
 impl Loan {
     pub fn buffer(&self) -> &Arc<Buffer> {
-        &self.0
+        &self.buffer
     }
 
     fn is_free(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+        Arc::strong_count(&self.holders) == 1
     }
 
     /// Its first `bytes`, once the run that writes them has ended.

@@ -71,7 +71,8 @@ pub fn prepare(steps: &[Step], gpu: &mut Gpu) -> Result<Vec<Rc<Prepared>>> {
         gpu.recent.clear();
     }
     for (index, launches) in new {
-        let (step, pipelines) = (steps[index].clone(), compiled.by_ref().take(launches.len()).collect());
+        let step = steps[index].clone();
+        let pipelines = compiled.by_ref().take(launches.len()).collect();
         let prepared = all[index].insert(Rc::new(Prepared { step, launches, pipelines }));
         gpu.recent.insert(key(&prepared.step), prepared.clone());
     }

@@ -16,6 +16,7 @@ use super::prepared::{Prepared, prepare};
 use super::script::Script;
 use crate::gpu::fit::split;
 use crate::gpu::fit::storage;
+use crate::gpu::launch::Launch;
 use crate::plan::{Activity, Body, Pinned, Plan, StepInfo, StepKind, Stopwatch, Timing, Turns};
 use crate::program::{Buffer, LoopPorts, Program, Slots};
 use crate::tensor::{Block, Tensor};
@@ -98,6 +99,19 @@ impl Gpu {
     }
 }
 
+/// `in_time` turns would fill the time of a submission.
+fn turns_a_recording(ports: &LoopPorts, pinned: &Pinned, launches: &[&[Launch]], in_time: f64) -> usize {
+    let streamed = || pinned.fed.iter().chain(&pinned.drained);
+    let dispatches: usize = launches.iter().map(|own| own.len() * own[0].rounds).sum();
+    let limits = [
+        if ports.has_condition() { 1 } else { ports.most_turns as usize },
+        MOST_COMMANDS / (dispatches + streamed().count()),
+        MOST_STAGED / streamed().map(|port| port.bytes()).sum::<usize>().max(1),
+        in_time as usize,
+    ];
+    limits.into_iter().min().unwrap_or(1).max(1)
+}
+
 impl Repeated {
     fn new(plan: Plan, pinned: &Pinned, ports: &LoopPorts, gpu: &mut Gpu) -> Result<Self> {
         let prepared = prepare(&plan.steps, gpu)?;
@@ -107,17 +121,11 @@ impl Repeated {
         let work_a_submission = gpu.target.work_a_submission;
         let work: Vec<f64> = plan.steps.iter().map(|step| split::work(step, work_a_submission)).collect();
 
-        let streamed = || pinned.fed.iter().chain(&pinned.drained);
-        let dispatches: usize = launches.iter().map(|own| own.len() * own[0].rounds).sum();
-        let limits = [
-            if ports.has_condition() { 1 } else { ports.most_turns as usize },
-            MOST_COMMANDS / (dispatches + streamed().count()),
-            MOST_STAGED / streamed().map(|port| port.bytes()).sum::<usize>().max(1),
-            (work_a_submission / work.iter().sum::<f64>()) as usize,
-        ];
-        let batch = limits.into_iter().min().unwrap_or(1).max(1);
+        let batch = turns_a_recording(ports, pinned, &launches, work_a_submission / work.iter().sum::<f64>());
         let mut staged = [&pinned.fixed[..], &pinned.carried].concat();
-        staged.extend(streamed().map(|port| Buffer { len: batch * port.len, ..*port }));
+        staged.extend(
+            pinned.fed.iter().chain(&pinned.drained).map(|port| Buffer { len: batch * port.len, ..*port }),
+        );
 
         let mut binder = Binder::new(gpu, &plan, &launches, &staged)?;
         let mut place = |buffers: &[Buffer], turns: usize| -> Vec<Port> {

@@ -29,7 +29,8 @@ pub enum Form {
 
 impl Form {
     pub fn of(step: &Step, product: &Product, target: &Target) -> Self {
-        let (left, right) = (&step.inputs[0], &step.inputs[1]);
+        let left = &step.inputs[0];
+        let right = &step.inputs[1];
         let Some(constant) = right.constant() else { return Self::Plain };
         let has_plain_rows = product.window.is_none() && !product.is_grouped && product.left_step == 1;
         if constant.quantized().is_some_and(|matrix| product.right.first_column(matrix).is_some()) {
@@ -138,7 +139,8 @@ impl Packing {
     }
 
     fn bytes(&self, plain: &[i32], pool: &Pool) -> Result<Block> {
-        let (mut block, width) = (Block::zeroed(plain.len())?, self.width);
+        let mut block = Block::zeroed(plain.len())?;
+        let width = self.width;
         pool.for_chunks(&mut block, 4 * width, |index, words| {
             let rows = &plain[4 * width * index..];
             (0..).zip(words).for_each(|(at, byte)| *byte = rows[at % 4 * width + at / 4] as u8);

@@ -100,7 +100,8 @@ fn bind_inputs(launch: &mut Launch, step: &Step) {
     for (view, name) in step.inputs.iter().zip(["query", "key", "value"]) {
         // The keys come transposed.
         let (token, feature) = if name == "key" { (last, last - 1) } else { (last - 1, last) };
-        let (layout, batch) = (&view.layout, outer(&view.layout, last - 1));
+        let layout = &view.layout;
+        let batch = outer(&view.layout, last - 1);
         let token_stride = if layout.shape[token] > 1 { layout.strides[token] } else { 0 };
         let as_vectors = layout.strides[feature] == 1 && token_stride % 4 == 0 && batch.is_aligned_to(4);
         let start = launch.bind_view(name, view, as_vectors, false);

@@ -31,7 +31,8 @@ pub fn gather(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
     if let Some((constant, matrix)) = quantized_table(step) {
         return vec![gather_codes(step, grid, constant, matrix)];
     }
-    let (data, whole) = (&step.inputs[0], bound_range(&step.inputs[0]));
+    let data = &step.inputs[0];
+    let whole = bound_range(&step.inputs[0]);
     let part_len =
         target.info.max_binding_bytes / data.compute_type().size() / binding_step(data) * binding_step(data);
     let takes_rows = grid.column_strides[1..step.inputs.len()].iter().all(|&stride| stride == 0);
@@ -111,10 +112,8 @@ pub fn serial_axes(step: &Step) -> Vec<usize> {
 /// Updates that combine are applied in order by one invocation, so that the result is the same at every run.
 pub fn scatter(step: &Step, combine: Option<Binary>) -> Launch {
     let serial = if combine.is_some() { serial_axes(step) } else { Vec::new() };
-    let (outer, run) = (
-        step.inputs[0].layout.rank(),
-        serial.iter().map(|&axis| step.output.shape()[axis]).product::<usize>(),
-    );
+    let outer = step.inputs[0].layout.rank();
+    let run = serial.iter().map(|&axis| step.output.shape()[axis]).product::<usize>();
     let mut step = step.clone();
     for view in step.inputs.iter_mut().chain([&mut step.output]) {
         let order = (0..outer).filter(|axis| !serial.contains(axis)).chain(serial.iter().copied());

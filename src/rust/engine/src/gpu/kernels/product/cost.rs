@@ -18,7 +18,8 @@ pub fn product(tiling: Tiling, product: &Product, target: &Target) -> f64 {
     let splits = product.depth.div_ceil(rounds * tiling.depth());
     let tiles =
         product.batches * product.rows.div_ceil(tiling.rows) * product.columns.div_ceil(tiling.columns);
-    let (rounds, groups) = (rounds as f64, (tiles * splits).div_ceil(target.cores) as f64);
+    let rounds = rounds as f64;
+    let groups = (tiles * splits).div_ceil(target.cores) as f64;
 
     let (work, wait) = round(tiling, product.window.is_some());
     let merges = if tiling.slices > 1 { 0.44 * tiling.slices as f64 } else { 0.0 };
@@ -36,7 +37,8 @@ pub fn product(tiling: Tiling, product: &Product, target: &Target) -> f64 {
 /// One round of a workgroup: how long it keeps its core busy, and how long it takes with the core to itself.
 fn round(tiling: Tiling, has_window: bool) -> (f64, f64) {
     let Tiling { rows, columns, thread_rows, thread_columns, .. } = tiling;
-    let (depth, threads) = (tiling.depth() as f64, threads(tiling));
+    let depth = tiling.depth() as f64;
+    let threads = threads(tiling);
     let products = (rows * columns) as f64 * depth;
     let loads = products * (1.0 / thread_rows as f64 + 1.0 / thread_columns as f64);
     let staged = (rows as f64 * if has_window { 1.7 } else { 1.0 } + columns as f64) * depth;

@@ -152,7 +152,8 @@ fn bind_weights(launch: &mut Launch, constant: &Tensor, packing: Packing, in_oct
 }
 
 fn bind_right(launch: &mut Launch, step: &Step, product: &Product) {
-    let (view, right) = (&step.inputs[1], &product.right);
+    let view = &step.inputs[1];
+    let right = &product.right;
     let mut depths = [right.depths.clone()];
     coalesce(&mut depths);
     let as_vectors = right.column_stride == 1

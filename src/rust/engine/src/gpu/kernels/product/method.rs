@@ -144,7 +144,8 @@ impl<'a> Problem<'a> {
 
     /// The partial sums must fit one binding, and no loop may run longer than the driver allows.
     fn limited(&self, method: Method) -> Method {
-        let (product, tiling) = (self.product(method), method.tiling);
+        let product = self.product(method);
+        let tiling = method.tiling;
         let sums = product.batches * product.rows * product.columns.next_multiple_of(4);
         let most = self.target.info.max_binding_bytes / (sums * self.step.inputs[0].compute_type().size());
         let least = (product.depth / tiling.depth()).div_ceil(self.target.max_iterations());

@@ -40,7 +40,9 @@ impl Tiling {
 
     pub(super) fn sizes(self) -> Value {
         let Self { rows, columns, thread_rows, thread_columns, slices, slice_depth, .. } = self;
-        let (depth, threads, shared) = (self.depth(), self.threads(), self.shared_vectors());
+        let depth = self.depth();
+        let threads = self.threads();
+        let shared = self.shared_vectors();
         let thread_quads = thread_columns / 4;
         context! { rows, columns, depth, thread_rows, thread_columns, thread_quads, slices, slice_depth, threads, shared }
     }

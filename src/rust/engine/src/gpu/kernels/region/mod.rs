@@ -28,7 +28,8 @@ const ROUND_ITERATIONS: usize = 512;
 /// The kernels have float32 and 32 bits for a position, and never cut a line of taps.
 pub fn supports(step: &Step, window: &RegionWindow, target: &Target) -> bool {
     let fits = |axis: usize| {
-        let (window, outputs) = (window.axes[axis], step.output.shape()[axis + 1]);
+        let window = window.axes[axis];
+        let outputs = step.output.shape()[axis + 1];
         window.before.abs().max(window.position(outputs, window.taps)) < 1 << 30
     };
     step.inputs[0].compute_type() == ComputeType::F32
@@ -70,7 +71,8 @@ pub fn launches(step: &Step, grid: &Grid, target: &Target) -> Vec<Launch> {
 
     let parts: usize = shares.iter().map(|share| share.parts).sum();
     let sums = Parts { count: parts, matrices: 1, rows: grid.rows, columns: grid.columns };
-    let (mut launches, mut first_part) = (Vec::new(), 0);
+    let mut launches = Vec::new();
+    let mut first_part = 0;
     for Share { mut launch, parts: own } in shares {
         launch.define("is_split", parts > 1);
         launch.parameter("parts", own);
@@ -152,14 +154,16 @@ fn tiled(job: &Correlation, grid: &Grid, most: usize, target: &Target) -> Option
         return None;
     }
     let width = if job.is_of_filter() { STRIP } else { job.taps[1] };
-    let (whole, rest) = (job.taps[1] / width, job.taps[1] % width);
+    let whole = job.taps[1] / width;
+    let rest = job.taps[1] % width;
     let spans: Vec<_> = [(0, whole, width), (whole * width, 1, rest)]
         .into_iter()
         .filter(|span| span.1 * span.2 > 0)
         .collect();
     let share = |&(first_tap, strips, taps): &(usize, usize, usize)| {
         let tile = Tile::choose(job, taps, target)?;
-        let (groups, rounds) = (tile.groups(job), job.depth * strips * job.taps[0].div_ceil(tile.lines));
+        let groups = tile.groups(job);
+        let rounds = job.depth * strips * job.taps[0].div_ceil(tile.lines);
         let wanted = if job.is_of_filter() { (32 * target.cores / groups).max(rounds / 64) } else { 1 };
         let (len, parts) =
             divide(rounds, wanted, most / spans.len(), target.max_iterations() / ROUND_ITERATIONS);

@@ -22,7 +22,8 @@ pub fn is_depthwise(step: &Step, product: &Product) -> bool {
 /// Binds the first input as `left`, and declares what `window.wgsl` needs to find its pixels. It is
 /// bound as vectors only if `channels` is a multiple of four.
 pub fn windows(launch: &mut Launch, step: &Step, window: &[WindowAxis], channels: usize) {
-    let (input, last) = (&step.inputs[0], window.len() + 1);
+    let input = &step.inputs[0];
+    let last = window.len() + 1;
     let as_vectors = channels.is_multiple_of(4) && input.layout.axes(0..last).is_aligned_to(4);
     let start = launch.bind_view("left", input, as_vectors, false);
     launch.parameter("left_base", input.layout.offset - start);
@@ -57,7 +58,8 @@ pub fn depthwise(
 ) -> Launch {
     let mut launch = match run_length(step, grid, window, target) {
         Some(run) => {
-            let (line, quads) = (step.output.shape()[2], grid.columns / 4);
+            let line = step.output.shape()[2];
+            let quads = grid.columns / 4;
             let threads = grid.rows / line * line.div_ceil(run) * quads;
             let mut launch = Launch::new("depthwise", threads.div_ceil(THREADS));
             launch.epilogue(step, grid, 2, 4);

@@ -15,7 +15,8 @@ use crate::tensor::{ComputeType, DType, Layout};
 /// The batch of products, if the step is such a convolution and they fit the device.
 pub fn products(step: &Step, direct: &Product, target: &Target) -> Option<Product> {
     let Winograd { tiles, right, .. } = Winograd::of(step, direct)?;
-    let (batches, channels) = (PRODUCTS * direct.batches, direct.channels);
+    let batches = PRODUCTS * direct.batches;
+    let channels = direct.channels;
     let product = Product {
         batches,
         rows: tiles,
@@ -46,60 +47,79 @@ pub fn launches(
     tiling: Tiling,
     target: &Target,
 ) -> Vec<Launch> {
-    let Product { batches, rows: tiles, columns: filters, channels, .. } = *product;
-    let (height, line) = (step.output.shape()[1], step.output.shape()[2]);
-    let (left, sums) =
-        (Layout::dense(&[batches, tiles, channels]), Layout::dense(&[batches, tiles, filters]));
-
-    // The scratch space holds the left matrices, their sums, and then whatever the products need of their own.
-    let sums_start = left.len().next_multiple_of(BINDING_STEP);
-    let len = (sums_start + sums.len()).next_multiple_of(BINDING_STEP);
-    let source = Source::Buffer(Buffer::new(usize::MAX, len, DType::F32));
-    let view = |layout| View { source: source.clone(), layout, dtype: DType::F32 };
-    let (left, sums) = (view(left), view(Layout { offset: sums_start as isize, ..sums }));
-    let products = Step {
-        prim: Prim::MatMul,
-        inputs: vec![left.clone(), step.inputs[1].clone()],
-        expr: Expr::of(Op::Result, ComputeType::F32),
-        operands: Vec::new(),
-        output: sums.clone(),
-        nodes: Vec::new(),
-    };
-
-    let transform = |template, view: &View, per_group: usize, is_written| {
-        let mut launch = Launch::new(template, (tiles * direct.batches * per_group).div_ceil(THREADS));
-        launch.bind_view("matrices", view, false, is_written);
-        windows(&mut launch, step, direct.window.as_deref().unwrap_or_default(), 1);
-        launch.define("channels", channels);
-        launch.define("points", vec![POINTS.0, POINTS.1]);
-        launch.define("per_group", per_group);
-        launch.define("per_pixel", direct.batches * per_group);
-        launch.parameter("tiles", tiles);
-        launch.parameter("down", height.div_ceil(4));
-        launch.parameter("across", line.div_ceil(4));
-        launch
-    };
-    let mut forward = transform("winograd_input", &left, channels, true);
-    forward.define("greatest_bits", GREATEST.to_bits());
-    forward.define("ordinary", ORDINARY);
-    forward.define("greatest_ratio", GREATEST_RATIO);
-    let mut backward = transform("winograd_output", &sums, filters, false);
-    backward.epilogue(step, grid, 2, 1);
-    let start = backward.bind_view("filters", &step.inputs[1], false, false);
-    backward.define("filter_base", (step.inputs[1].layout.offset - start) as i64);
-    backward
-        .define("filter_strides", Vec::from_iter(step.inputs[1].layout.strides.iter().map(|&x| x as i64)));
-
+    let (products, len) = products_in_scratch(step, product);
+    let forward = input_transform(step, direct, product, &products.inputs[0]);
     let middle = gemm::launches(&products, &Grid::new(&products), product, tiling, Form::Plain, target);
+    let backward = output_transform(step, grid, direct, product, &products.output);
     let mut launches: Vec<Launch> = [forward].into_iter().chain(middle).chain([backward]).collect();
+    // Whatever scratch space the products need of their own follows their matrices.
     for binding in launches.iter_mut().flat_map(|launch| &mut launch.bindings) {
         match binding {
             Binding::Scratch(own) => *own = 4 * len + own.start..4 * len + own.end,
-            Binding::Part(view, range) if view.source == source => {
+            Binding::Part(view, range) if view.source == products.output.source => {
                 *binding = Binding::Scratch(4 * range.start..4 * range.end)
             }
             _ => {}
         }
     }
     launches
+}
+
+/// The products as a step, and the length of a stand-in buffer that holds their left matrices and then their sums.
+fn products_in_scratch(step: &Step, product: &Product) -> (Step, usize) {
+    let left = Layout::dense(&[product.batches, product.rows, product.channels]);
+    let sums = Layout::dense(&[product.batches, product.rows, product.columns]);
+    let sums_start = left.len().next_multiple_of(BINDING_STEP);
+    let len = (sums_start + sums.len()).next_multiple_of(BINDING_STEP);
+    let source = Source::Buffer(Buffer::new(usize::MAX, len, DType::F32));
+    let view = |layout| View { source: source.clone(), layout, dtype: DType::F32 };
+    let products = Step {
+        prim: Prim::MatMul,
+        inputs: vec![view(left), step.inputs[1].clone()],
+        expr: Expr::of(Op::Result, ComputeType::F32),
+        operands: Vec::new(),
+        output: view(Layout { offset: sums_start as isize, ..sums }),
+        nodes: Vec::new(),
+    };
+    (products, len)
+}
+
+fn input_transform(step: &Step, direct: &Product, product: &Product, left: &View) -> Launch {
+    let mut launch = transform("winograd_input", step, direct, product.rows, product.channels);
+    launch.bind_view("matrices", left, false, true);
+    launch.define("greatest_bits", GREATEST.to_bits());
+    launch.define("ordinary", ORDINARY);
+    launch.define("greatest_ratio", GREATEST_RATIO);
+    launch
+}
+
+fn output_transform(step: &Step, grid: &Grid, direct: &Product, product: &Product, sums: &View) -> Launch {
+    let mut launch = transform("winograd_output", step, direct, product.rows, product.columns);
+    launch.bind_view("matrices", sums, false, false);
+    launch.epilogue(step, grid, 2, 1);
+    let filters = &step.inputs[1];
+    let start = launch.bind_view("filters", filters, false, false);
+    launch.define("filter_base", (filters.layout.offset - start) as i64);
+    launch.define("filter_strides", Vec::from_iter(filters.layout.strides.iter().map(|&x| x as i64)));
+    launch
+}
+
+/// An invocation for each tile, and each of the channels or filters in each group.
+fn transform(
+    template: &'static str,
+    step: &Step,
+    direct: &Product,
+    tiles: usize,
+    per_group: usize,
+) -> Launch {
+    let mut launch = Launch::new(template, (tiles * direct.batches * per_group).div_ceil(THREADS));
+    windows(&mut launch, step, direct.window.as_deref().unwrap_or_default(), 1);
+    launch.define("channels", direct.channels);
+    launch.define("points", vec![POINTS.0, POINTS.1]);
+    launch.define("per_group", per_group);
+    launch.define("per_pixel", direct.batches * per_group);
+    launch.parameter("tiles", tiles);
+    launch.parameter("down", step.output.shape()[1].div_ceil(4));
+    launch.parameter("across", step.output.shape()[2].div_ceil(4));
+    launch
 }
