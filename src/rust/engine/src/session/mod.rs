@@ -289,7 +289,6 @@ impl Session {
             let signature = Signature::new(&call, way)?;
             let Some(mut specialization) = self.plans.take(&signature) else { continue };
             let answer = catching(|| specialization.run(&call, &mut self.backends, watch));
-            let answer = answer.map_err(|error| signature.explain(call.graph, error));
             if to_the_end && answer.is_ok() && self.latest_run.as_ref() != Some(&signature) {
                 self.latest_run = Some(signature.clone());
             }
@@ -298,6 +297,8 @@ impl Session {
                 Err(ErrorKind::Unsupported) if way != Way::Plain => self.plans.put(signature, None),
                 Err(ErrorKind::Model) if way != Way::Plain => self.plans.put(signature, Some(specialization)),
                 _ => {
+                    // This may change the error's kind, so it comes after the choice.
+                    let answer = answer.map_err(|error| signature.explain(call.graph, error));
                     self.plans.put(signature, Some(specialization));
                     return answer;
                 }
