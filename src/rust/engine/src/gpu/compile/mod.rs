@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use vulkan::{Device, Pipeline, PipelineCache, Shader};
 
 use crate::gpu::device::disk::{self, CacheFile};
-use crate::gpu::kernels::templates;
+use crate::gpu::kernels::templates::{self, Template};
 use crate::gpu::launch::Launch;
 use crate::gpu::launch::Specialization;
 use crate::threads::Pool;
@@ -32,12 +32,10 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
     environment.set_syntax(syntax.expect("the delimiters are distinct"));
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_keep_trailing_newline(true);
-    let folder = std::env::var_os("VULKONNX_TEMPLATES").map(PathBuf::from);
-    for (path, source) in templates::ALL {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        let edited =
-            folder.as_ref().and_then(|folder| read_to_string(folder.join(format!("{path}.wgsl"))).ok());
-        let source = edited.map_or(*source, |text| text.leak());
+    let edits = std::env::var_os("VULKONNX_TEMPLATES").map(PathBuf::from);
+    for &Template { name, folder, text } in templates::all() {
+        let path = edits.as_ref().map(|edits| edits.join(folder).join(format!("{name}.wgsl")));
+        let source = path.and_then(|path| read_to_string(path).ok()).map_or(text, |edited| edited.leak());
         environment.add_template(name, source).unwrap_or_else(|error| panic!("template {name}: {error:#}"));
     }
     environment

@@ -3,12 +3,20 @@
 use minijinja::context;
 
 use super::matrices::{FRAGMENT, Subgroups, WORD};
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::each;
 use crate::gpu::launch::{Binding, Launch, is_narrow};
 use crate::plan::Grid;
 use crate::program::{Blind, Expr, Step};
 use crate::tensor::{ComputeType, Layout, coalesce};
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/attention": [
+        attended attention_direct attention_matrices attention_merge attention_split attention_tiled
+        attention_token scores
+    ]
+};
 
 const LARGEST_HEAD: usize = 256;
 /// The queries and the keys that `attention_split` takes at a time.

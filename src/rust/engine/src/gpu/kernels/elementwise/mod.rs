@@ -1,9 +1,14 @@
 //! The dispatch of an element-wise formula, or a copy.
 
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::{Launch, each, widest};
 use crate::plan::Grid;
 use crate::program::{Op, Step};
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/elementwise": [map transpose]
+};
 
 /// Of a tile of `transpose.wgsl`.
 const SIDE: usize = 32;

@@ -2,6 +2,7 @@
 
 use minijinja::Value;
 
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::formula;
 use crate::gpu::launch::{Binding, Launch, binding_step, bound_range};
@@ -11,6 +12,10 @@ use crate::gpu::weights::{Form, Packing};
 use crate::plan::{Grid, Panels};
 use crate::program::{Binary, Step, View};
 use crate::tensor::{ComputeType, Quantized, Tensor};
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/indexing": [append gather grouped indexing scatter]
+};
 
 /// Declares what `indexing.wgsl` needs. The indexed axes are the last ones of `view`.
 fn indexing(launch: &mut Launch, step: &Step, view: &View) {

@@ -3,8 +3,13 @@
 use minijinja::context;
 use vulkan::MatrixShape;
 
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::Launch;
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/matrices": [matrices words]
+};
 
 pub const FRAGMENT: usize = 16;
 /// The bytes in a word of `words.wgsl`.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use minijinja::{Value, context};
 
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::THREADS;
 use crate::gpu::launch::formula;
@@ -13,6 +14,10 @@ use crate::gpu::weights::{Form, Packing};
 use crate::plan::Recurrent;
 use crate::program::{Cell, CellOperand, Op, Step, View};
 use crate::tensor::ComputeType;
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/recurrent": [recurrent]
+};
 
 /// The most turns in a submission. A turn takes some microseconds, however little it computes.
 pub const TURNS_A_SUBMISSION: f64 = 16_384.0;

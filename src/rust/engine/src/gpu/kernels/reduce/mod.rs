@@ -1,5 +1,6 @@
 //! The dispatches in which a cluster of invocations shares one reduction or row.
 
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::Launch;
 use crate::gpu::launch::formula;
@@ -7,6 +8,10 @@ use crate::gpu::launch::{THREADS, widest};
 use crate::plan::{Grid, inner_axes};
 use crate::program::{Reduction, RowOp, Step, View};
 use crate::tensor::{ComputeType, Scalar};
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/reduce": [reduce rows scan tree]
+};
 
 /// The most loads that an invocation has in flight, or keeps in its registers.
 const MOST_HELD: usize = 6;

@@ -7,12 +7,17 @@ use std::ops::Range;
 use tile::Tile;
 
 use super::product::parts::Parts;
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::widest;
 use crate::gpu::launch::{BINDING_STEP, Launch, bound_range};
 use crate::plan::{Correlation, Grid};
 use crate::program::{RegionWindow, Step, View};
 use crate::tensor::ComputeType;
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/region": [region region_direct region_tiled]
+};
 
 /// A plain convolution with fewer taps is faster without tiles.
 const LEAST_TAPS: usize = 64;

@@ -3,6 +3,7 @@
 use minijinja::context;
 
 use super::reduce::combining;
+use super::templates::{Template, templates};
 use crate::gpu::device::Target;
 use crate::gpu::launch::{Binding, Launch};
 use crate::gpu::launch::{THREADS, each, widest};
@@ -10,6 +11,10 @@ use crate::gpu::weights::{Form, Packing};
 use crate::plan::{Grid, Product};
 use crate::program::{Reduction, Step, WindowAxis};
 use crate::tensor::ComputeType;
+
+pub const TEMPLATES: &[Template] = templates! {
+    "kernels/sliding": [depthwise sliding window]
+};
 
 /// The most inputs of one line that an invocation holds.
 const LONGEST_REACH: usize = 16;
