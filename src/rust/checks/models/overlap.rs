@@ -1,7 +1,7 @@
 //! Runs that are under way together, and submissions whose length follows their time.
 
 use vulkonnx_engine::gpu::{F16Level, GpuOptions};
-use vulkonnx_engine::session::{Device, Request};
+use vulkonnx_engine::session::{Device, Options, Request};
 
 use crate::f16::{in_f16, there_and_back};
 use crate::kernels::{CONVS, conv};
@@ -54,22 +54,26 @@ fn steps_are_cut_shorter_for_a_device_that_proves_slow() {
     assert!(steps[1] > steps[0], "{steps:?}");
 }
 
-/// On a discrete GPU such an output borrows the memory that the device wrote it to.
+/// On a discrete GPU such an output borrows its memory from the model, whether it crosses the bus in f16 or not.
 #[test]
 fn a_large_output_is_unchanged_by_later_runs() {
     let filled = |value: f32| Nested::from(floats(&[300, 300], vec![value; 90_000]));
     let sketch = Sketch::new(18).parameter("x").node("Neg", &["x"], &["y"], &[]).output("y");
-    let mut session = sketch.session(on_vulkan(as_gpu())).unwrap();
-    let mut run = |x: f32| session.run(vec![("x".into(), filled(x))], &Request::default()).unwrap().outputs;
-    let first = run(1.0);
-    let second = run(2.0);
-    drop(run(3.0));
-    assert_eq!(run(4.0)[0].1, filled(-4.0));
-    // The input, and three outputs: the fourth has had the memory of the third.
-    assert_eq!(session.device_memory().unwrap().staging / 360_000, 4);
+    for allows_f16 in [false, true] {
+        let gpu = GpuOptions { narrows_all: true, ..as_gpu() };
+        let mut session = sketch.session(Options { allows_f16, ..on_vulkan(gpu) }).unwrap();
+        let mut run =
+            |x: f32| session.run(vec![("x".into(), filled(x))], &Request::default()).unwrap().outputs;
+        let first = run(1.0);
+        let second = run(2.0);
+        drop(run(3.0));
+        assert_eq!(run(4.0)[0].1, filled(-4.0));
+        // The staging buffer, and three outputs: the fourth has had the memory of the third.
+        assert_eq!(session.device_memory().unwrap().staging / 360_000, 4);
 
-    let started = session.start(vec![("x".into(), filled(5.0))], Request::default()).unwrap();
-    assert_eq!(session.finish(started).unwrap().outputs[0].1, filled(-5.0));
-    drop(session);
-    assert_eq!([&first[0].1, &second[0].1], [&filled(-1.0), &filled(-2.0)]);
+        let started = session.start(vec![("x".into(), filled(5.0))], Request::default()).unwrap();
+        assert_eq!(session.finish(started).unwrap().outputs[0].1, filled(-5.0));
+        drop(session);
+        assert_eq!([&first[0].1, &second[0].1], [&filled(-1.0), &filled(-2.0)]);
+    }
 }

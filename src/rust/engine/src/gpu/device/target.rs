@@ -4,7 +4,6 @@ use vulkan::{DeviceInfo, DeviceKind, Location};
 
 use super::tuned::Tuned;
 use super::{F16Level, GpuOptions, Tiling};
-use crate::program::{Buffer, Storage};
 use crate::tensor::DType;
 
 /// What stays in float32 because of an earlier run.
@@ -66,12 +65,6 @@ impl Target {
     /// Of the arena and of kept tensors.
     pub fn location(&self) -> Location {
         if self.info.shared_memory.is_some() { Location::Shared } else { Location::Device }
-    }
-
-    /// Whether an export's tensor borrows the host memory that the device writes it to. A smaller one is copied as quickly.
-    pub fn lends(&self, export: Buffer) -> bool {
-        const LEAST_BYTES: usize = 256 << 10;
-        self.info.shared_memory.is_none() && export.storage == Storage::Full && export.bytes() >= LEAST_BYTES
     }
 
     /// Whether the activations of a tensor of this type may be rounded to f16.

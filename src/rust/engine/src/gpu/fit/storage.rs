@@ -30,8 +30,6 @@ pub fn narrow(program: &mut Program, pinned: &[Buffer], target: &Target) {
     } else {
         wide.extend(program.steps.iter().flat_map(sensitive).filter_map(View::buffer));
         wide.extend(buffers().filter(|buffer| buffer.len < LEAST_LEN));
-        // The host would take longer to widen these than the bus takes to carry them wide.
-        wide.extend(program.exports.iter().filter(|&&export| target.lends(export)));
         activations(&program.steps)
     };
     program.set_storage(|buffer| {

@@ -75,7 +75,8 @@ struct Export {
 impl Remote for Export {
     fn download(&self) -> Result<Block> {
         self.run.wait()?;
-        transfer::unstage(&self.staged, self.buffer, &self.run.pool)
+        let block = Block::zeroed(self.buffer.widened().bytes())?;
+        Ok(transfer::unstage(&self.staged, self.buffer, block, &self.run.pool))
     }
 
     fn is_on_device(&self) -> bool {

@@ -18,7 +18,7 @@ use super::transfer;
 use crate::gpu::fit::split;
 use crate::plan::{Activity, Executable, Plan, StepInfo, StepKind, Stopwatch, Timing};
 use crate::program::{self, Slots, Storage};
-use crate::tensor::Tensor;
+use crate::tensor::{Block, Tensor};
 use crate::threads::Pool;
 use crate::{Result, interrupt};
 
@@ -98,7 +98,7 @@ impl Recorded {
         let location = gpu.target.location();
 
         let routes = routes(&plan, kept, &gpu.target);
-        let staged = Vec::from_iter(routes.iter().filter(|port| port.1 == Route::Staged).map(|port| port.0));
+        let staged = Vec::from_iter(routes.iter().filter(|port| port.1.is_staged()).map(|port| port.0));
         let mut binder = Binder::new(gpu, &plan, &launches, &staged)?;
         let port_rows = (0..plan.imports.len()).chain(plan.imports.len() + plan.steps.len()..);
         let port = |((buffer, route), row)| Port::new(buffer, route, row, &mut binder);
@@ -197,10 +197,11 @@ impl Recorded {
     /// A loan for each port that takes one. The recordings are made again if one is not that of the run before.
     fn take_loans(&mut self) -> Result<Vec<Option<Loan>>> {
         let mut loans = vec![None; self.ports.len()];
-        for (port, own) in self.ports.iter_mut().zip(&mut loans).filter(|(port, _)| port.route == Route::Lent)
+        for (port, own) in self.ports.iter_mut().zip(&mut loans).filter(|(port, _)| port.route.takes_a_loan())
         {
-            let loan = self.feedback.state().loans.take(&self.device, port.buffer.bytes())?;
-            if !port.on_host.as_ref().is_some_and(|earlier| earlier.is_in(loan.buffer())) {
+            let loan = self.feedback.state().loans.take(&self.device, port.buffer.widened().bytes())?;
+            let is_as_before = port.on_host.as_ref().is_some_and(|earlier| earlier.is_in(loan.buffer()));
+            if port.route == Route::Lent && !is_as_before {
                 port.on_host = Some(loan.buffer().slice(0, port.buffer.bytes()));
                 self.recordings = Default::default();
             }
@@ -226,10 +227,11 @@ impl Recorded {
             }
             watch.begin_step(port.row);
             let staged = port.on_host.as_ref().expect("an export is kept or on the host");
-            let block = match loan {
-                Some(loan) => loan.into_block(port.buffer.bytes()),
-                None => transfer::unstage(staged, port.buffer, &self.pool)?,
-            };
+            let bytes = port.buffer.widened().bytes();
+            let mut block = loan.map_or_else(|| Block::zeroed(bytes), |loan| Ok(loan.into_block(bytes)))?;
+            if port.route != Route::Lent {
+                block = transfer::unstage(staged, port.buffer, block, &self.pool);
+            }
             slots.insert(port.buffer.widened(), Tensor::from_block(dtype, &[len], block));
         }
         Ok(())
@@ -270,11 +272,11 @@ impl Recorded {
     fn own_staging(&self) -> Result<(Arc<Buffer>, Vec<Port>)> {
         let room = |port: &Port| port.buffer.bytes().next_multiple_of(STAGING_STEP);
         let mut end = self.staging.size().next_multiple_of(STAGING_STEP);
-        let more: usize = self.ports.iter().filter(|port| port.route != Route::Staged).map(room).sum();
+        let more: usize = self.ports.iter().filter(|port| !port.route.is_staged()).map(room).sum();
         let staging = deferred::staging(&self.device, end + more, &self.feedback)?;
         let mut ports = self.ports.clone();
         for port in &mut ports {
-            if let (Route::Staged, Some(staged)) = (port.route, &mut port.on_host) {
+            if let Some(staged) = port.on_host.as_mut().filter(|_| port.route.is_staged()) {
                 staged.relocate(&self.staging, &staging);
             } else {
                 port.route = Route::Staged;

@@ -1,5 +1,5 @@
-//! Host memory that the device writes a large export to, and that its tensor then borrows. That saves a copy, and the
-//! page faults of fresh memory.
+//! Host memory that a large export's tensor borrows. It saves the page faults of fresh memory, and a copy too if the
+//! device writes the export there itself.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;

@@ -5,7 +5,10 @@ use vulkan::Slice;
 use super::binder::Binder;
 use crate::gpu::device::Target;
 use crate::plan::{Plan, StepInfo, StepKind};
-use crate::program::Buffer;
+use crate::program::{Buffer, Storage};
+
+/// A smaller export is copied as quickly.
+const LEAST_LENT_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
@@ -15,8 +18,20 @@ pub enum Route {
     Direct,
     /// To a `Loan`.
     Lent,
+    /// Through the staging buffer in f16, and from there to a `Loan`.
+    Widened,
     /// To a buffer of its own on the device.
     Kept,
+}
+
+impl Route {
+    pub fn is_staged(self) -> bool {
+        matches!(self, Self::Staged | Self::Widened)
+    }
+
+    pub fn takes_a_loan(self) -> bool {
+        matches!(self, Self::Lent | Self::Widened)
+    }
 }
 
 #[derive(Clone)]
@@ -38,8 +53,9 @@ pub fn routes(plan: &Plan, kept: &[Buffer], target: &Target) -> Vec<(Buffer, Rou
     let export = |&buffer: &Buffer| match shared {
         _ if kept.contains(&buffer) => (buffer, Route::Kept),
         Some(memory) if memory.is_cached => (buffer, Route::Direct),
-        _ if target.lends(buffer) => (buffer, Route::Lent),
-        _ => (buffer, Route::Staged),
+        _ if buffer.widened().bytes() < LEAST_LENT_BYTES => (buffer, Route::Staged),
+        _ if buffer.storage == Storage::F16 => (buffer, Route::Widened),
+        _ => (buffer, Route::Lent),
     };
     plan.imports.iter().map(import).chain(plan.exports.iter().map(export)).collect()
 }
@@ -48,7 +64,7 @@ impl Port {
     pub fn new(buffer: Buffer, route: Route, row: usize, binder: &mut Binder) -> Self {
         let in_arena = binder.in_arena(buffer);
         let on_host = match route {
-            Route::Staged => Some(binder.stage(buffer.bytes())),
+            Route::Staged | Route::Widened => Some(binder.stage(buffer.bytes())),
             Route::Direct => Some(in_arena.clone()),
             Route::Lent | Route::Kept => None,
         };

@@ -4,7 +4,6 @@ use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use vulkan::Slice;
 
-use crate::Result;
 use crate::gpu::weights::round_to_f16;
 use crate::program::{Buffer, Storage};
 use crate::tensor::Block;
@@ -24,9 +23,8 @@ pub fn stage(from: &[u8], buffer: Buffer, staged: &Slice, pool: &Pool) -> bool {
     })
 }
 
-/// The buffer's elements in their compute_type.
-pub fn unstage(staged: &Slice, buffer: Buffer, pool: &Pool) -> Result<Block> {
-    let mut block = Block::zeroed(buffer.widened().bytes())?;
+/// Fills `block` with the buffer's elements in their compute type.
+pub fn unstage(staged: &Slice, buffer: Buffer, mut block: Block, pool: &Pool) -> Block {
     staged.access(|from| match buffer.storage {
         Storage::F16 => {
             let from = bytemuck::cast_slice::<u8, u16>(from).reinterpret_cast::<f16>();
@@ -36,7 +34,7 @@ pub fn unstage(staged: &Slice, buffer: Buffer, pool: &Pool) -> Result<Block> {
         }
         _ => copy(from, &mut block, pool),
     });
-    Ok(block)
+    block
 }
 
 fn copy(from: &[u8], to: &mut [u8], pool: &Pool) {
