@@ -84,4 +84,4 @@ jobs:
         run: |
           brew install molten-vk
           cargo test --release --locked -p vulkonnx-checks --test models -- \
-            kernels::products:: kernels::elementwise:: kernels::reductions:: f16_kernels:: extremes:: devices::
+            kernels::products:: kernels::elementwise:: kernels::reductions:: f16_variants:: extremes:: devices::

@@ -8,9 +8,3 @@ mod kernels;
 mod operators;
 mod planning;
 mod robustness;
-
-mod f16;
-mod f16_kernels;
-mod overlap;
-mod variants;
-mod winograd;

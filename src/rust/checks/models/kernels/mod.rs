@@ -3,12 +3,16 @@
 mod bf16;
 mod bytes;
 mod elementwise;
+pub mod f16;
+pub mod f16_variants;
 mod narrow_weights;
 mod precision;
 mod products;
 mod recurrent;
 mod reductions;
 mod region;
+pub mod variants;
+mod winograd;
 
 use vulkonnx_engine::cpu::Simd;
 use vulkonnx_engine::gpu::GpuOptions;

@@ -3,9 +3,9 @@
 use vulkonnx_engine::session::{Device, Options, Request, Session};
 
 use super::{agree, each_simd};
+use crate::kernels::variants::{as_gpu, has_variant};
 use crate::sketch::Attr::Int;
 use crate::sketch::*;
-use crate::variants::{as_gpu, has_variant};
 
 /// A quantised matrix, `[columns, depth]`.
 struct Matrix {

@@ -3,9 +3,9 @@
 use vulkonnx_engine::gpu::GpuOptions;
 
 use super::each_simd;
+use crate::kernels::variants::{as_gpu, has_variant};
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::*;
-use crate::variants::{as_gpu, has_variant};
 
 const INF: f64 = f64::INFINITY;
 

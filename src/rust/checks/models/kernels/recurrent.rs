@@ -4,8 +4,8 @@ use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::session::{Device, Options};
 
 use super::{agree, each_simd};
+use crate::kernels::variants::{as_gpu, has_variant};
 use crate::sketch::*;
-use crate::variants::{as_gpu, has_variant};
 
 fn wave(shape: &[usize]) -> Tensor {
     let phase = (shape.len() + shape[shape.len() - 1]) as f64;

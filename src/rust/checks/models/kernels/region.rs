@@ -9,8 +9,8 @@ use vulkonnx_engine::region::{Pass, RegionConv};
 use vulkonnx_engine::session::{Device, Options, Request};
 
 use super::{agree, conv};
+use crate::kernels::variants::{as_gpu, variants};
 use crate::sketch::*;
-use crate::variants::{as_gpu, variants};
 
 #[derive(Clone)]
 struct Case {

@@ -4,9 +4,9 @@ use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::plan::{Activity, Stopwatch, Timing};
 use vulkonnx_engine::session::{Device, Options, Request, Session};
 
+use crate::kernels::variants::as_gpu;
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::*;
-use crate::variants::as_gpu;
 
 const HEADS: usize = 4;
 const GROUPS: usize = 2;

@@ -7,10 +7,10 @@ use vulkonnx_engine::interrupt;
 use vulkonnx_engine::plan::{StepInfo, StepKind, Stopwatch, Timing};
 use vulkonnx_engine::session::{Device, Options, Request};
 
+use crate::kernels::variants::as_gpu;
 use crate::operators::control::{body, scalar};
 use crate::sketch::Attr::{Graph, Int, Ints, Text};
 use crate::sketch::*;
-use crate::variants::as_gpu;
 
 /// A Loop of so many turns. Each carried value is an input, and each output of the body after `c` one of the model.
 fn looping(turns: i64, carried: &[Tensor], step: Sketch) -> Sketch {

@@ -7,5 +7,6 @@ mod functions;
 mod fusion;
 mod loops;
 mod one_row;
+mod overlap;
 pub mod random_graphs;
 mod transformers;

@@ -3,9 +3,9 @@
 use vulkonnx_engine::gpu::GpuOptions;
 use vulkonnx_engine::session::{Device, Options};
 
+use crate::kernels::variants::{as_gpu, variants};
 use crate::kernels::{agree, each_simd};
 use crate::sketch::*;
-use crate::variants::{as_gpu, variants};
 
 fn kinds(sketch: &Sketch, options: Options) -> Vec<String> {
     let steps = sketch.session(options).unwrap().plan(Some(sketch.inputs.clone())).unwrap();

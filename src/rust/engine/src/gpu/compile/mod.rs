@@ -16,7 +16,7 @@ use vulkan::{Device, Pipeline, PipelineCache, Shader};
 use crate::gpu::device::disk::{self, CacheFile};
 use crate::gpu::kernels::templates::{self, Template};
 use crate::gpu::launch::Launch;
-use crate::gpu::launch::Specialization;
+use crate::gpu::launch::ShaderKey;
 use crate::threads::Pool;
 use crate::{Result, error, interrupt};
 
@@ -44,7 +44,7 @@ static TEMPLATES: Lazy<Environment> = Lazy::new(|| {
 type Entry = Arc<OnceLock<Result<Arc<Pipeline>>>>;
 
 /// For each device, by its address. A device is never dropped.
-type Cache = FxHashMap<usize, FxHashMap<Specialization, Entry>>;
+type Cache = FxHashMap<usize, FxHashMap<ShaderKey, Entry>>;
 
 static CACHE: Lazy<Mutex<Cache>> = Lazy::new(Mutex::default);
 
@@ -76,9 +76,9 @@ fn entries(device: &Arc<Device>, launches: &[&Launch]) -> Vec<Entry> {
         cache.clear();
     }
     cache.retain(|_, entry| !matches!(entry.get(), Some(Err(_))));
-    let entry = |launch: &&Launch| match cache.get(&launch.specialization) {
+    let entry = |launch: &&Launch| match cache.get(&launch.key) {
         Some(known) => known.clone(),
-        None => cache.entry(launch.specialization.clone()).or_default().clone(),
+        None => cache.entry(launch.key.clone()).or_default().clone(),
     };
     launches.iter().map(entry).collect()
 }
@@ -110,7 +110,7 @@ pub fn statistics<'a>(device: &Arc<Device>, launches: &[&'a Launch]) -> Result<V
     let mut known = FxHashMap::default();
     let one = |&launch: &&'a Launch| {
         known
-            .entry(&launch.specialization)
+            .entry(&launch.key)
             .or_insert_with(|| build(launch, device, &driver, Pipeline::statistics))
             .clone()
     };
@@ -123,16 +123,15 @@ fn build<T>(
     driver: &PipelineCache,
     make: fn(&PipelineCache, Shader) -> vulkan::Result<T>,
 ) -> Result<T> {
-    let context = launch.specialization.context(is_pushed(launch, device), device.info.is_software());
-    let source =
-        TEMPLATES.get_template(launch.specialization.template).and_then(|template| template.render(context));
+    let context = launch.key.context(is_pushed(launch, device), device.info.is_software());
+    let source = TEMPLATES.get_template(launch.key.template).and_then(|template| template.render(context));
     let translate = |source: String| spirv::translate(&source, launch.has("computes_in_f16"), &device.info);
     let words = source.map_err(|error| format!("{error:#}")).and_then(translate);
     let words = words.map_err(|cause| {
-        error!(Device, "the kernel `{}` does not compile: {cause}", launch.specialization.template)
+        error!(Device, "the kernel `{}` does not compile: {cause}", launch.key.template)
             .hint("Please report this bug.")
     })?;
-    disk::dump_shader(launch.specialization.template, &words)?;
+    disk::dump_shader(launch.key.template, &words)?;
     let (extra, push_words) = if is_pushed(launch, device) { (0, launch.words.len()) } else { (1, 0) };
     let bindings = launch.bindings.len() + extra;
     Ok(make(driver, Shader { spirv: &words, bindings, push_words, has_matrices: launch.has("matrix") })?)

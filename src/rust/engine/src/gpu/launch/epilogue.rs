@@ -1,6 +1,6 @@
 //! What a launch needs to run its step's formula, and to store the results.
 
-use super::specialization::GridView;
+use super::key::GridView;
 use super::{Launch, THREADS, formula, is_narrow, type_name};
 use crate::plan::Grid;
 use crate::program::{Expr, Op, Step, View};
@@ -59,7 +59,7 @@ impl Launch {
         };
         let is_operand = (step.inputs.len()..output).contains(&index);
         let compute_type = view.compute_type().name();
-        self.specialization.views.push(GridView {
+        self.key.views.push(GridView {
             name,
             compute_type,
             loaded: type_name(compute_type, width == 4),
@@ -79,8 +79,8 @@ impl Launch {
                     .for_each(|half| self.parameter(format!("{name}{at}_{half}"), words[half]));
             }
         }
-        self.specialization.types.extend(expr.code.iter().map(|instr| instr.compute_type.name()));
-        self.specialization.formulas.insert(name, formula::statements(name, expr, first_operand));
+        self.key.types.extend(expr.code.iter().map(|instr| instr.compute_type.name()));
+        self.key.formulas.insert(name, formula::statements(name, expr, first_operand));
     }
 }
 

@@ -2,14 +2,14 @@
 
 mod epilogue;
 pub mod formula;
-mod specialization;
+mod key;
 
 use std::ops::Range;
 
 pub use epilogue::{each, widest};
+use key::Declaration;
+pub use key::ShaderKey;
 use minijinja::Value;
-use specialization::Declaration;
-pub use specialization::Specialization;
 
 use crate::gpu::weights::{Form, Packing, codes};
 use crate::program::{Storage, View};
@@ -48,7 +48,7 @@ pub fn bound_range(view: &View) -> Range<usize> {
 
 /// What is defined is compiled into the shader. A parameter is not, so a new value needs no new pipeline.
 pub struct Launch {
-    pub specialization: Specialization,
+    pub key: ShaderKey,
     /// How plans name the kernel. The first launch speaks for its step.
     pub variant: String,
     /// While a model is tuned, the key of the product that it belongs to.
@@ -62,9 +62,9 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(template: &'static str, groups: usize) -> Self {
-        let specialization = Specialization { template, ..Specialization::default() };
+        let key = ShaderKey { template, ..ShaderKey::default() };
         Self {
-            specialization,
+            key,
             variant: template.into(),
             problem: None,
             groups,
@@ -75,11 +75,11 @@ impl Launch {
     }
 
     pub fn define(&mut self, name: &'static str, value: impl Into<Value>) {
-        self.specialization.definitions.insert(name, value.into());
+        self.key.definitions.insert(name, value.into());
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.specialization.definitions.contains_key(name)
+        self.key.definitions.contains_key(name)
     }
 
     /// Whether its shader is of a kind that is slow to compile.
@@ -97,7 +97,7 @@ impl Launch {
 
     /// An `i32` that the shader reads as `p.{name}`.
     pub fn parameter(&mut self, name: impl Into<String>, value: impl TryInto<i64>) {
-        self.specialization.parameters.push(name.into());
+        self.key.parameters.push(name.into());
         self.words.push(value.try_into().unwrap_or(i64::MAX) as u32);
     }
 
@@ -121,14 +121,14 @@ impl Launch {
             Binding::Status => "atomic<i32>".into(),
             _ => type_name(compute_type.name(), as_vectors),
         };
-        self.specialization.types.insert(compute_type.name());
+        self.key.types.insert(compute_type.name());
         self.bind_as(name, binding, &element, is_written);
     }
 
     /// Declares `name` as an array of the WGSL type `element`.
     pub fn bind_as(&mut self, name: &str, binding: Binding, element: &str, is_written: bool) {
         let declaration = Declaration { name: name.into(), element: element.into(), value: None, is_written };
-        self.specialization.buffers.push(declaration);
+        self.key.buffers.push(declaration);
         self.bindings.push(binding);
     }
 
@@ -139,13 +139,8 @@ impl Launch {
         let start = range.start as isize;
         let value = type_name(view.compute_type().name(), as_vectors);
         let element = if is_narrow(view) { type_name("f16", as_vectors) } else { value.clone() };
-        self.specialization.types.insert(view.compute_type().name());
-        self.specialization.buffers.push(Declaration {
-            name: name.into(),
-            element,
-            value: Some(value),
-            is_written,
-        });
+        self.key.types.insert(view.compute_type().name());
+        self.key.buffers.push(Declaration { name: name.into(), element, value: Some(value), is_written });
         self.bindings.push(Binding::Part(view.clone(), range));
         if is_written && is_narrow(view) {
             self.check_range();
@@ -177,7 +172,7 @@ impl Launch {
                 self.parameter(format!("{name}_size{axis}"), layout.shape[axis]);
             }
         }
-        self.specialization.layouts.push((name.into(), layout.rank()));
+        self.key.layouts.push((name.into(), layout.rank()));
     }
 }
 

@@ -155,7 +155,7 @@ pub fn append(step: &Step, grid: &Grid, stride: usize, most: usize) -> Launch {
     {
         let range = bound_range(cache);
         launch.bindings[index] = Binding::Part(cache.clone(), range.start..range.end + most * stride);
-        launch.specialization.buffers[index].is_written = true;
+        launch.key.buffers[index].is_written = true;
     }
     launch
 }

@@ -114,7 +114,7 @@ fn bind_left_in_octets(launch: &mut Launch, step: &Step, product: &Product) {
     launch.define("left_in_octets", in_octets);
     launch.define("left_is_narrow", is_narrow(left));
     if in_octets {
-        let declaration = &mut launch.specialization.buffers[0];
+        let declaration = &mut launch.key.buffers[0];
         declaration.element = "vec4<u32>".into();
         declaration.value = None;
     }

@@ -108,7 +108,7 @@ fn launch(
     launch.define("across", tiling.units);
     launch.define("band", tiling.rows);
     launch.define("slices", tiling.slices);
-    launch.specialization.types.insert(ComputeType::I32.name());
+    launch.key.types.insert(ComputeType::I32.name());
     launch.define("phases", Value::from_iter(phases.map(|index| describe(cell, index))));
     launch
 }

@@ -3,10 +3,12 @@
 use vulkonnx_engine::gpu::{F16Level, GpuOptions, Tiling};
 use vulkonnx_engine::session::Options;
 
-use crate::f16::{assert_near, in_f16};
+use crate::kernels::f16::{assert_near, in_f16};
+use crate::kernels::variants::{
+    abilities, as_gpu, assert_variant, family, forced, has_variant, some_tilings,
+};
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::*;
-use crate::variants::{abilities, as_gpu, assert_variant, family, forced, has_variant, some_tilings};
 
 /// A driver without them cannot run their tests, and `VULKONNX_REQUIRE_MATRICES` says that this one has them.
 pub fn has_matrices() -> bool {

@@ -3,10 +3,10 @@
 use vulkonnx_engine::gpu::{F16Level, GpuOptions};
 use vulkonnx_engine::session::{Device, Options, Request};
 
+use crate::kernels::variants::{abilities, as_gpu};
 use crate::kernels::{CONVS, PRODUCTS, conv, product};
 use crate::sketch::Attr::{Int, Ints};
 use crate::sketch::*;
-use crate::variants::{abilities, as_gpu};
 
 const LEVELS: [F16Level; 3] = [F16Level::Storage, F16Level::Arithmetic, F16Level::Matrices];
 

@@ -3,10 +3,10 @@
 use vulkonnx_engine::gpu::{F16Level, GpuOptions};
 use vulkonnx_engine::session::{Device, Options, Request};
 
-use crate::f16::{in_f16, there_and_back};
+use crate::kernels::f16::{in_f16, there_and_back};
+use crate::kernels::variants::as_gpu;
 use crate::kernels::{CONVS, conv};
 use crate::sketch::*;
-use crate::variants::as_gpu;
 
 fn square(rows: usize, value: f32) -> Nested {
     floats(&[rows, 40], vec![value; rows * 40]).into()

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minijinja::{Value, context};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Specialization {
+pub struct ShaderKey {
     pub template: &'static str,
     pub definitions: BTreeMap<&'static str, Value>,
     /// The statements of each.
@@ -44,7 +44,7 @@ pub struct GridView {
     pub is_operand: bool,
 }
 
-impl Specialization {
+impl ShaderKey {
     /// What the template sees. Parameters are `pushed`, or else in a buffer of their own.
     pub fn context(&self, pushed: bool, is_software: bool) -> Value {
         let buffer = |Declaration { name, element, value, is_written }: &Declaration| {
