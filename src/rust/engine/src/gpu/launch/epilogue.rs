@@ -20,7 +20,7 @@ pub fn each(template: &'static str, step: &Step, grid: &Grid, first_view: usize,
 
 impl Launch {
     /// Binds the step's views from `first` on as `v0`, `v1`, .., and declares what `epilogue.wgsl` needs to
-    /// read them and to run the formula, `width` columns at a time.
+    /// read them and to run the formula, `width` columns at a time, which is 1 or 4.
     pub fn epilogue(&mut self, step: &Step, grid: &Grid, first: usize, width: usize) {
         self.parameter("rows", grid.rows);
         self.parameter("columns", grid.columns);
