@@ -13,9 +13,13 @@ use vulkonnx_engine::plan::{Stopwatch, Timing};
 use vulkonnx_engine::session::{Choice, Device, Options, Request, Session};
 use vulkonnx_engine::tensor::limit_blocks;
 
+/// Each test opens the device anew. An earlier one may have opened it as a GPU, whose fences are polled, and each of
+/// those thousands of calls would then be made to fail in a round of its own.
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    vulkonnx_engine::gpu::open(None).unwrap().mark_lost();
+    turn
 }
 
 /// All its work is on the test's own thread, where faults are scheduled.
